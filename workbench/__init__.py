@@ -1,0 +1,1 @@
+"""Explain, repair and tune the conversion of ONNX models to TensorRT."""

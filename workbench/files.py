@@ -1,0 +1,36 @@
+"""Writing files so that a failure loses nothing."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from workbench.errors import BadInput
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a scratch file that becomes `path` once the block ends well. Files in `protect` are never replaced."""
+    destination = Path(path).expanduser()
+    if destination.exists() and any(kept.exists() and destination.samefile(kept) for kept in protect):
+        raise BadInput(f"{destination} is one of the files that were loaded.", hint="Write to another path.")
+    scratch = destination.parent / f".{uuid.uuid4().hex}{destination.suffix}"
+    try:
+        scratch.touch()
+        yield scratch
+        scratch.replace(destination)
+    except OSError as error:
+        raise BadInput(f"Can't write {destination}: {error.strerror or error}.") from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_atomically(path: PathLike, content: bytes, *, protect: Iterable[Path] = ()) -> None:
+    with replacing(path, protect=protect) as scratch:
+        scratch.write_bytes(content)
