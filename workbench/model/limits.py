@@ -1,0 +1,13 @@
+"""Sizes past which a model or its inputs are refused. Each is well above real use."""
+
+MAX_NODES = 1_000_000
+"""Counted through subgraphs, and again with every function call expanded."""
+
+MAX_SUBGRAPH_DEPTH = 24
+MAX_CALL_DEPTH = 64
+
+MAX_FILE_BYTES = 2**31 - 1
+"""Protobuf's limit on one message."""
+
+MAX_CREATED_BYTES = 2**31
+"""The most that generated inputs, or sparse tensors made dense, may take."""

@@ -1,0 +1,147 @@
+"""A model as users have it, made regular enough that nothing later has to doubt its structure."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from workbench.errors import BadInput
+from workbench.files import PathLike
+from workbench.model import structure
+from workbench.model.external import attach_external_data
+from workbench.model.reading import existing_path, parse_proto, read_proto
+from workbench.model.survey import Survey, invalid
+from workbench.model.wording import listed
+
+# Before this version every initializer had to be an input too.
+_OLDEST_IR_VERSION = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Sorted, uniquely named and with dense constants. Shapes declared inside the graph may be stale."""
+
+    ir: ir.Model
+    name: str
+    path: Path | None = None
+    files: tuple[Path, ...] = ()
+    """The model and its data files, never to be overwritten."""
+    notes: tuple[str, ...] = ()
+    """What loading changed."""
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {len(self.ir.graph)} nodes)"
+
+
+def load_model(source: PathLike | bytes | onnx.ModelProto) -> Model:
+    """Faults of the whole graph are raised here. A node that breaks ONNX's rules is left to the conversion."""
+    proto, path = _own_proto(source)
+    if not proto.HasField("graph"):
+        raise invalid(f"{path.name if path else 'The model'} holds no graph.", "It is cut off, or not an ONNX model.")
+    if not proto.graph.output:
+        raise invalid("The graph has no outputs.", "Mark at least one tensor as an output.")
+    survey = Survey(proto.ir_version)
+    survey.model(proto)
+    notes = [*survey.notes, *_settle_versions(proto, survey.domains)]
+    model = _deserialize(proto)
+    notes += structure.make_names_unique(model)
+    if survey.unsorted:
+        structure.sort_nodes(model)
+        notes.append("Sorted the nodes, which were stored out of order.")
+    if model.functions:
+        structure.check_calls(model)
+    data_files = attach_external_data(model, path) if survey.has_external_data else []
+    if path is None:
+        return Model(model, str(proto.graph.name or "model"), notes=tuple(notes))
+    return Model(model, path.stem, path, (path, *data_files), tuple(notes))
+
+
+def _own_proto(source: object) -> tuple[onnx.ModelProto, Path | None]:
+    if isinstance(source, onnx.ModelProto):
+        proto = onnx.ModelProto()
+        proto.CopyFrom(source)
+        return proto, None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return parse_proto(bytes(source), "The data given"), None
+    if isinstance(source, str | os.PathLike):
+        path = existing_path(source)
+        return read_proto(path), path
+    raise BadInput(
+        f"A model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}.",
+        hint="Export it with torch.onnx.export first." if hasattr(source, "state_dict") else "",
+    )
+
+
+def _settle_versions(proto: onnx.ModelProto, used: set[str]) -> list[str]:
+    opsets = _opsets(proto.opset_import, used)
+    for function in proto.functions:
+        inner = _opsets(function.opset_import, used)
+        _store_opsets(function, inner)
+        opsets = inner | opsets
+        if function.domain == "ai.onnx":
+            function.domain = ""
+    if "" in used and "" not in opsets and proto.ir_version not in (1, 2):  # Opsets came with version 3.
+        raise invalid(
+            "The model does not say which opset its operators are from.",
+            "The file may be cut off near its end. If a script made it, set opset_imports.",
+        )
+    missing = sorted(used - opsets.keys())
+    notes = [f"Took version 1 of the opsets that the model uses but does not import: {listed(missing)}."] * bool(
+        missing
+    )
+    _store_opsets(proto, opsets | dict.fromkeys(missing, 1))
+    version = min(max(proto.ir_version, _OLDEST_IR_VERSION), onnx.IR_VERSION)
+    if version != proto.ir_version:
+        notes.append(f"Read IR version {proto.ir_version} as {version}.")
+        proto.ir_version = version
+    return notes
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto], used: set[str]) -> dict[str, int]:
+    opsets: dict[str, int] = {}
+    for entry in imports:
+        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        if isinstance(domain, str):
+            opsets[domain] = max(entry.version, opsets.get(domain, 0))
+    for domain, version in opsets.items():
+        if not 0 < version < 2**31 and (domain in used or not domain):
+            raise invalid(f"The model imports version {version} of '{domain or 'ai.onnx'}', which can't exist.")
+    if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
+        raise invalid(
+            f"The model uses opset {opsets['']}, but onnx {onnx.__version__} knows opsets only up to {newest}.",
+            f"Export it with opset {newest} or lower, or upgrade onnx.",
+        )
+    return opsets
+
+
+def _store_opsets(owner: onnx.ModelProto | onnx.FunctionProto, opsets: dict[str, int]) -> None:
+    del owner.opset_import[:]
+    owner.opset_import.extend(onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items())
+
+
+def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+    # An output that repeats an input must not overrule the input's type.
+    inputs = {info.name: info for info in proto.graph.input}
+    for info in proto.graph.output:
+        if info.name in inputs:
+            info.type.CopyFrom(inputs[info.name].type)
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise invalid(f"The model is malformed: {' '.join(str(cause).split())[:300]}") from None
+    for value in model.graph.inputs:
+        if value.dtype in (None, ir.DataType.UNDEFINED):
+            raise invalid(f"Input '{value.name}' is not declared as a tensor with an element type.")
+    for value in model.graph.initializers.values():
+        if (tensor := value.const_value) is not None:  # Its declaration may be stale or empty.
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+    model.graph.name = model.graph.name or "main"
+    return model

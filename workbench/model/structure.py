@@ -1,0 +1,110 @@
+"""Order, names and function calls of a model in memory."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx_ir as ir
+
+from workbench.model import limits
+from workbench.model.survey import invalid
+from workbench.model.wording import counted, listed
+
+
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.value
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from attribute.value
+
+
+def nested_graphs(root: ir.Graph) -> list[ir.Graph]:
+    """`root` and every graph in it, outer ones first."""
+    graphs = [root]
+    for graph in graphs:
+        graphs.extend(inner for node in graph if node.attributes for inner in subgraphs(node))
+    return graphs
+
+
+def make_names_unique(model: ir.Model) -> list[str]:
+    """Outer graphs keep their names, and so does the first holder of a name within one graph."""
+    nodes = values = 0
+    for root in root_graphs(model):
+        graphs = nested_graphs(root)
+        members = [node for graph in graphs for node in graph]
+        nodes += _rename(members)
+        if len(graphs) > 1:  # The survey has refused twins within one graph.
+            values += _rename([value for graph in graphs for value in _defined(graph)])
+    notes = [f"Named {counted(nodes, 'node')} whose name was missing or taken."] if nodes else []
+    return notes + [f"Renamed {counted(values, 'tensor')} in subgraphs, as the name was taken."] * bool(values)
+
+
+def _defined(graph: ir.Graph) -> Iterable[ir.Value]:
+    outputs = (value for node in graph for value in node.outputs if value.name)
+    return dict.fromkeys((*graph.inputs, *graph.initializers.values(), *outputs))
+
+
+def _rename(items: Sequence[ir.Node] | Sequence[ir.Value]) -> int:
+    taken = {item.name for item in items}
+    kept: set[str] = set()
+    serials: Counter[str] = Counter()
+    for item in items:
+        if item.name and item.name not in kept:
+            kept.add(item.name)
+            continue
+        stem = item.name or (item.op_type if isinstance(item, ir.Node) else "")
+        while (name := f"{stem}_{serials[stem] + bool(item.name)}") in taken:
+            serials[stem] += 1
+        taken.add(name)
+        item.name = name
+    return len(items) - len(kept)
+
+
+def sort_nodes(model: ir.Model) -> None:
+    for root in root_graphs(model):
+        try:
+            root.sort()
+        except ValueError:
+            raise invalid(
+                f"The graph has a cycle, through the nodes {listed(_cycle(root))}.",
+                "An ONNX graph can only repeat work inside a Loop or a Scan.",
+            ) from None
+
+
+def _cycle(root: ir.Graph) -> list[str | None]:
+    needs = {
+        node: [*node.predecessors(), *(inner for graph in subgraphs(node) for inner in graph)]
+        for node in root.all_nodes()
+    }
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return [node.name for node in error.args[1][:-1]]
+    return []
+
+
+def check_calls(model: ir.Model) -> None:
+    """Count what inlining would make, without making it."""
+    bodies = {key: Counter(n.op_identifier() for n in body.all_nodes()) for key, body in model.functions.items()}
+    try:
+        order = list(graphlib.TopologicalSorter(bodies).static_order())
+    except graphlib.CycleError as error:
+        names = listed(name for _, name, _ in error.args[1][:-1])
+        raise invalid(f"The model has recursive functions, which ONNX forbids: {names}.") from None
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    depths: dict[ir.OperatorIdentifier, int] = {}
+    for key in filter(bodies.__contains__, order):
+        sizes[key] = 1 + sum(count * sizes.get(callee, 1) for callee, count in bodies[key].items())
+        depths[key] = 1 + max((depths.get(callee, 0) for callee in bodies[key]), default=0)
+        if depths[key] > limits.MAX_CALL_DEPTH:
+            raise invalid(f"Function '{key[1]}' nests calls deeper than the limit of {limits.MAX_CALL_DEPTH}.")
+    total = sum(sizes.get(node.op_identifier(), 1) for node in model.graph.all_nodes())
+    if total > limits.MAX_NODES:
+        raise invalid(f"The model's functions expand to {total:,} nodes, over the limit of {limits.MAX_NODES:,}.")

@@ -1,0 +1,190 @@
+"""One pass over a ModelProto that finds graph-level faults and mends what onnx_ir can't represent."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import onnx
+from onnx import AttributeProto
+
+from workbench.errors import InvalidModel
+from workbench.model import limits
+from workbench.model.stored_tensors import check_tensor, densify
+from workbench.model.wording import counted, listed
+
+Readers = dict[str, str]
+"""Names that a graph reads but does not define, each with a description of its first reader."""
+
+_UNNAMED_DIMENSIONS = {"", "?", "-1", "None"}
+_ATTRIBUTE_FIELDS = {
+    "f": "FLOAT", "i": "INT", "s": "STRING", "t": "TENSOR", "g": "GRAPH",
+    "floats": "FLOATS", "ints": "INTS", "strings": "STRINGS",
+}  # fmt: skip
+_PLAIN_ATTRIBUTES = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING}
+
+
+def invalid(cause: str, hint: str = "") -> InvalidModel:
+    return InvalidModel(cause, hint=hint, stage="load")
+
+
+@dataclass
+class Survey:
+    ir_version: int
+    nodes: int = 0
+    dense_bytes: int = 0
+    unsorted: bool = False
+    has_external_data: bool = False
+    domains: set[str] = field(default_factory=set)
+    mended: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How often each (sentence, noun) applied."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [sentence.format(counted(count, noun)) for (sentence, noun), count in self.mended.items() if count]
+
+    def model(self, proto: onnx.ModelProto) -> None:
+        _refuse_dangling(self._graph(proto.graph, 0))
+        for function in proto.functions:
+            _require_text([function.name, function.domain, function.overload])
+            for info in function.value_info:
+                self._declaration(info)
+            for default in function.attribute_proto:
+                self._attribute(default, function.name, 0)
+            _refuse_dangling(self._body(function.node, function.input[:], function.output[:], 0))
+
+    def _graph(self, graph: onnx.GraphProto, depth: int) -> Readers:
+        if depth > limits.MAX_SUBGRAPH_DEPTH:
+            raise invalid(f"Subgraphs are nested deeper than the limit of {limits.MAX_SUBGRAPH_DEPTH}.")
+        constants = self._initializers(graph)
+        if depth == 0 or self.ir_version < 4:
+            listed_too = [index for index, info in enumerate(graph.input) if info.name in constants]
+            self.mended["Treated {} listed among the inputs as constant.", "initializer"] += len(listed_too)
+            for index in reversed(listed_too):
+                del graph.input[index]
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            self._declaration(info)
+        inputs = [info.name for info in graph.input]
+        given = [*inputs, *constants.difference(inputs)]
+        free = self._body(graph.node, given, [info.name for info in graph.output], depth)
+        for info in graph.output:
+            if depth and info.name in free:  # onnx_ir would cut the link to the outer value.
+                outer, info.name = info.name, f"{info.name}/returned_{len(graph.node)}"
+                graph.node.append(onnx.helper.make_node("Identity", [outer], [info.name]))
+                self.mended["Added an Identity for {} that a subgraph returns as it is.", "outer value"] += 1
+        return free
+
+    def _initializers(self, graph: onnx.GraphProto) -> set[str]:
+        for sparse in graph.sparse_initializer:
+            graph.initializer.append(self._dense(sparse))
+        graph.ClearField("sparse_initializer")
+        tensors: dict[str, onnx.TensorProto] = {}
+        for tensor in graph.initializer:
+            self._tensor(tensor, tensor.name)
+            if (first := tensors.setdefault(tensor.name, tensor)) is not tensor and first != tensor:
+                raise invalid(f"Two different initializers are both named '{tensor.name}'.")
+        return set(tensors)
+
+    def _body(self, nodes: Iterable[onnx.NodeProto], given: list[str], outputs: list[str], depth: int) -> Readers:
+        _require_text([*given, *outputs])
+        ready = set(given)
+        if len(ready) < len(given) or "" in ready or "" in outputs:
+            faulty = [name for name, count in Counter(given).items() if count > 1]
+            raise invalid(
+                f"Two inputs are both named {listed(faulty)}." if faulty else "An input, output or weight has no name."
+            )
+        free: Readers = {}
+        for node in nodes:
+            for name, reader in self._node(node, depth).items():
+                if name not in ready:
+                    free.setdefault(name, reader)
+            for name in node.input[:]:
+                if name and name not in ready and name not in free:
+                    free[name] = _described(node)
+            for name in filter(None, node.output[:]):
+                if name in ready or not isinstance(name, str):
+                    _require_text([name])
+                    raise invalid(
+                        f"'{name}' is defined twice, the second time by {_described(node)}.",
+                        "Each tensor of an ONNX graph has one producer. Rename one of the two.",
+                    )
+                ready.add(name)
+        self.unsorted |= not ready.isdisjoint(free)
+        free = dict.fromkeys(outputs, "the list of outputs") | free
+        return {name: reader for name, reader in free.items() if name not in ready}
+
+    def _node(self, node: onnx.NodeProto, depth: int) -> Readers:
+        self.nodes += 1
+        if self.nodes > limits.MAX_NODES:
+            raise invalid(f"The model has more nodes than the limit of {limits.MAX_NODES:,}.")
+        _require_text((node.name, node.op_type, node.domain, node.overload))
+        if node.domain == "ai.onnx":
+            node.domain = ""
+        self.domains.add(node.domain)
+        free: Readers = {}
+        for attribute in node.attribute[:]:
+            _require_text((attribute.name, attribute.ref_attr_name))
+            if attribute.type not in _PLAIN_ATTRIBUTES and not attribute.ref_attr_name:
+                free |= self._attribute(attribute, node.name or node.op_type, depth)
+        return free
+
+    def _attribute(self, attribute: AttributeProto, owner: str, depth: int) -> Readers:
+        if attribute.type == AttributeProto.UNDEFINED:  # The first IR versions had no type field.
+            for descriptor, _ in attribute.ListFields():
+                if descriptor.name in _ATTRIBUTE_FIELDS:
+                    attribute.type = getattr(AttributeProto, _ATTRIBUTE_FIELDS[descriptor.name])
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            name = "value" if attribute.name == "sparse_value" else attribute.name
+            attribute.CopyFrom(onnx.helper.make_attribute(name, self._dense(attribute.sparse_tensor)))
+        if attribute.type == AttributeProto.TENSOR:
+            self._tensor(attribute.t, owner)
+            return {}
+        for tensor in attribute.tensors:
+            self._tensor(tensor, owner)
+        graphs = [attribute.g] if attribute.type == AttributeProto.GRAPH else attribute.graphs
+        return {name: reader for graph in graphs for name, reader in self._graph(graph, depth + 1).items()}
+
+    def _tensor(self, tensor: onnx.TensorProto, name: str) -> None:
+        check_tensor(tensor, name)
+        self.has_external_data |= tensor.data_location == onnx.TensorProto.EXTERNAL
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+        _require_text([sparse.values.name])
+        dense = densify(sparse, room=limits.MAX_CREATED_BYTES - self.dense_bytes)
+        self.dense_bytes += len(dense.raw_data)
+        self.mended["Made {} dense.", "sparse tensor"] += 1
+        return dense
+
+    def _declaration(self, info: onnx.ValueInfoProto) -> None:
+        kind = info.type
+        while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            kind = getattr(kind, wrapper).elem_type
+        if wrapper == "map_type":  # onnx_ir has no maps. The node that makes one is reported by the conversion.
+            info.ClearField("type")
+            self.mended["Dropped the declared type of {}.", "map"] += 1
+        elif wrapper == "tensor_type":
+            for dim in kind.tensor_type.shape.dim[:]:
+                name = dim.dim_param
+                if dim.dim_value < 0 or (name in _UNNAMED_DIMENSIONS and dim.HasField("dim_param")):
+                    dim.ClearField("value")
+                _require_text((name,))
+
+
+def _described(node: onnx.NodeProto) -> str:
+    return f"node '{node.name}' ({node.op_type})" if node.name else f"an unnamed {node.op_type} node"
+
+
+def _require_text(names: Iterable[str | bytes]) -> None:
+    """Protobuf hands back bytes where a string field is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise invalid(f"The name {name[:80]!r} is not UTF-8 text.", "The file is probably damaged.")
+
+
+def _refuse_dangling(free: Readers) -> None:
+    for name, reader in free.items():
+        raise invalid(
+            f"'{name}' is used by {reader}, but no node, input or initializer provides it.",
+            "An edit of the graph probably removed or renamed its producer.",
+        )

@@ -1,0 +1,29 @@
+"""Phrases that the messages about models and inputs share."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], *, most: int = 8) -> str:
+    quoted = [f"'{name}'" for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest or "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    return "".join(f"Did you mean '{match}'? " for match in difflib.get_close_matches(name, list(known), n=1))
+
+
+def shape_text(shape: Iterable[int | ir.SymbolicDim | None] | None) -> str:
+    if shape is None:
+        return "of unknown rank"
+    sizes = (dim.value if isinstance(dim, ir.SymbolicDim) else dim for dim in shape)
+    return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"

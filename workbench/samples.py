@@ -1,0 +1,29 @@
+"""The sample models and notebooks that come with the workbench."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from workbench.errors import BadInput, Unavailable
+
+SAMPLES = {
+    "digits": "A small CNN trained on handwritten digits, with labelled and calibration images",
+    "transformer": "A two-block text encoder with dynamic batch and sequence, whose padding mask breaks in FP16",
+    "broken": "A model that onnxruntime runs and TensorRT refuses, for three different reasons",
+}
+
+
+def bundled(folder: str) -> Path:
+    """Where "sample_models" or "notebooks" is: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    for candidate in (package / "bundled" / folder, package.parent / folder):
+        if candidate.is_dir():
+            return candidate
+    raise Unavailable(f"This installation lacks its '{folder}' folder.", hint="Install it again.", stage="load")
+
+
+def sample_folder(name: str) -> Path:
+    """The folder with a sample's model.onnx and inputs.npz."""
+    if name not in SAMPLES:
+        raise BadInput(f"There is no sample named '{name}'.", hint=f"The samples are {', '.join(SAMPLES)}.")
+    return bundled("sample_models") / name
