@@ -122,7 +122,7 @@ def _locate(location: str, model: Path | None) -> Path:
     relative = Path(os.path.normpath(location.replace("\\", "/")))
     if PureWindowsPath(location).anchor or ".." in relative.parts:
         raise outside
-    # Where the model is a link, as in Hugging Face's cache, the folder of its target is its own too.
+    # Where the model is a link, the folder of its target is its own too.
     folders = [model.parent.resolve(), model.resolve().parent]
     found = next((folder / relative for folder in folders if os.path.isfile(folder / relative)), None)  # noqa: PTH113
     if found is None:
@@ -131,7 +131,7 @@ def _locate(location: str, model: Path | None) -> Path:
             hint="It holds the weights. Copy or download it to there, under that name.",
         )
     real = found.resolve()
-    if not any(real.is_relative_to(folder) for folder in folders):
+    if not any(real.is_relative_to(folder) for folder in (*folders, *_blob_stores(folders[0]))):
         raise outside
     if real.stat().st_nlink > 1:
         raise BadInput(
@@ -139,6 +139,14 @@ def _locate(location: str, model: Path | None) -> Path:
             hint="Replace it with a copy.",
         )
     return real
+
+
+def _blob_stores(folder: Path) -> list[Path]:
+    """In Hugging Face's cache, the files of a snapshot are links into the repository's store or the whole cache's."""
+    for parent in folder.parents:
+        if parent.name == "snapshots" and "--" in (repository := parent.parent).name:
+            return [repository / "blobs", repository.parent / "blobs"]
+    return []
 
 
 def _check_extent(tensor: ir.ExternalTensor, file: _DataFile, location: str) -> None:

@@ -30,7 +30,10 @@ def check_tensor(tensor: onnx.TensorProto, name: str) -> None:
     elif tensor.HasField("raw_data"):
         unit, found, needed = "bytes", len(tensor.raw_data), (size * dtype.bitwidth + 7) // 8
     else:
-        unit, found = "values", len(getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)))
+        field = onnx.helper.tensor_dtype_to_field(dtype)
+        if any(other.name != field and other.name.endswith("_data") for other, _ in tensor.ListFields()):
+            raise InvalidModel(f"Tensor '{name}' is {dtype.name}, but holds values of another type.", stage="load")
+        unit, found = "values", len(getattr(tensor, field))
         if dtype.bitwidth in (2, 4):
             needed = (size * dtype.bitwidth + 7) // 8
         else:

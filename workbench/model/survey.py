@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx
 from onnx import AttributeProto
@@ -45,18 +46,20 @@ class Survey:
         return [sentence.format(counted(count, noun)) for (sentence, noun), count in self.mended.items() if count]
 
     def model(self, proto: onnx.ModelProto) -> None:
+        self._commentary(proto, "producer_name", "producer_version", "domain")
         _refuse_dangling(self._graph(proto.graph, 0))
         for function in proto.functions:
-            _require_text([function.name, function.domain, function.overload])
+            _require_text([function.name, function.domain, function.overload, *function.attribute])
+            self._commentary(function)
             for info in function.value_info:
                 self._declaration(info)
-            for default in function.attribute_proto:
-                self._attribute(default, function.name, 0)
+            self._attributes(function.attribute_proto, function.name, 0)
             _refuse_dangling(self._body(function.node, function.input[:], function.output[:], 0))
 
     def _graph(self, graph: onnx.GraphProto, depth: int) -> Readers:
         if depth > limits.MAX_SUBGRAPH_DEPTH:
             raise invalid(f"Subgraphs are nested deeper than the limit of {limits.MAX_SUBGRAPH_DEPTH}.")
+        self._commentary(graph, "name")
         constants = self._initializers(graph)
         if depth == 0 or self.ir_version < 4:
             listed_too = [index for index, info in enumerate(graph.input) if info.name in constants]
@@ -122,18 +125,28 @@ class Survey:
         if node.domain == "ai.onnx":
             node.domain = ""
         self.domains.add(node.domain)
+        self._commentary(node)
+        if not all(entry.configuration_id for entry in node.device_configurations[:]):
+            raise invalid(f"A device configuration of {_described(node)} has no name.")
+        return self._attributes(node.attribute, node.name or node.op_type, depth)
+
+    def _attributes(self, attributes: Any, owner: str, depth: int) -> Readers:
         free: Readers = {}
-        for attribute in node.attribute[:]:
-            _require_text((attribute.name, attribute.ref_attr_name))
-            if attribute.type not in _PLAIN_ATTRIBUTES and not attribute.ref_attr_name:
-                free |= self._attribute(attribute, node.name or node.op_type, depth)
+        for attribute in attributes[:]:
+            _require_text((attribute.name, attribute.ref_attr_name, attribute.doc_string))
+            if attribute.type in _PLAIN_ATTRIBUTES:
+                continue
+            if attribute.ref_attr_name:
+                if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+                    raise invalid(f"'{owner}' takes its subgraph '{attribute.name}' by reference, which can't be read.")
+            elif attribute.type or _recover_type(attribute):
+                free |= self._attribute(attribute, owner, depth)
+            else:
+                attributes.remove(attribute)
+                self.mended["Dropped {} with no value.", "attribute"] += 1
         return free
 
     def _attribute(self, attribute: AttributeProto, owner: str, depth: int) -> Readers:
-        if attribute.type == AttributeProto.UNDEFINED:  # The first IR versions had no type field.
-            for descriptor, _ in attribute.ListFields():
-                if descriptor.name in _ATTRIBUTE_FIELDS:
-                    attribute.type = getattr(AttributeProto, _ATTRIBUTE_FIELDS[descriptor.name])
         if attribute.type == AttributeProto.SPARSE_TENSOR:
             name = "value" if attribute.name == "sparse_value" else attribute.name
             attribute.CopyFrom(onnx.helper.make_attribute(name, self._dense(attribute.sparse_tensor)))
@@ -146,6 +159,8 @@ class Survey:
         return {name: reader for graph in graphs for name, reader in self._graph(graph, depth + 1).items()}
 
     def _tensor(self, tensor: onnx.TensorProto, name: str) -> None:
+        _require_text((tensor.name,))
+        self._commentary(tensor)
         check_tensor(tensor, name)
         self.has_external_data |= tensor.data_location == onnx.TensorProto.EXTERNAL
 
@@ -156,19 +171,41 @@ class Survey:
         self.mended["Made {} dense.", "sparse tensor"] += 1
         return dense
 
+    def _commentary(self, message: Any, *other_fields: str) -> None:
+        """Text that is not UTF-8, such as a Windows path in a stack trace, could not be saved again."""
+        for name in ("doc_string", *other_fields):
+            if isinstance(getattr(message, name), bytes):
+                message.ClearField(name)
+                self.mended["Dropped {} with text that is not UTF-8.", "description"] += 1
+        for entry in message.metadata_props[:]:
+            if bytes in (type(entry.key), type(entry.value)):
+                message.metadata_props.remove(entry)
+                self.mended["Dropped {} with text that is not UTF-8.", "description"] += 1
+
     def _declaration(self, info: onnx.ValueInfoProto) -> None:
+        self._commentary(info)
         kind = info.type
         while (wrapper := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
             kind = getattr(kind, wrapper).elem_type
         if wrapper == "map_type":  # onnx_ir has no maps. The node that makes one is reported by the conversion.
             info.ClearField("type")
             self.mended["Dropped the declared type of {}.", "map"] += 1
+        elif wrapper == "tensor_type" and not kind.tensor_type.elem_type:
+            info.ClearField("type")
         elif wrapper == "tensor_type":
             for dim in kind.tensor_type.shape.dim[:]:
                 name = dim.dim_param
                 if dim.dim_value < 0 or (name in _UNNAMED_DIMENSIONS and dim.HasField("dim_param")):
                     dim.ClearField("value")
-                _require_text((name,))
+                _require_text((name, dim.denotation))
+
+
+def _recover_type(attribute: AttributeProto) -> bool:
+    """The first IR versions gave attributes no type field."""
+    for descriptor, _ in attribute.ListFields():
+        if descriptor.name in _ATTRIBUTE_FIELDS:
+            attribute.type = getattr(AttributeProto, _ATTRIBUTE_FIELDS[descriptor.name])
+    return bool(attribute.type)
 
 
 def _described(node: onnx.NodeProto) -> str:
