@@ -69,6 +69,16 @@ def test_other_files_are_named_for_what_they_are(tmp_path, name, content, cause)
         load_model(tmp_path / name)
 
 
+def test_a_real_engine_is_named_for_what_it_is():
+    trt = pytest.importorskip("tensorrt_rtx", reason="TensorRT is not installed")
+    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    network.mark_output(network.add_identity(network.add_input("x", trt.float32, (2,))).get_output(0))
+    with pytest.raises(BadInput, match="TensorRT engine"):
+        load_model(bytes(builder.build_serialized_network(network, builder.create_builder_config())))
+
+
 def test_what_is_no_file_at_all(tmp_path):
     onnx.save(scaling(), tmp_path / "net.onnx")
     for source, cause in [(tmp_path, "mean .*net.onnx"), ("lost.onnx", "no file"), (3, "not int"), ("a\0", "Can't")]:

@@ -55,6 +55,10 @@ def test_other_widths_are_converted_with_a_note(pair):
     assert notes == ("Converted 'x' from float64 to float32.", "Converted 'ids' from int32 to int64.")
 
 
+def test_nan_in_an_input_gets_a_note(pair):
+    assert fit_inputs(pair, {"x": X * np.nan, "ids": IDS})[1] == ("'x' holds NaN.",)
+
+
 def test_scalars_stay_scalars():
     model = taking("float a, int64 b, bool c, float[1] d")
     arrays, _ = fit_inputs(model, {"a": np.float32(2), "b": 3, "c": np.array([True]), "d": 0.5})

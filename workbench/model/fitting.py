@@ -82,6 +82,8 @@ def _fit(name: str, value: Any, kind: Any, shape: ir.Shape | None, notes: list[s
             f"Input '{name}' must be {shape_text(shape)}, but is {shape_text(array.shape)}.",
             hint=_shape_hint(array.shape, shape),
         )
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        notes.append(f"'{name}' holds NaN.")
     return np.asarray(array, order="C")
 
 

@@ -24,7 +24,7 @@ _OTHER_FORMATS = [
     (rb"PK\x03\x04|\x1f\x8b\x08|.{257}ustar", "an archive", "Unpack it, and load the .onnx file inside."),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as an old PyTorch checkpoint", _EXPORT),
     (rb"\x93NUMPY", "a NumPy array", "Give arrays as the inputs, after the model."),
-    (rb"[fp]trt|.rtx|RTX", "a TensorRT engine", "Load the ONNX file that it was built from."),
+    (rb"[a-z]trt", "a TensorRT engine", "Load the ONNX file that it was built from."),
     (rb'.{4}\0{4}\{\s*"', "a safetensors file, which holds only weights", _EXPORT),
     (rb"GGUF", "a GGUF file", "Export the original network to ONNX."),
     (rb"\x89HDF", "an HDF5 file, such as a Keras model", "Convert it to ONNX first, as with tf2onnx."),
