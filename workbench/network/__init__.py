@@ -1,0 +1,1 @@
+"""A TensorRT network as plain data: layers, tensor types and symbolic dimensions."""

@@ -1,0 +1,265 @@
+"""Symbolic integers in a canonical form, so that equal sizes compare equal and keep their names.
+
+An expression is a polynomial over atoms: symbols, and the floor divisions, minima and maxima that don't simplify.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+# Longer expressions teach nothing and cost time, so they become a fresh symbol.
+_LONGEST_TEXT = 160
+_fresh_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True, order=True)
+class _Atom:
+    text: str
+    kind: str = "symbol"
+    arguments: tuple[Dim, ...] = field(default=(), compare=False)
+    low: float = field(default=0, compare=False)
+    high: float = field(default=math.inf, compare=False)
+    from_sizes: bool = field(default=True, compare=False)
+
+
+_Product: TypeAlias = tuple[_Atom, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Expression:
+    """An integer that is known only at run time. `==` compares the form, not the value."""
+
+    terms: tuple[tuple[_Product, int], ...]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _collect((tuple(sorted(p + q)), a * b) for p, a in self.terms for q, b in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_div(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_div(other, self)
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        text = ""
+        for product, factor in sorted(self.terms, key=lambda term: (not term[0], term[1] < 0)):
+            alone = len(product) == 1 and factor == 1
+            names = [a.text if alone or a.kind != "div" else f"({a.text})" for a in product]
+            body = "*".join(names if abs(factor) == 1 and names else [str(abs(factor)), *names])
+            text += ("-" if factor < 0 else "+" if text else "") + body
+        return text
+
+
+Dim: TypeAlias = int | Expression
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Expression:
+    """A named size. Two sizes of one name are equal, as ONNX and TensorRT both assume."""
+    return _of(_Atom(name))
+
+
+def fresh_size() -> Expression:
+    return symbol(f"?{next(_fresh_numbers)}")
+
+
+def fresh_integer(name: str | None = None) -> Expression:
+    """A value read from a tensor, which unlike a size may be negative."""
+    return _of(_Atom(name or f"?{next(_fresh_numbers)}", "integer", low=-math.inf, from_sizes=False))
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """The least and the greatest value that `dim` can have, as far as is known."""
+    if isinstance(dim, int):
+        return dim, dim
+    low = high = 0.0
+    for product, factor in dim.terms:
+        ends: list[float] = [factor]
+        for atom in product:
+            corners = [x * y if x and y else 0 for x in ends for y in (atom.low, atom.high)]
+            ends = [min(corners), max(corners)]
+        low, high = low + ends[0], high + ends[-1]
+    return low, high
+
+
+def is_size(dim: Dim) -> bool:
+    """Whether `dim` can be taken for a size, and so is not one of Reshape's negative markers."""
+    if isinstance(dim, int):
+        return dim >= 0
+    low, high = bounds(dim)
+    return low >= 0 or (high > 0 and _from_sizes(dim))
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` is certain."""
+    if bounds(b - a)[0] >= 0:
+        return True
+    if (atom := _lone_atom(a)) and atom.kind == "min" and any(at_most(x, b) for x in atom.arguments):
+        return True
+    return bool((atom := _lone_atom(b)) and atom.kind == "max" and any(at_most(a, x) for x in atom.arguments))
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether `a != b` is certain."""
+    low, high = bounds(a - b)
+    return low > 0 or high < 0
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    """For a positive `b`."""
+    return (a + b - 1) // b
+
+
+def volume(shape: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in shape:
+        total = total * dim
+    return total
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int | None:
+    """The value of `dim` for the given symbols, or None if it needs another."""
+    if isinstance(dim, int):
+        return dim
+    total = 0
+    for product, factor in dim.terms:
+        for atom in product:
+            if (value := _evaluate_atom(atom, sizes)) is None:
+                return None
+            factor *= value
+        total += factor
+    return total
+
+
+def _evaluate_atom(atom: _Atom, sizes: Mapping[str, int]) -> int | None:
+    if not atom.arguments:
+        return sizes.get(atom.text)
+    a, b = (evaluate(argument, sizes) for argument in atom.arguments)
+    if a is None or b is None:
+        return None
+    if atom.kind == "div":
+        return a // b if b else None
+    return min(a, b) if atom.kind == "min" else max(a, b)
+
+
+def _of(atom: _Atom) -> Expression:
+    return Expression((((atom,), 1),))
+
+
+def _terms(dim: Dim) -> tuple[tuple[_Product, int], ...]:
+    return dim.terms if isinstance(dim, Expression) else (((), int(dim)),)
+
+
+def _collect(terms: Iterable[tuple[_Product, int]]) -> Dim:
+    total: dict[_Product, int] = {}
+    for product, factor in terms:
+        total[product] = total.get(product, 0) + factor
+    kept = tuple(sorted(term for term in total.items() if term[1]))
+    return Expression(kept) if any(product for product, _ in kept) else total.get((), 0)
+
+
+def _lone_atom(dim: Dim) -> _Atom | None:
+    match _terms(dim):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def _from_sizes(dim: Dim) -> bool:
+    return all(atom.from_sizes for product, _ in _terms(dim) for atom in product)
+
+
+def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> Expression:
+    from_sizes = _from_sizes(a) and _from_sizes(b)
+    if len(text) > _LONGEST_TEXT:
+        return _of(_Atom(f"?{next(_fresh_numbers)}", "symbol", (), low, high, from_sizes))
+    return _of(_Atom(text, kind, (a, b), low, high, from_sizes))
+
+
+def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+    a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), str(dim)))
+    low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
+    return _compound(kind, f"{kind}({a}, {b})", a, b, low, high)
+
+
+def _exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """Long division of polynomials; None if it leaves a remainder."""
+
+    def leading(dim: Dim) -> tuple[_Product, int]:
+        return max(_terms(dim), key=lambda term: (len(term[0]), term[0][::-1]))
+
+    divisor, scale = leading(b)
+    quotient: Dim = 0
+    while a != 0:
+        product, factor = leading(a)
+        if factor % scale or Counter(divisor) - Counter(product):
+            return None
+        term = _collect([(tuple(sorted((Counter(product) - Counter(divisor)).elements())), factor // scale)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def _floor_div(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        return fresh_integer()
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if (exact := _exact_quotient(a, b)) is not None:
+        return exact
+    if isinstance(b, int):
+        return _floor_div_by_constant(a, b) if b > 0 else _floor_div_by_constant(-a, -b)
+    never_negative = bounds(a)[0] >= 0 and bounds(b)[0] >= 0
+    return _compound("div", f"{_grouped(a)}//{_grouped(b)}", a, b, 0 if never_negative else -math.inf, math.inf)
+
+
+def _floor_div_by_constant(a: Dim, b: int) -> Dim:
+    whole = _collect((p, factor // b) for p, factor in _terms(a) if factor % b == 0 or not p)
+    rest = a - whole * b
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(b, *(factor for product, factor in rest.terms if product))
+    rest, b = _collect((product, factor // common) for product, factor in rest.terms), b // common
+    offset = dict(_terms(rest)).get((), 0)
+    inner = _lone_atom(rest - offset)
+    if inner and inner.kind == "div" and isinstance(step := inner.arguments[1], int):
+        return whole + (inner.arguments[0] + offset * step) // (step * b)
+    low, high = (end // b if math.isfinite(end) else end for end in bounds(rest))
+    return whole + _compound("div", f"{_grouped(rest)}//{b}", rest, b, low, high)
+
+
+def _grouped(dim: Dim) -> str:
+    atom = _lone_atom(dim)
+    return str(dim) if isinstance(dim, int) or (atom and atom.kind != "div") else f"({dim})"

@@ -1,0 +1,63 @@
+"""TensorRT's element types, as NumPy dtypes."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+FLOAT4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+INT64: DType = np.dtype(np.int64)
+INT32: DType = np.dtype(np.int32)
+INT8: DType = np.dtype(np.int8)
+INT4: DType = np.dtype(ml_dtypes.int4)
+UINT8: DType = np.dtype(np.uint8)
+BOOL: DType = np.dtype(np.bool_)
+
+TENSORRT_NAMES = {
+    FLOAT32: "FLOAT",
+    FLOAT16: "HALF",
+    BFLOAT16: "BF16",
+    FLOAT8: "FP8",
+    FLOAT4: "FP4",
+    E8M0: "E8M0",
+    INT64: "INT64",
+    INT32: "INT32",
+    INT8: "INT8",
+    INT4: "INT4",
+    UINT8: "UINT8",
+    BOOL: "BOOL",
+}
+
+FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+INDICES = (INT32, INT64)
+NUMBERS = (*FLOATS, *INDICES, INT8)
+MOVABLE = (*NUMBERS, BOOL)
+"""What the layers that only move data accept."""
+
+_COMPUTED_AS = dict.fromkeys((FLOAT16, BFLOAT16, FLOAT8, FLOAT4, E8M0), FLOAT32) | {INT4: INT8}
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def widened(array: Array) -> Array:
+    """`array` in a type that NumPy computes with quickly."""
+    wide = _COMPUTED_AS.get(array.dtype)
+    return array if wide is None else array.astype(wide)
+
+
+def rounded(array: Any, dtype: DType) -> Array:
+    """`array` stored as `dtype`: it really rounds, overflows and underflows."""
+    return np.asarray(array).astype(dtype, copy=False)

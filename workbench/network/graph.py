@@ -1,0 +1,56 @@
+"""Layers wired together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.network.dtypes import Array
+from workbench.network.layer import Layer
+from workbench.network.types import TensorType
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor of a network: an input, a constant, or the output of one call."""
+
+    type: TensorType
+    weights: Array | None = None
+    """Set on a constant, which needs no layer until it is handed to TensorRT."""
+
+    @classmethod
+    def constant(cls, array: Array) -> Value:
+        return cls(TensorType.of(array), array)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Call:
+    """One use of a layer."""
+
+    layer: Layer
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value, ...]
+    origin: int
+    """The position, in the user's main graph, of the node that this came from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    inputs: Mapping[str, Value]
+    calls: Sequence[Call]
+    """In an order in which they can run."""
+    outputs: Mapping[str, Value]
+
+    def pruned(self) -> Network:
+        return Network(self.inputs, needed_calls(self.calls, self.outputs.values()), self.outputs)
+
+
+def needed_calls(calls: Sequence[Call], results: Iterable[Value]) -> list[Call]:
+    """The calls that `results` depend on, and the assertions."""
+    needed: set[Value | None] = set(results)
+    kept = []
+    for call in reversed(calls):
+        if not call.outputs or not needed.isdisjoint(call.outputs):
+            needed.update(call.inputs)
+            kept.append(call)
+    return kept[::-1]

@@ -1,0 +1,68 @@
+"""What every layer defines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from enum import Enum
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from workbench.network.dtypes import Array
+from workbench.network.types import TensorType, show
+
+Axes: TypeAlias = tuple[int, ...]
+
+
+class Choice(Enum):
+    """One of TensorRT's enumerations. A subclass and its members carry TensorRT's names."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
+        return name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One of TensorRT's layers. Its fields carry TensorRT's property names.
+
+    A subclass defines two methods, which take the layer's inputs in order, with None for an absent one:
+    `infer` maps their types to the type of each output, and raises where TensorRT would refuse;
+    `run` maps arrays to arrays. It sees low-precision floats widened, and its results are rounded afterwards.
+    """
+
+    infer: ClassVar[Callable[..., Any]]
+    run: ClassVar[Callable[..., Any]]
+
+    size_inputs: ClassVar[tuple[int, ...]] = ()
+    """The inputs whose values decide the shape of an output."""
+    is_plugin: ClassVar[bool] = False
+
+    @property
+    def foldable(self) -> bool:
+        """Whether constant inputs let the result take the layer's place."""
+        return True
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        """The symbolic elements of a small integer result, where the types of the inputs tell them."""
+        return None
+
+    def _trace_by_running(self, data: Sequence[TensorType], parameters: Sequence[TensorType | None]) -> Array | None:
+        """For layers that only move elements, which NumPy does with symbols as well as with numbers."""
+        if all(x.could_hold_sizes for x in data) and all(p is None or p.is_known for p in parameters):
+            moved = self.run(*(x.symbolic() for x in data), *(p and p.contents for p in parameters))
+            return np.asarray(moved, object)
+        return None
+
+    def __str__(self) -> str:
+        settings = ((f.name, getattr(self, f.name), f.default) for f in fields(self) if f.repr)
+        shown = (
+            f"{name}={show(value) if isinstance(value, tuple) else value}"
+            for name, value, default in settings
+            if value is not None and str(value) != str(default)
+        )
+        return f"{type(self).__name__}({', '.join(shown)})".removesuffix("()")

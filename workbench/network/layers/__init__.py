@@ -1,0 +1,1 @@
+"""TensorRT's layers, filed by family."""

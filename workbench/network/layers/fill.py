@@ -1,0 +1,52 @@
+"""The layer that makes a tensor out of nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import auto
+
+import numpy as np
+
+from workbench.errors import InvalidModel
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT16, FLOAT32, INDICES, Array, DType
+from workbench.network.layer import Choice, Layer
+from workbench.network.types import TensorType, require_dtype, show
+
+
+class FillOperation(Choice):
+    LINSPACE = auto()
+    RANDOM_UNIFORM = auto()
+    RANDOM_NORMAL = auto()
+
+
+@dataclass(frozen=True)
+class Fill(Layer):
+    """`alpha` and `beta` are the start and each axis's step, the two bounds, or the mean and the deviation."""
+
+    operation: FillOperation
+    to_type: DType
+
+    size_inputs = (0,)
+
+    @property
+    def foldable(self) -> bool:
+        return self.operation is FillOperation.LINSPACE
+
+    def infer(self, shape: TensorType, alpha: TensorType, beta: TensorType) -> TensorType:
+        sizes = shape.entries()
+        if any(dims.at_most(size, -1) for size in sizes):
+            raise InvalidModel(f"The shape {show(sizes)} has a negative size.")
+        result = TensorType(self.to_type, tuple(n if dims.is_size(n) else dims.maximum(n, 0) for n in sizes))
+        require_dtype(result, (FLOAT32, *INDICES) if self.foldable else (FLOAT32, FLOAT16), self)
+        return result
+
+    def run(self, shape: Array, alpha: Array, beta: Array) -> Array:
+        sizes = tuple(shape.tolist())
+        if self.operation is FillOperation.LINSPACE:
+            positions = np.indices(sizes, sparse=True)
+            return sum((at * step for at, step in zip(positions, beta.flat, strict=True)), alpha.reshape(()))
+        noise = np.random.default_rng()
+        if self.operation is FillOperation.RANDOM_UNIFORM:
+            return alpha + (beta - alpha) * noise.random(sizes)
+        return alpha + beta * noise.standard_normal(sizes)

@@ -1,0 +1,116 @@
+"""Layers that read or write at computed positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import auto
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network.dtypes import INDICES, MOVABLE, Array
+from workbench.network.layer import Choice, Layer
+from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
+
+
+def _index_depth(data: TensorType, indices: TensorType, leading: int = 0) -> int:
+    depth = indices.shape[-1] if indices.rank > leading else 0
+    if not isinstance(depth, int):
+        raise Unsupported(
+            f"Each index has {depth} entries, so the rank of the result would be known only at run time.",
+            hint="Give the last axis of the indices a fixed size.",
+        )
+    if not 1 <= depth <= data.rank - leading:
+        raise InvalidModel(f"Indices of shape {show(indices.shape)} don't suit data of shape {show(data.shape)}.")
+    return depth
+
+
+def _require_same_rank(data: TensorType, indices: TensorType) -> None:
+    if data.rank != indices.rank:
+        raise InvalidModel(f"The data {show(data.shape)} and the indices {show(indices.shape)} must have one rank.")
+
+
+def _element_positions(indices: Array, axis: int) -> tuple[Array, ...]:
+    grid = np.indices(indices.shape, sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
+
+
+class GatherMode(Choice):
+    DEFAULT = auto()
+    ELEMENT = auto()
+    ND = auto()
+
+
+@dataclass(frozen=True)
+class Gather(Layer):
+    mode: GatherMode = GatherMode.DEFAULT
+    axis: int = 0
+    num_elementwise_dims: int = 0
+    """Leading axes that the data and the indices share."""
+
+    def infer(self, data: TensorType, indices: TensorType) -> TensorType:
+        require_dtype(data, MOVABLE, self)
+        require_dtype(indices, INDICES, self)
+        if self.mode is GatherMode.ELEMENT:
+            _require_same_rank(data, indices)
+            return TensorType(data.dtype, indices.shape)
+        shared = self.num_elementwise_dims
+        batch = broadcast(data.shape[:shared], indices.shape[:shared])
+        if self.mode is GatherMode.ND:
+            rest = (*indices.shape[shared:-1], *data.shape[shared + _index_depth(data, indices, shared) :])
+        else:
+            rest = (*data.shape[shared : self.axis], *indices.shape[shared:], *data.shape[self.axis + 1 :])
+        return TensorType(data.dtype, batch + rest)
+
+    def run(self, data: Array, indices: Array) -> Array:
+        shared = self.num_elementwise_dims
+        if self.mode is GatherMode.ELEMENT:
+            return data[_element_positions(indices, self.axis)]
+        if self.mode is GatherMode.ND:
+            trailing = (1,) * (indices.ndim - 1 - shared)
+            batch = [at.reshape(at.shape + trailing) for at in np.indices(data.shape[:shared], sparse=True)]
+            return data[(*batch, *np.moveaxis(indices, -1, 0))]
+        if not shared:
+            return data.take(indices, self.axis)
+        rows = np.broadcast_shapes(data.shape[:1], indices.shape[:1])
+        pairs = zip(*(np.broadcast_to(x, rows + x.shape[1:]) for x in (data, indices)), strict=True)
+        return np.stack([row.take(at, self.axis - 1) for row, at in pairs])
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        try:
+            return self._trace_by_running(inputs[:1], inputs[1:])
+        except IndexError:
+            raise InvalidModel(f"The indices {inputs[1].contents} leave a tensor {show(inputs[0].shape)}.") from None
+
+
+class ScatterMode(Choice):
+    ELEMENT = auto()
+    ND = auto()
+
+
+@dataclass(frozen=True)
+class Scatter(Layer):
+    mode: ScatterMode
+    axis: int = 0
+
+    def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        require_dtype(data, MOVABLE, self)
+        require_dtype(indices, INDICES, self)
+        wanted = indices.shape
+        if self.mode is ScatterMode.ND:
+            wanted = (*indices.shape[:-1], *data.shape[_index_depth(data, indices) :])
+        else:
+            _require_same_rank(data, indices)
+        if updates.rank != len(wanted):
+            raise InvalidModel(f"The updates have the shape {show(updates.shape)}, but it must be {show(wanted)}.")
+        for found, size in zip(updates.shape, wanted, strict=True):
+            same_size(found, size, "The sizes of the updates and of the places that they go to")
+        return TensorType(common_dtype(data, updates), data.shape)
+
+    def run(self, data: Array, indices: Array, updates: Array) -> Array:
+        by_element = self.mode is ScatterMode.ELEMENT
+        result = data.copy()
+        result[_element_positions(indices, self.axis) if by_element else tuple(np.moveaxis(indices, -1, 0))] = updates
+        return result

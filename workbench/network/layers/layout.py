@@ -1,0 +1,221 @@
+"""Layers that read a shape or rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import auto
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InvalidModel
+from workbench.network import dims
+from workbench.network.dims import Dim
+from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
+from workbench.network.layer import Axes, Choice, Layer
+from workbench.network.types import (
+    TensorType,
+    common_dtype,
+    normal_axes,
+    object_array,
+    require_dtype,
+    same_size,
+    show,
+)
+
+
+@dataclass(frozen=True)
+class Shape(Layer):
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(INT64, (x.rank,))
+
+    def run(self, x: Array) -> Array:
+        return np.array(x.shape, np.int64)
+
+    def trace(self, inputs: Sequence[TensorType]) -> Array:
+        return object_array(inputs[0].shape)
+
+
+def _permuted(shape: dims.Shape, order: Axes | None) -> dims.Shape:
+    if order is None:
+        return shape
+    if sorted(order) != list(range(len(shape))):
+        raise InvalidModel(f"{show(order)} is not an order of the {len(shape)} axes of {show(shape)}.")
+    return tuple(shape[axis] for axis in order)
+
+
+@dataclass(frozen=True)
+class Shuffle(Layer):
+    """A transpose, a reshape and another transpose, each optional."""
+
+    first_transpose: Axes | None = None
+    second_transpose: Axes | None = None
+    zero_is_placeholder: bool = True
+
+    size_inputs = (1,)
+
+    def infer(self, x: TensorType, shape: TensorType | None = None) -> TensorType:
+        if not x.is_known or x.dtype not in (INT4, FLOAT4, FLOAT8):
+            require_dtype(x, MOVABLE, self)
+        sizes = _permuted(x.shape, self.first_transpose)
+        if shape is not None:
+            require_dtype(shape, INDICES, self)
+            sizes = self._reshaped(sizes, shape.entries())
+        return TensorType(x.dtype, _permuted(sizes, self.second_transpose))
+
+    def run(self, x: Array, shape: Array | None = None) -> Array:
+        if self.first_transpose is not None:
+            x = x.transpose(self.first_transpose)
+        if shape is not None:
+            x = x.reshape([x.shape[i] if n == 0 and self.zero_is_placeholder else n for i, n in enumerate(shape)])
+        return x if self.second_transpose is None else x.transpose(self.second_transpose)
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        return self._trace_by_running(inputs[:1], inputs[1:])
+
+    def _reshaped(self, old: dims.Shape, wanted: dims.Shape) -> dims.Shape:
+        mismatch = InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
+        new: list[Dim] = []
+        for axis, size in enumerate(wanted):
+            if size == 0 and self.zero_is_placeholder:
+                if axis >= len(old):
+                    raise mismatch
+                size = old[axis]
+            elif isinstance(size, int) and size < -1:
+                raise mismatch
+            new.append(size if size == -1 or dims.is_size(size) else dims.fresh_size())
+        if -1 in new:
+            rest = dims.volume(size for size in new if size != -1)
+            if new.count(-1) > 1 or rest == 0:
+                raise mismatch
+            new[new.index(-1)] = dims.volume(old) // rest
+        before, after = dims.volume(old), dims.volume(new)
+        if isinstance(before, int) and isinstance(after, int) and before != after:
+            raise mismatch
+        return tuple(new)
+
+
+@dataclass(frozen=True)
+class Squeeze(Layer):
+    def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
+        require_dtype(x, MOVABLE, self)
+        if axes is None:
+            return TensorType(x.dtype, tuple(size for size in x.shape if size != 1))
+        dropped = normal_axes(axes.integers("the axes"), x.rank)
+        if any(dims.differ(x.shape[axis], 1) for axis in dropped):
+            raise InvalidModel(f"Only axes of size 1 can be squeezed, not the axes {show(dropped)} of {show(x.shape)}.")
+        return TensorType(x.dtype, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+    def run(self, x: Array, axes: Array | None = None) -> Array:
+        return x.squeeze(None if axes is None else tuple(axes.flat))
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        return self._trace_by_running(inputs[:1], inputs[1:])
+
+
+@dataclass(frozen=True)
+class Unsqueeze(Layer):
+    def infer(self, x: TensorType, axes: TensorType) -> TensorType:
+        require_dtype(x, MOVABLE, self)
+        given = axes.integers("the axes")
+        shape = list(x.shape)
+        for axis in sorted(normal_axes(given, x.rank + len(given))):
+            shape.insert(axis, 1)
+        return TensorType(x.dtype, tuple(shape))
+
+    def run(self, x: Array, axes: Array) -> Array:
+        return np.expand_dims(x, tuple(axes.flat))
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        return self._trace_by_running(inputs[:1], inputs[1:])
+
+
+@dataclass(frozen=True)
+class Concatenation(Layer):
+    axis: int
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        require_dtype(parts[0], MOVABLE, self)
+        shape = list(parts[0].shape)
+        for part in parts[1:]:
+            if part.rank != len(shape):
+                raise InvalidModel(f"The shapes {show(parts[0].shape)} and {show(part.shape)} must have one rank.")
+            for axis, size in enumerate(part.shape):
+                joined = axis == self.axis
+                shape[axis] = shape[axis] + size if joined else same_size(shape[axis], size, f"Sizes on axis {axis}")
+        return TensorType(common_dtype(*parts), tuple(shape))
+
+    def run(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def trace(self, inputs: Sequence[TensorType]) -> Array | None:
+        return self._trace_by_running(inputs, ())
+
+
+class SampleMode(Choice):
+    STRICT_BOUNDS = auto()
+    WRAP = auto()
+    CLAMP = auto()
+    FILL = auto()
+    REFLECT = auto()
+
+
+@dataclass(frozen=True)
+class Slice(Layer):
+    """Takes `size` elements from `start` by `stride` on each of `axes`. Reading past an end pads, by `mode`."""
+
+    mode: SampleMode = SampleMode.STRICT_BOUNDS
+    axes: Axes | None = None
+
+    size_inputs = (1, 2, 3)
+
+    def infer(
+        self, x: TensorType, start: TensorType, size: TensorType, stride: TensorType, fill: TensorType | None = None
+    ) -> TensorType:
+        require_dtype(x, MOVABLE, self)
+        axes = self._axes(x.rank)
+        if any(parameter.shape != (len(axes),) for parameter in (start, size, stride)):
+            raise InvalidModel(f"Slicing {len(axes)} axes takes as many starts, sizes and strides.")
+        shape = list(x.shape)
+        for axis, length in zip(axes, size.entries(), strict=True):
+            if dims.at_most(length, -1):
+                raise InvalidModel(f"Axis {axis} of {show(x.shape)} would get the negative size {length}.")
+            shape[axis] = length if dims.is_size(length) else dims.maximum(length, 0)
+        return TensorType(common_dtype(x, fill or x), tuple(shape))
+
+    def run(self, x: Array, start: Array, size: Array, stride: Array, fill: Array | None = None) -> Array:
+        for axis, *cut in zip(self._axes(x.ndim), start.tolist(), size.tolist(), stride.tolist(), strict=True):
+            x = self._along(x, axis, *cut, fill=0 if fill is None else fill.reshape(()))
+        return x
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        return self._trace_by_running(inputs[:1], inputs[1:])
+
+    def _axes(self, rank: int) -> Axes:
+        return tuple(range(rank)) if self.axes is None else self.axes
+
+    def _along(self, x: Array, axis: int, start: int, size: int, stride: int, *, fill: Any) -> Array:
+        length, last, before = x.shape[axis], start + (size - 1) * stride, (slice(None),) * axis
+        if size < 0:
+            raise ValueError(f"the size {size} is negative")
+        if size == 0:
+            return x[(*before, slice(0, 0))]
+        if 0 <= start < length and 0 <= last < length:
+            if stride == 0:
+                shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+                return np.broadcast_to(x[(*before, slice(start, start + 1))], shape)
+            return x[(*before, slice(start, None, stride))][(*before, slice(size))]
+        positions = start + stride * np.arange(size)
+        match self.mode:
+            case SampleMode.STRICT_BOUNDS:
+                raise IndexError(f"positions {start} to {last} leave an axis of size {length}")
+            case SampleMode.FILL:
+                result = np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), fill, x.dtype)
+                inside = (positions >= 0) & (positions < length)
+                result[(*before, inside)] = x.take(positions[inside], axis)
+                return result
+            case SampleMode.REFLECT:
+                period = max(2 * length - 2, 1)
+                return x.take(np.minimum(positions % period, period - positions % period), axis)
+        return x.take(positions, axis, mode="wrap" if self.mode is SampleMode.WRAP else "clip")

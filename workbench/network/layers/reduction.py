@@ -1,0 +1,148 @@
+"""Layers that combine the elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import auto
+
+import numpy as np
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network import dims
+from workbench.network.dtypes import FLOATS, INDICES, INT32, NUMBERS, Array, DType
+from workbench.network.layer import Axes, Choice, Layer
+from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
+
+MAX_TOP_K = 3840
+
+
+class ReduceOperation(Choice):
+    SUM = auto()
+    PROD = auto()
+    MAX = auto()
+    MIN = auto()
+    AVG = auto()
+
+
+@dataclass(frozen=True)
+class Reduce(Layer):
+    op: ReduceOperation
+    axes: Axes
+    keep_dims: bool
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, (*FLOATS, *INDICES) if self.op is ReduceOperation.AVG else NUMBERS, self)
+        if self.keep_dims:
+            return TensorType(x.dtype, tuple(1 if axis in self.axes else n for axis, n in enumerate(x.shape)))
+        return TensorType(x.dtype, tuple(n for axis, n in enumerate(x.shape) if axis not in self.axes))
+
+    def run(self, x: Array) -> Array:
+        if self.op in (ReduceOperation.MAX, ReduceOperation.MIN):
+            low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+            combine, empty = (np.maximum, low) if self.op is ReduceOperation.MAX else (np.minimum, high)
+            return combine.reduce(x, self.axes, keepdims=self.keep_dims, initial=empty)
+        if self.op is ReduceOperation.PROD:
+            return x.prod(self.axes, keepdims=self.keep_dims)
+        total = x.sum(self.axes, keepdims=self.keep_dims)
+        return total if self.op is ReduceOperation.SUM else total / dims.volume(x.shape[axis] for axis in self.axes)
+
+    def trace(self, inputs: Sequence[TensorType]) -> Array | None:
+        return self._trace_by_running(inputs, ()) if self.op.name in ("SUM", "PROD") else None
+
+
+@dataclass(frozen=True)
+class SoftMax(Layer):
+    axes: Axes
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, FLOATS, self)
+        return x
+
+    def run(self, x: Array) -> Array:
+        weights = x - x.max(self.axes, keepdims=True, initial=-np.inf)
+        np.exp(weights, out=weights)
+        weights /= weights.sum(self.axes, keepdims=True)
+        return weights
+
+
+@dataclass(frozen=True)
+class Normalization(Layer):
+    """Gives zero mean and unit variance over `axes`, within each group of channels, then scales and shifts."""
+
+    axes: Axes
+    epsilon: float = 1e-5
+    num_groups: int = 1
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        require_dtype(x, FLOATS, self)
+        if self.num_groups == 1:
+            broadcast(x.shape, scale.shape, bias.shape)
+        elif isinstance(x.shape[1], int) and x.shape[1] % self.num_groups:
+            raise InvalidModel(f"{x.shape[1]} channels can't be split into {self.num_groups} groups.")
+        return TensorType(common_dtype(x, scale, bias), x.shape)
+
+    def run(self, x: Array, scale: Array, bias: Array) -> Array:
+        shape, axes = x.shape, self.axes
+        if self.num_groups > 1:
+            x = x.reshape(shape[0], self.num_groups, shape[1] // self.num_groups, *shape[2:])
+            axes = tuple(range(2, x.ndim))
+            # The coefficients come per group or per channel.
+            scale, bias = (c.repeat(shape[1] // c.shape[1], 1) for c in (scale, bias))
+        centred = x - x.mean(axes, keepdims=True)
+        centred /= np.sqrt(np.square(centred).mean(axes, keepdims=True) + self.epsilon)
+        return centred.reshape(shape) * scale + bias
+
+
+class CumulativeOperation(Choice):
+    SUM = auto()
+
+
+@dataclass(frozen=True)
+class Cumulative(Layer):
+    op: CumulativeOperation = CumulativeOperation.SUM
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: TensorType, axis: TensorType) -> TensorType:
+        require_dtype(x, (*FLOATS, *INDICES), self)
+        axis.integers("the axis")
+        return x
+
+    def run(self, x: Array, axis: Array) -> Array:
+        order = slice(None, None, -1 if self.reverse else 1)
+        totals = np.cumulative_sum(np.moveaxis(x, axis.item(), 0)[order], axis=0, include_initial=True)
+        return np.moveaxis((totals[:-1] if self.exclusive else totals[1:])[order], 0, axis.item())
+
+
+class TopKOperation(Choice):
+    MAX = auto()
+    MIN = auto()
+
+
+@dataclass(frozen=True)
+class TopK(Layer):
+    op: TopKOperation
+    axes: Axes
+    indices_type: DType = INT32
+
+    size_inputs = (1,)
+
+    def infer(self, x: TensorType, k: TensorType) -> tuple[TensorType, TensorType]:
+        require_dtype(x, NUMBERS, self)
+        (axis,), (count,) = self.axes, k.entries()
+        if dims.at_most(count, -1) or dims.at_most(x.shape[axis] + 1, count):
+            raise InvalidModel(f"K is {count}, but the axis has {x.shape[axis]} elements.")
+        if dims.at_most(MAX_TOP_K + 1, count):
+            raise Unsupported(
+                f"K is {count}, but TensorRT selects at most {MAX_TOP_K} elements.",
+                hint="Lower K when exporting, or end the model before this node and sort on the host.",
+            )
+        shape = (*x.shape[:axis], dims.maximum(count, 0), *x.shape[axis + 1 :])
+        return TensorType(x.dtype, shape), TensorType(self.indices_type, shape)
+
+    def run(self, x: Array, k: Array) -> tuple[Array, Array]:
+        (axis,) = self.axes
+        keys = x if self.op is TopKOperation.MIN else -x if x.dtype.kind == "f" else ~x
+        chosen = np.argsort(keys, axis, kind="stable").take(np.arange(k.item()), axis)
+        return np.take_along_axis(x, chosen, axis), chosen

@@ -1,0 +1,176 @@
+"""Layers that slide a window over the last two or three axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import auto
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network import dims
+from workbench.network.dims import Shape
+from workbench.network.dtypes import FLOATS, Array
+from workbench.network.layer import Choice, Layer
+from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
+
+
+class PaddingMode(Choice):
+    EXPLICIT_ROUND_DOWN = auto()
+    EXPLICIT_ROUND_UP = auto()
+    SAME_UPPER = auto()
+    SAME_LOWER = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windowed(Layer):
+    stride_nd: tuple[int, ...]
+    pre_padding: tuple[int, ...]
+    post_padding: tuple[int, ...]
+    padding_mode: PaddingMode = PaddingMode.EXPLICIT_ROUND_DOWN
+
+    def _check(self, x: TensorType, window: Sequence[int]) -> None:
+        require_dtype(x, FLOATS, self)
+        if len(window) not in (2, 3):
+            raise Unsupported(
+                f"The window has {len(window)} dimensions, but TensorRT slides windows of at most 3.",
+                hint="Fold the extra axes into the batch.",
+            )
+        settings = (self.stride_nd, self.pre_padding, self.post_padding)
+        if x.rank < len(window) + 2 or any(len(setting) != len(window) for setting in settings):
+            raise InvalidModel(f"A window {show(window)} needs a stride and two pads for each spatial axis of {x}.")
+        if min(*window, *self.stride_nd) < 1:
+            raise InvalidModel(f"The window {show(window)} and the strides {show(self.stride_nd)} must be positive.")
+
+    def _geometry(self, sizes: Shape, spans: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
+        """For each axis: the padding before, the padding after, and the number of windows."""
+        for size, span, stride, before, after in zip(
+            sizes, spans, self.stride_nd, self.pre_padding, self.post_padding, strict=True
+        ):
+            if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
+                count = dims.ceil_div(size, stride)
+                total = dims.maximum((count - 1) * stride + span - size, 0)
+                lead = (total + (self.padding_mode is PaddingMode.SAME_LOWER)) // 2
+                yield lead, total - lead, count
+                continue
+            room = size + before + after - span
+            round_up = self.padding_mode is PaddingMode.EXPLICIT_ROUND_UP
+            count = (dims.ceil_div(room, stride) if round_up else room // stride) + 1
+            if dims.at_most(count, 0):
+                raise InvalidModel(
+                    f"A window of {span} doesn't fit an axis of {size} with {before + after} of padding."
+                )
+            yield before, after, count
+
+    def _windows(self, x: Array, window: Sequence[int], dilation: Sequence[int], fill: float) -> Array:
+        """A view of shape (leading axes, positions..., window...)."""
+        lead = x.ndim - len(window)
+        spans = [(size - 1) * step + 1 for size, step in zip(window, dilation, strict=True)]
+        geometry = list(self._geometry(x.shape[lead:], spans))
+        pads = [
+            (before, (count - 1) * stride + span - size - before)
+            for (before, _, count), stride, span, size in zip(
+                geometry, self.stride_nd, spans, x.shape[lead:], strict=True
+            )
+        ]
+        x = x[(..., *(slice(max(-before, 0), None) for before, _ in pads))]
+        if any(max(pad) > 0 for pad in pads):
+            x = np.pad(x, [(0, 0)] * lead + [(max(a, 0), max(b, 0)) for a, b in pads], constant_values=fill)
+        view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(lead, x.ndim)))  # type: ignore[call-overload]
+        positions = (slice(0, count * n, n) for (*_, count), n in zip(geometry, self.stride_nd, strict=True))
+        return view[(..., *positions, *(slice(None, None, step) for step in dilation))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Windowed):
+    """Takes the input, a kernel of shape (maps, channels / groups, window...) and an optional bias."""
+
+    dilation_nd: tuple[int, ...]
+    num_groups: int = 1
+
+    def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
+        if kernel.static_shape is None:
+            raise Unsupported(
+                f"The kernel has the shape {show(kernel.shape)}, but TensorRT needs its sizes when it builds.",
+                hint="Give the kernel a fixed shape.",
+            )
+        maps, channels, *window = kernel.static_shape
+        self._check(x, window)
+        if (
+            len(self.dilation_nd) != len(window)
+            or min(self.num_groups, *self.dilation_nd) < 1
+            or maps % self.num_groups
+        ):
+            raise InvalidModel(
+                f"The dilations {show(self.dilation_nd)} and {self.num_groups} groups don't suit the kernel {kernel}."
+            )
+        same_size(x.shape[1], channels * self.num_groups, "The input's channels and the kernel's")
+        if bias is not None:
+            same_size(dims.volume(bias.shape), maps, "The length of the bias and the number of output channels")
+        spans = [(size - 1) * step + 1 for size, step in zip(window, self.dilation_nd, strict=True)]
+        counts = (count for *_, count in self._geometry(x.shape[2:], spans))
+        return TensorType(common_dtype(x, kernel, bias or x), (x.shape[0], maps, *counts))
+
+    def run(self, x: Array, kernel: Array, bias: Array | None = None) -> Array:
+        spatial, groups = kernel.ndim - 2, self.num_groups
+        view = self._windows(x, kernel.shape[2:], self.dilation_nd, 0)
+        counts = view.shape[2 : 2 + spatial]
+        view = np.moveaxis(view, range(2 + spatial, view.ndim), range(2, 2 + spatial))
+        rows = kernel.reshape(groups, len(kernel) // groups, -1)
+        result = np.empty((len(x), *rows.shape[:2], math.prod(counts)), x.dtype)
+        for sample, out in zip(view, result, strict=True):  # One sample's columns at a time keeps memory low.
+            np.matmul(rows, sample.reshape(groups, rows.shape[2], math.prod(counts)), out=out)
+        result = result.reshape(len(x), len(kernel), *counts)
+        if bias is not None:
+            result += bias.reshape(-1, *[1] * spatial)
+        return result
+
+
+class PoolingType(Choice):
+    MAX = auto()
+    AVERAGE = auto()
+    MAX_AVERAGE_BLEND = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling(Windowed):
+    type: PoolingType
+    window_size_nd: tuple[int, ...]
+    average_count_excludes_padding: bool = True
+    blend_factor: float = 0.0
+
+    def infer(self, x: TensorType) -> TensorType:
+        self._check(x, self.window_size_nd)
+        lead = x.rank - len(self.window_size_nd)
+        counts = (count for *_, count in self._geometry(x.shape[lead:], self.window_size_nd))
+        return TensorType(x.dtype, (*x.shape[:lead], *counts))
+
+    def run(self, x: Array) -> Array:
+        if self.type is PoolingType.MAX:
+            return self._combine(x, np.maximum, -np.inf)
+        average = self._combine(x, np.add, 0) / self._divisors(x.shape[-len(self.window_size_nd) :])
+        if self.type is PoolingType.AVERAGE:
+            return average
+        return (1 - self.blend_factor) * self._combine(x, np.maximum, -np.inf) + self.blend_factor * average
+
+    def _combine(self, x: Array, combine: np.ufunc, fill: float) -> Array:
+        view = self._windows(x, self.window_size_nd, [1] * len(self.window_size_nd), fill)
+        result = np.full(view.shape[: x.ndim], fill, x.dtype)
+        for offset in np.ndindex(self.window_size_nd):
+            combine(result, view[(..., *offset)], out=result)
+        return result
+
+    def _divisors(self, sizes: tuple[int, ...]) -> Array:
+        divisors = np.ones((), np.float32)
+        geometry = self._geometry(sizes, self.window_size_nd)
+        for size, window, stride, (before, after, count) in zip(
+            sizes, self.window_size_nd, self.stride_nd, geometry, strict=True
+        ):
+            low, high = (0, size) if self.average_count_excludes_padding else (-before, size + after)
+            starts = np.arange(count) * stride - before
+            covered = np.minimum(starts + window, high) - np.maximum(starts, low)
+            divisors = np.multiply.outer(divisors, covered.astype(np.float32))
+        return divisors
