@@ -1,0 +1,52 @@
+"""Operators that combine tensors element by element."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+from workbench import ops
+from workbench.importers.registry import importer
+from workbench.network.dtypes import FLOAT32, is_float
+from workbench.ops import Tensor
+
+
+def _register_fold(op: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @importer(op, since=7)
+    def fold(first: Tensor, *others: Tensor) -> Tensor:
+        return reduce(combine, others, first)
+
+
+_COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add": operator.add,
+    "Sum": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.truediv,
+    "Max": ops.maximum,
+    "Min": ops.minimum,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Equal": ops.equal,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+}
+for _op, _combine in _COMBINATIONS.items():
+    _register_fold(_op, _combine)
+
+
+@importer("Pow", since=7)
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if is_float(exponent.dtype) and not is_float(base.dtype):
+        ops.note("The base is an integer and the exponent is not, so the power is taken in float32.")
+        return (base.astype(FLOAT32) ** exponent.astype(FLOAT32)).astype(base.dtype)
+    return base ** exponent.astype(base.dtype)
+
+
+@importer("Where")
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return ops.where(condition, x, y)

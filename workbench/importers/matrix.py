@@ -1,0 +1,37 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from workbench import ops
+from workbench.errors import InvalidModel
+from workbench.importers.registry import importer
+from workbench.ops import Tensor
+
+
+@importer("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return ops.matmul(a, b)
+
+
+@importer("Gemm", since=7)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Tensor:
+    if a.rank != 2 or b.rank != 2:
+        raise InvalidModel(f"Gemm multiplies two matrices, but its operands have {a.rank} and {b.rank} dimensions.")
+    if transA or transB:
+        ops.note("MatrixMultiply can read an operand transposed, so no Shuffle is needed.")
+    product = ops.matmul(a, b, transpose_a=transA, transpose_b=transB)
+    if alpha != 1:
+        product = product * alpha
+    if c is None or beta == 0:
+        return product
+    ops.note("TensorRT has no Gemm: the bias is a layer of its own, which the builder fuses into the product.")
+    return product + (c if beta == 1 else c * beta)

@@ -1,0 +1,92 @@
+"""Which function converts which operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import onnx_ir as ir
+
+from workbench.binding import Binding
+from workbench.network.target import Target
+from workbench.ops import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Node:
+    """What an importer with a keyword-only parameter `node` is told beyond its inputs and attributes."""
+
+    source: ir.Node
+    opset: int
+    target: Target
+
+    @property
+    def output_count(self) -> int:
+        return len(self.source.outputs)
+
+    def wants(self, output: int) -> bool:
+        return output < self.output_count and bool(self.source.outputs[output].name)
+
+
+class Subgraph(Protocol):
+    """How an attribute that is a graph reaches an importer. Calling it converts and logs the inner nodes."""
+
+    graph: ir.Graph
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Importer:
+    op: str
+    domain: str
+    since: int
+    call: Binding
+
+    @property
+    def is_ours(self) -> bool:
+        return self.call.function.__module__.startswith("workbench.importers")
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._importers: dict[tuple[str, str], list[Importer]] = {}
+        self.revision = 0
+        """Grows with each change, so that a finished conversion can tell that it is stale."""
+
+    def add(self, entry: Importer) -> None:
+        self._importers.setdefault((entry.domain, entry.op), []).append(entry)
+        self.revision += 1
+
+    def remove(self, function: Callable[..., Any]) -> None:
+        for entries in self._importers.values():
+            entries[:] = [entry for entry in entries if entry.call.function is not function]
+        self.revision += 1
+
+    def find(self, domain: str, op: str, opset: int) -> Importer | None:
+        """A user's importer before ours, then the newest version not above `opset`, then the last registered."""
+        suited = [entry for entry in reversed(self._importers.get((domain, op), ())) if entry.since <= opset]
+        return max(suited, key=lambda entry: (not entry.is_ours, entry.since), default=None)
+
+    def __iter__(self) -> Iterator[Importer]:
+        return (entry for entries in self._importers.values() for entry in entries)
+
+
+IMPORTERS = Registry()
+
+
+def importer(op: str, *, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
+    """Register the decorated function as the importer of `op`, from opset `since` on.
+
+    It takes the node's inputs as positional `ops.Tensor`s and its attributes as keyword-only arguments, and returns a
+    tensor for each output. Registering again takes the place of the earlier function.
+    """
+
+    def register(function: Function) -> Function:
+        IMPORTERS.add(Importer(op, "" if domain == "ai.onnx" else domain, since, Binding(function)))
+        return function
+
+    return register

@@ -1,0 +1,64 @@
+"""Where the layers and the log lines of the running importer go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from workbench.errors import BadInput
+from workbench.network.graph import Call, Value
+from workbench.network.inference import infer
+from workbench.network.layer import Layer
+from workbench.network.target import Target
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    is_warning: bool = False
+
+
+@dataclass
+class Builder:
+    target: Target = field(default_factory=Target)
+    calls: list[Call] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    origin: int = 0
+
+    def add(self, layer: Layer, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        """Add `layer`, unless its results are known already: then they become constants."""
+        types = infer(layer, [value and value.type for value in inputs])
+        if types and all(y.is_known for y in types):
+            return tuple(Value(y, y.contents) for y in types)
+        outputs = tuple(map(Value, types))
+        self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
+        return outputs
+
+    @contextmanager
+    def active(self) -> Iterator[Builder]:
+        token = _active.set(self)
+        try:
+            yield self
+        finally:
+            _active.reset(token)
+
+
+_active: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def current() -> Builder:
+    if (builder := _active.get()) is None:
+        raise BadInput("Tensor operations work only while an importer runs.", stage="convert")
+    return builder
+
+
+def note(text: str) -> None:
+    """Say in the node's log what the importer decided, and why."""
+    current().notes.append(Note(text))
+
+
+def warn(text: str) -> None:
+    """Say in the node's log that the meaning changes, or may."""
+    current().notes.append(Note(text, is_warning=True))

@@ -1,0 +1,129 @@
+"""Operations that read a shape or rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from workbench.errors import InvalidModel
+from workbench.network import dims
+from workbench.network.dtypes import INT64
+from workbench.network.layers import layout
+from workbench.network.layers.indexing import Gather
+from workbench.network.layers.reduction import Reduce, ReduceOperation
+from workbench.network.types import normal_axes, normal_axis, show
+from workbench.ops.pointwise import maximum, minimum
+from workbench.ops.tensor import Tensor, add, constant, to_rank
+
+Size: TypeAlias = int | Tensor
+Sizes: TypeAlias = Tensor | Sequence[Size]
+"""A 1-D integer tensor, or a list of ints and of integer tensors to be joined."""
+
+
+def shape(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """The sizes of `x`, or of some of its axes, as a 1-D tensor."""
+    chosen = range(x.rank) if axes is None else [normal_axis(axis, x.rank) for axis in axes]
+    if all(isinstance(x.shape[axis], int) for axis in chosen):
+        return constant([x.shape[axis] for axis in chosen], INT64)
+    whole = add(layout.Shape(), x)
+    return whole if list(chosen) == list(range(x.rank)) else add(Gather(), whole, constant(list(chosen)))
+
+
+def dim(x: Tensor, axis: int) -> Size:
+    """One size of `x`: an int where it is static, or else a scalar tensor."""
+    axis = normal_axis(axis, x.rank)
+    known = x.shape[axis]
+    return known if isinstance(known, int) else add(Gather(), shape(x), constant(axis))
+
+
+def size(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """The number of elements of `x`, or along some of its axes, as a scalar tensor."""
+    return add(Reduce(ReduceOperation.PROD, (0,), keep_dims=False), shape(x, axes))
+
+
+def vector(sizes: Sizes) -> Tensor:
+    """`sizes` as one 1-D int64 tensor."""
+    if isinstance(sizes, Tensor):
+        sizes = [sizes]
+    if not any(isinstance(entry, Tensor) for entry in sizes):
+        return constant(list(sizes), INT64)
+    parts = [to_rank(x.astype(INT64), 1) if isinstance(x, Tensor) else constant([x], INT64) for x in sizes]
+    if any(part.rank > 1 for part in parts):
+        raise InvalidModel(f"A list of sizes must have one dimension, not the shape {show(parts[0].shape)}.")
+    return concatenate(parts)
+
+
+def reshape(x: Tensor, sizes: Sizes, *, zero_copies: bool = False) -> Tensor:
+    """One size may be -1. With `zero_copies`, a 0 keeps the size that the axis has."""
+    wanted = vector(sizes)
+    if wanted.is_constant and wanted.value.type.entries() == x.shape:
+        return x
+    return add(layout.Shuffle(zero_is_placeholder=zero_copies), x, wanted)
+
+
+def transpose(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    axes = tuple(reversed(range(x.rank))) if order is None else normal_axes(order, x.rank)
+    return x if axes == tuple(range(x.rank)) else add(layout.Shuffle(first_transpose=axes), x)
+
+
+def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.rank))
+    order.insert(normal_axis(destination, x.rank), order.pop(normal_axis(source, x.rank)))
+    return transpose(x, order)
+
+
+def expand_dims(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    added = [axes] if isinstance(axes, int) else axes
+    return add(layout.Unsqueeze(), x, vector(sorted(normal_axes(added, x.rank + len(added))))) if added else x
+
+
+def squeeze(x: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
+    """Without `axes`, drops those known to have size 1."""
+    if axes is None:
+        axes = [axis for axis, length in enumerate(x.shape) if length == 1]
+    dropped = normal_axes([axes] if isinstance(axes, int) else axes, x.rank)
+    return add(layout.Squeeze(), x, vector(sorted(dropped))) if dropped else x
+
+
+def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    axis = normal_axis(axis, parts[0].rank)
+    return parts[0] if len(parts) == 1 else add(layout.Concatenation(axis), *parts)
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concatenate([expand_dims(part, axis) for part in parts], axis)
+
+
+def expand(x: Tensor, sizes: Sizes) -> Tensor:
+    """`x` broadcast against `sizes`: either side may hold a 1."""
+    wanted = vector(sizes)
+    missing = x.rank - len(wanted.value.type.entries())
+    if missing > 0:
+        wanted = vector([*[1] * missing, wanted])
+    targets = wanted.value.type.entries()
+    x = to_rank(x, len(targets))
+    pairs = list(zip(x.shape, targets, strict=True))
+    if any(isinstance(a, int) and isinstance(b, int) and (b < 0 or (1 not in (a, b) and a != b)) for a, b in pairs):
+        raise InvalidModel(f"The shape {show(x.shape)} doesn't broadcast to {show(targets)}.")
+    if all(target in (1, length) for length, target in pairs):
+        return x
+    # A stride of 0 repeats an axis of size 1.
+    strides = minimum(abs(shape(x) - 1), 1)
+    if not all(length in (1, target) for length, target in pairs):
+        wanted = _broadcast_sizes(x, wanted)
+    return add(layout.Slice(), x, vector([0] * x.rank), wanted, strides)
+
+
+def _broadcast_sizes(x: Tensor, wanted: Tensor) -> Tensor:
+    sizes: list[Size] = []
+    for axis, (length, target) in enumerate(zip(x.shape, wanted.value.type.entries(), strict=True)):
+        if target in (1, length) or (isinstance(length, int) and length != 1):
+            sizes.append(dim(x, axis))
+            continue
+        asked = add(Gather(), wanted, constant(axis))
+        if length == 1 or dims.differ(target, 1):
+            sizes.append(asked)
+        else:
+            own = dim(x, axis)
+            sizes.append(maximum(own, asked) * minimum(minimum(own, asked), 1))
+    return vector(sizes)

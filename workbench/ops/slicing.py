@@ -1,0 +1,116 @@
+"""Operations that cut or pad along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.errors import InvalidModel
+from workbench.network import dims
+from workbench.network.dtypes import INT64
+from workbench.network.layers.indexing import Gather
+from workbench.network.layers.layout import SampleMode, Slice
+from workbench.network.types import normal_axes, normal_axis
+from workbench.ops.layout import Size, Sizes, dim, shape, vector
+from workbench.ops.pointwise import maximum, minimum, where
+from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant
+
+# Exporters write "to the end" as the largest int32 or int64; no axis is that long.
+_BEYOND_ANY_AXIS = 2**31 - 1
+
+_PAD_MODES = {
+    "constant": SampleMode.FILL,
+    "edge": SampleMode.CLAMP,
+    "reflect": SampleMode.REFLECT,
+    "wrap": SampleMode.WRAP,
+}
+
+
+def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
+    """`length` elements from `start` along one axis; they must all exist."""
+    return add(Slice(axes=(normal_axis(axis, x.rank),)), x, vector([start]), vector([length]), vector([1]))
+
+
+def unpack(sizes: Sizes) -> list[Size]:
+    """The entries of a list of sizes: ints where they are known, and scalar tensors where not."""
+    if not isinstance(sizes, Tensor):
+        return list(sizes)
+    flat = vector(sizes)
+    return [
+        entry if isinstance(entry, int) else add(Gather(), flat, constant(position))
+        for position, entry in enumerate(flat.value.type.entries())
+    ]
+
+
+def strided_slice(
+    x: Tensor, starts: Sizes, ends: Sizes, steps: Sizes | None = None, axes: Sequence[int] | None = None
+) -> Tensor:
+    """`x[start:end:step]` on each of `axes`. Negative positions count from the end, and far ones are clamped."""
+    first, last = unpack(starts), unpack(ends)
+    strides = [1] * len(first) if steps is None else unpack(steps)
+    chosen = normal_axes(range(len(first)) if axes is None else axes, x.rank)
+    if not len(first) == len(last) == len(strides) == len(chosen):
+        raise InvalidModel("The starts, ends, axes and steps of a slice must be equally many.")
+    cuts = {}
+    for axis, start, end, step in zip(chosen, first, last, strides, strict=True):
+        if isinstance(step, int) and step == 0:
+            raise InvalidModel("The step of a slice can't be 0.")
+        if not _takes_all(x.shape[axis], start, end, step):
+            cuts[axis] = _cut(as_tensor(dim(x, axis)), start, end, step)
+    if not cuts:
+        return x
+    order = tuple(sorted(cuts))
+    return add(Slice(axes=order), x, *(vector([cuts[axis][part] for axis in order]) for part in range(3)))
+
+
+def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value: Operand = 0) -> Tensor:
+    """Pad every axis; a negative amount crops. `mode` is "constant", "edge", "reflect" or "wrap"."""
+    if mode not in _PAD_MODES:
+        raise InvalidModel(f"The padding mode '{mode}' is none of {', '.join(_PAD_MODES)}.")
+    lead, trail = vector(before), vector(after)
+    fill = as_tensor(value, x.dtype) if mode == "constant" else None
+    return add(Slice(_PAD_MODES[mode]), x, -lead, shape(x) + lead + trail, vector([1] * x.rank), fill)
+
+
+def _known(n: Size) -> dims.Dim:
+    return n.value.type.entries()[0] if isinstance(n, Tensor) else n
+
+
+def _takes_all(length: dims.Dim, start: Size, end: Size, step: Size) -> bool:
+    reaches_end = dims.at_most(length, _known(end)) or dims.at_most(_BEYOND_ANY_AXIS, _known(end))
+    return _known(start) == 0 and _known(step) == 1 and reaches_end
+
+
+def _cut(length: Tensor, start: Size, end: Size, step: Size) -> tuple[Size, Size, Size]:
+    """The first position, the count and the stride."""
+    if isinstance(step, int):
+        step = max(-_BEYOND_ANY_AXIS, min(step, _BEYOND_ANY_AXIS))
+    stride = as_tensor(step, INT64)
+    backwards = (stride < 0).astype(INT64)
+    low, high = -backwards, length if _known(backwards) == 0 else length - backwards
+    first = _position(start, length, constant(0), high)
+    last = _position(end, length, low, high)
+    distance = last if _known(first) == 0 else last - first
+    count = distance if _known(stride) == 1 else (distance + stride - 1 + 2 * backwards) // stride
+    return first, _larger(count, constant(0)), stride
+
+
+def _position(index: Size, length: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    position = as_tensor(index, INT64)
+    known = _known(position)
+    if dims.at_most(_BEYOND_ANY_AXIS, known):
+        return high
+    if dims.at_most(known, -_BEYOND_ANY_AXIS):
+        return _smaller(low, high)
+    if dims.at_most(known, -1):
+        position = position + length
+    elif not dims.at_most(0, known):
+        position = where(position < 0, position + length, position)
+    return _smaller(_larger(position, low), high)
+
+
+def _larger(a: Tensor, b: Tensor) -> Tensor:
+    return a if dims.at_most(_known(b), _known(a)) else maximum(a, b)
+
+
+def _smaller(a: Tensor, b: Tensor) -> Tensor:
+    return a if dims.at_most(_known(a), _known(b)) else minimum(a, b)

@@ -1,0 +1,190 @@
+"""The tensor that importers compute with: each operation on it adds layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT32, INT64, Array, DType, is_float
+from workbench.network.graph import Value
+from workbench.network.layer import Layer
+from workbench.network.layers.layout import Unsqueeze
+from workbench.network.layers.pointwise import Cast, ElementWise, ElementWiseOperation, Unary, UnaryOperation
+from workbench.ops.builder import current
+
+Operand: TypeAlias = "Tensor | Array | float | Sequence[float]"
+
+
+class Tensor:
+    """A tensor of the network being built. Arithmetic broadcasts as NumPy's does; `/` on integers truncates."""
+
+    __slots__ = ("is_initializer", "value")
+    __array_ufunc__ = None  # Makes `array + tensor` come here.
+
+    def __init__(self, value: Value, *, is_initializer: bool = False) -> None:
+        self.value = value
+        self.is_initializer = is_initializer
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.type.dtype
+
+    @property
+    def shape(self) -> dims.Shape:
+        """Each size is an int, or a symbolic expression where it is dynamic."""
+        return self.value.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value.weights is not None
+
+    def numpy(self, what: str = "this input") -> Array:
+        """The values of a constant. Refuses the node, naming `what`, if they are computed at run time."""
+        if self.value.weights is None:
+            raise Unsupported(
+                f"TensorRT needs {what} when it builds, but here it is computed at run time.",
+                at=self,
+                hint=f"Export the model with {what} as a constant.",
+            )
+        return self.value.weights
+
+    def item(self, what: str = "this input") -> Any:
+        array = self.numpy(what)
+        if array.size != 1:
+            raise InvalidModel(f"There must be one value for {what}, but there are {array.size}.", at=self)
+        return array.item()
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return self if self.dtype == dtype else add(Cast(np.dtype(dtype)), self)
+
+    def __repr__(self) -> str:
+        return f"<{'constant' if self.is_constant else 'tensor'} {self.value.type}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("A tensor has no truth value while converting: use ops.where, or compare it with None.")
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise("SUM", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return elementwise("SUM", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise("SUB", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return elementwise("SUB", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise("PROD", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return elementwise("PROD", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise("DIV", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return elementwise("DIV", other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return elementwise("FLOOR_DIV", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return elementwise("FLOOR_DIV", other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self - self // other * other
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return elementwise("POW", self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return elementwise("POW", other, self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise("LESS", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise("GREATER", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        # "Not greater" would be true of NaN.
+        return (self < other) | elementwise("EQUAL", self, other) if is_float(self.dtype) else ~(self > other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return (self > other) | elementwise("EQUAL", self, other) if is_float(self.dtype) else ~(self < other)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return elementwise("AND", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return elementwise("OR", self, other)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return elementwise("XOR", self, other)
+
+    def __neg__(self) -> Tensor:
+        return add(Unary(UnaryOperation.NEG), self)
+
+    def __abs__(self) -> Tensor:
+        return add(Unary(UnaryOperation.ABS), self)
+
+    def __invert__(self) -> Tensor:
+        return add(Unary(UnaryOperation.NOT), self)
+
+
+def add_many(layer: Layer, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    return tuple(map(Tensor, current().add(layer, [None if x is None else x.value for x in inputs])))
+
+
+def add(layer: Layer, *inputs: Tensor | None) -> Tensor:
+    (result,) = add_many(layer, *inputs)
+    return result
+
+
+def constant(values: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """Python floats become float32 and Python ints int64, unless `dtype` says otherwise."""
+    array = np.asarray(values)
+    if dtype is None and not isinstance(values, np.ndarray | np.generic) and array.dtype.kind in "fi":
+        dtype = FLOAT32 if array.dtype.kind == "f" and array.size else INT64
+    with np.errstate(over="ignore"):
+        return Tensor(Value.constant(array if dtype is None else array.astype(dtype, copy=False)))
+
+
+def as_tensor(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    return x if isinstance(x, Tensor) else constant(x, dtype)
+
+
+def to_rank(x: Tensor, rank: int) -> Tensor:
+    """`x` with leading axes of size 1: TensorRT broadcasts only between equal ranks."""
+    missing = rank - x.rank
+    if missing <= 0:
+        return x
+    if x.is_constant:
+        return constant(x.numpy()[(None,) * missing])
+    return add(Unsqueeze(), x, constant(list(range(missing))))
+
+
+def aligned(*operands: Operand) -> list[Tensor]:
+    """The operands as tensors of one rank. Plain numbers take the type of the first tensor."""
+    dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), None)
+    for x in operands:
+        if dtype is not None and dtype.kind in "iub" and not isinstance(x, Tensor) and np.any(np.mod(x, 1)):
+            raise TypeError(f"{x} would lose its fraction beside a tensor of {dtype.name}: cast the tensor first.")
+    tensors = [as_tensor(x, dtype) for x in operands]
+    rank = max(x.rank for x in tensors)
+    return [to_rank(x, rank) for x in tensors]
+
+
+def elementwise(operation: str, a: Operand, b: Operand) -> Tensor:
+    return add(ElementWise(ElementWiseOperation[operation]), *aligned(a, b))
