@@ -1,0 +1,145 @@
+"""Handing jobs to the worker process, which is started once and again after a crash."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import json
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from workbench import progress
+from workbench.errors import EngineError, Unavailable, WorkbenchError
+from workbench.network.target import Target
+
+DEFAULT_TIMEOUT_SECONDS = 1800.0
+_PACKAGES = {"rtx": "tensorrt_rtx", "classic": "tensorrt"}
+_POLL_SECONDS = 0.1
+
+
+class WorkerDied(EngineError):
+    """TensorRT crashed or hung."""
+
+
+class Worker:
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._lock = threading.Lock()
+        self.process: subprocess.Popen[str] | None = None
+        self._messages: queue.Queue[Any] = queue.Queue()
+        atexit.register(self.stop)
+
+    def call(self, job: str, *arguments: Any, activity: str, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
+        """Run the function `job`, as in "build.build", of the package `workbench.trt.jobs`."""
+        with self._lock, tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+            self.start()
+            try:
+                with Path(folder, "request").open("wb") as file:
+                    pickle.dump((job, arguments), file, pickle.HIGHEST_PROTOCOL)
+                self._await_answer(Path(folder), activity, timeout)
+                with Path(folder, "answer").open("rb") as file:
+                    answer = pickle.load(file)
+            except BaseException as error:
+                self.stop()
+                if isinstance(error, OSError):
+                    raise EngineError(f"The job could not be passed to TensorRT's process: {error}.") from None
+                raise
+        if isinstance(answer, WorkbenchError):
+            raise answer
+        return answer
+
+    def start(self) -> None:
+        """Calling this early lets TensorRT load while the caller does other work."""
+        if self.process is not None and self.process.poll() is None:
+            return
+        self.stop()
+        # The worker must import this very copy of the package, wherever the user's folder is.
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        command = [sys.executable, "-P", "-m", "workbench.trt.worker", self._package]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        self._messages = queue.Queue()
+        threading.Thread(target=_relay, args=(self.process.stdout, self._messages), daemon=True).start()
+
+    def stop(self) -> None:
+        process, self.process = self.process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            assert process.stdin is not None
+            process.stdin.close()
+
+    def _await_answer(self, folder: Path, activity: str, timeout: float) -> None:
+        assert self.process is not None and self.process.stdin is not None
+        print(json.dumps(str(folder)), file=self.process.stdin, flush=True)
+        deadline, state = time.monotonic() + timeout, (activity, 0, None)
+        while time.monotonic() < deadline:
+            progress.report(*state)
+            try:
+                message = self._messages.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if message == "done":
+                return
+            if message is None:
+                raise _crash(self.process.wait(), state[0], folder / "output")
+            state = tuple(message)
+        raise WorkerDied(
+            f"TensorRT gave no answer in {timeout:g} s ({state[0].lower()}), so its process was stopped.",
+            hint="Pass a longer timeout if the model is very large.",
+        )
+
+
+def _relay(lines: IO[str], messages: queue.Queue[Any]) -> None:
+    with lines:
+        for line in lines:
+            messages.put(json.loads(line))
+    messages.put(None)
+
+
+def _crash(status: int, activity: str, output: Path) -> WorkerDied:
+    how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    last_words = output.read_text(errors="replace").strip()[-500:] if output.exists() else ""
+    return WorkerDied(
+        f"TensorRT crashed ({how}) while {activity.lower()}. {last_words}".strip(),
+        hint="The workbench goes on with a new process. `workbench reduce` finds the smallest model that does this.",
+    )
+
+
+def is_installed(target: Target) -> bool:
+    return importlib.util.find_spec(_PACKAGES[target.library]) is not None
+
+
+@cache
+def _worker(package: str) -> Worker:
+    return Worker(package)
+
+
+def worker_for(target: Target) -> Worker:
+    if not is_installed(target):
+        raise Unavailable(
+            f"This needs the package {_PACKAGES[target.library].replace('_', '-')}, which is not installed.",
+            hint="NVIDIA ships it for Linux and Windows only. All but engines and NVIDIA's verdict works without it.",
+        )
+    return _worker(_PACKAGES[target.library])
+
+
+@cache
+def default_target() -> Target:
+    """Classic TensorRT where it is installed and has a GPU, which it needs even to build; otherwise RTX."""
+    classic = Target("classic")
+    try:
+        return classic if worker_for(classic).call("library.can_build", activity="Looking for a GPU") else Target()
+    except WorkbenchError:
+        return Target()

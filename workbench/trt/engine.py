@@ -1,0 +1,73 @@
+"""Building engines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import EngineError, Location, Stage
+from workbench.network.graph import Network
+from workbench.network.target import Target
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, worker_for
+
+_MOST_SHAPE_VALUES = 4096
+
+Bounds = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+"""The least, the usual and the greatest."""
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    target: Target = field(default_factory=Target)
+    shapes: Mapping[str, Bounds] = field(default_factory=dict)
+    """For the inputs with dynamic sizes."""
+    values: Mapping[str, Bounds] = field(default_factory=dict)
+    """For the inputs whose elements may decide a size."""
+
+    @classmethod
+    def around(cls, inputs: Mapping[str, Any], target: Target, shapes: Mapping[str, Bounds]) -> BuildOptions:
+        """Should an input turn out to decide a size, it is held to the values that it has in `inputs`."""
+        small = {
+            name: tuple(map(int, array.flat))
+            for name, array in inputs.items()
+            if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.size <= _MOST_SHAPE_VALUES
+        }
+        return cls(target, shapes, {name: (values, values, values) for name, values in small.items()})
+
+
+@dataclass(frozen=True)
+class Engine:
+    serialized: bytes = field(repr=False)
+    library: str
+    """The package that built it, with its version."""
+    seconds: float
+    warnings: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<engine of {len(self.serialized) / 1e6:.2f} MB, built by {self.library} in {self.seconds:.1f} s>"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    cause: str
+    origin: int | None = None
+    """The position of the node at fault, where one of our layers was refused."""
+    node: str | None = None
+    """The name of the node that NVIDIA's parser blames."""
+    stage: Stage = "build"
+
+
+def build_engine(
+    network: Network, options: BuildOptions, locate: Callable[[int], Location], timeout: float = DEFAULT_TIMEOUT_SECONDS
+) -> Engine:
+    worker = worker_for(options.target)
+    answer: Engine | Refusal = worker.call(
+        "build.build_network", network.pruned(), options, activity="Building the engine", timeout=timeout
+    )
+    if isinstance(answer, Engine):
+        return answer
+    error = EngineError(answer.cause)
+    raise error if answer.origin is None else error.located(locate(answer.origin))

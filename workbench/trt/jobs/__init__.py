@@ -1,0 +1,1 @@
+"""What the worker process runs. Nothing outside it may import these modules."""

@@ -1,0 +1,39 @@
+"""Layers with weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.network.graph import Value
+from workbench.network.layers.matrix import MatrixMultiply
+from workbench.network.layers.pointwise import Scale
+from workbench.network.layers.reduction import Normalization
+from workbench.network.layers.windows import Convolution
+from workbench.trt.jobs.emit import Emitter, emits, to_trt
+
+
+@emits(Convolution)
+def convolution(emitter: Emitter, layer: Convolution, x: Value, kernel: Value, bias: Value | None = None) -> Any:
+    maps, _, *window = kernel.type.shape
+    weights = (emitter.weights(kernel), emitter.weights(bias))
+    return emitter.connect(emitter.network.add_convolution_nd(emitter.tensor(x), maps, window, *weights), kernel, bias)
+
+
+@emits(MatrixMultiply)
+def matrix_multiply(emitter: Emitter, layer: MatrixMultiply, a: Value, b: Value) -> Any:
+    left, right = (emitter.tensor(a), to_trt("", layer.op0)), (emitter.tensor(b), to_trt("", layer.op1))
+    return emitter.network.add_matrix_multiply(*left, *right)
+
+
+@emits(Scale)
+def scale(emitter: Emitter, layer: Scale, x: Value, *coefficients: Value | None) -> Any:
+    weights = (emitter.weights(value or Value(x.type)) for value in coefficients)
+    return emitter.network.add_scale_nd(emitter.tensor(x), to_trt("", layer.mode), *weights, layer.channel_axis)
+
+
+@emits(Normalization)
+def normalization(emitter: Emitter, layer: Normalization, x: Value, scale: Value, bias: Value) -> Any:
+    # The first form takes a coefficient for each group, the second one for each channel.
+    per_channel = layer.num_groups > 1 and scale.type.shape[1] != layer.num_groups
+    add = emitter.network.add_normalization_v2 if per_channel else emitter.network.add_normalization
+    return add(*map(emitter.tensor, (x, scale, bias)), to_trt("axes", layer.axes))

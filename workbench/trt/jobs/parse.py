@@ -1,0 +1,34 @@
+"""NVIDIA's own ONNX parser."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.trt.engine import BuildOptions, Engine, Refusal
+from workbench.trt.jobs.build import build
+from workbench.trt.jobs.library import LOG, new_network, trt
+
+
+@dataclass(frozen=True)
+class Parsed:
+    network: Any
+    parser: Any
+    """It owns the weights, so it must live as long as the network."""
+    refusals: tuple[Refusal, ...]
+
+
+def parse(model: bytes | Path) -> Parsed:
+    network = new_network()
+    parser = trt.OnnxParser(network, LOG)
+    if parser.parse(model) if isinstance(model, bytes) else parser.parse_from_file(str(model)):
+        return Parsed(network, parser, ())
+    errors = map(parser.get_error, range(parser.num_errors))
+    refusals = tuple(Refusal(error.desc().strip(), node=error.node_name() or None, stage="parse") for error in errors)
+    return Parsed(network, parser, refusals or (Refusal(" ".join(LOG.errors[:1]), stage="parse"),))
+
+
+def parse_and_build(model: bytes | Path, options: BuildOptions) -> Engine | Refusal:
+    parsed = parse(model)
+    return parsed.refusals[0] if parsed.refusals else build(parsed.network, options)

@@ -1,0 +1,30 @@
+"""Asking NVIDIA's own parser, as trtexec would."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+
+from workbench.model import save_model
+from workbench.trt.client import WorkerDied, worker_for
+from workbench.trt.engine import BuildOptions, Engine, Refusal
+
+
+@contextmanager
+def saved_for_parser(model: ir.Model) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        save_model(model, path := Path(folder, "model.onnx"))
+        yield path
+
+
+def build_with_parser(model: ir.Model, options: BuildOptions) -> Engine | Refusal:
+    worker = worker_for(options.target)
+    with saved_for_parser(model) as path:
+        try:
+            return worker.call("parse.parse_and_build", path, options, activity="Building with NVIDIA's parser")
+        except WorkerDied as crash:
+            return Refusal(crash.diagnostic.cause)
