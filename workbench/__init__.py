@@ -1,1 +1,36 @@
 """Explain, repair and tune the conversion of ONNX models to TensorRT."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from workbench.errors import InvalidModel, Unsupported, WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench import ops
+    from workbench.bench import Workbench, load
+    from workbench.importers.registry import importer
+    from workbench.rewrites.registry import rewrite
+
+__all__ = ["InvalidModel", "Unsupported", "Workbench", "WorkbenchError", "importer", "load", "ops", "rewrite"]
+
+# Imported on first use, so that `import workbench` loads none of the heavy libraries.
+_HOMES = {
+    "Workbench": "bench",
+    "importer": "importers.registry",
+    "load": "bench",
+    "rewrite": "rewrites.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("workbench.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'workbench' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,89 @@
+"""Small models for tests, and the outside judges of them: onnxruntime and NVIDIA's parser."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import workbench as wb
+from workbench.network.target import Target
+from workbench.trt.client import is_installed
+from workbench.trt.engine import Engine
+from workbench.trt.nvidia import build_with_parser
+
+HAS_TENSORRT = is_installed(Target())
+needs_tensorrt = pytest.mark.skipif(not HAS_TENSORRT, reason="tensorrt-rtx is not installed")
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def make_model(nodes, inputs, outputs, constants=None, *, opset=18, dynamic=None, functions=()):
+    """`inputs` and `constants` map names to arrays; `dynamic` maps an input to {axis: name of its size}."""
+    declared = [
+        onnx.helper.make_tensor_value_info(
+            name,
+            onnx.helper.np_dtype_to_tensor_dtype(array.dtype),
+            [(dynamic or {}).get(name, {}).get(axis, size) for axis, size in enumerate(array.shape)],
+        )
+        for name, array in inputs.items()
+    ]
+    weights = [onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()]
+    graph = onnx.helper.make_graph(nodes, "test", declared, [onnx.ValueInfoProto(name=n) for n in outputs], weights)
+    domains = {node.domain for node in nodes} | {function.domain for function in functions}
+    opsets = [onnx.helper.make_opsetid(domain, 1 if domain else opset) for domain in sorted(domains | {""})]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, functions=functions, ir_version=10)
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def one_node(op, inputs, constants=None, *, order=None, outputs=1, opset=18, dynamic=None, domain="", **attributes):
+    """A model of one node, named "node". It reads `inputs` then `constants`, or the names in `order`."""
+    names = [f"y{position}" for position in range(outputs)]
+    node = onnx.helper.make_node(op, order or [*inputs, *(constants or {})], names, "node", None, domain, **attributes)
+    return make_model([node], inputs, names, constants, opset=opset, dynamic=dynamic)
+
+
+def run_onnxruntime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    feeds = {
+        value.name: inputs[value.name].astype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        for value in model.graph.input
+    }
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def assert_same(got, wanted, *, tolerance=1e-4):
+    for name, reference in wanted.items():
+        assert got[name].shape == reference.shape, name
+        if reference.dtype.kind in "iub":
+            np.testing.assert_array_equal(got[name], reference, err_msg=name)
+        else:
+            found, reference = got[name].astype(float), reference.astype(float)
+            scale = np.abs(reference[np.isfinite(reference)]).max(initial=1.0)
+            np.testing.assert_allclose(found, reference, tolerance, tolerance * scale / 10, err_msg=name)
+
+
+def nvidia_refusal(model, inputs):
+    """Why NVIDIA's parser makes no engine of `model`; None if it does."""
+    bench = wb.load(model, {value.name: inputs[value.name] for value in model.graph.input}, target="rtx")
+    answer = build_with_parser(bench._model.ir, bench._build_options)
+    return None if isinstance(answer, Engine) else answer.cause
+
+
+def assert_converts(model, inputs, *, build=True, tolerance=1e-4):
+    """Every node has an importer, the network computes what onnxruntime does, and an engine builds."""
+    bench = wb.load(model, inputs, target="rtx")
+    assert [step for step in bench.convert() if step.status != "native"] == []
+    assert_same(bench.run(), run_onnxruntime(model, inputs), tolerance=tolerance)
+    if build and HAS_TENSORRT:
+        assert bench.build().serialized
+    return bench

@@ -1,0 +1,174 @@
+"""The workbench: one model, its inputs, and all that has been worked out about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.step import Step
+from workbench.conversion.support import support_table
+from workbench.errors import BadInput
+from workbench.files import PathLike, write_atomically
+from workbench.model import (
+    Inputs,
+    Model,
+    ShapeRequest,
+    ShapeSpec,
+    load_inputs,
+    load_model,
+    resolve_shapes,
+    shape_profile,
+)
+from workbench.model.wording import suggestion
+from workbench.network.dtypes import Array
+from workbench.network.target import Target
+from workbench.rewrites.registry import Choices
+from workbench.runners import cpu
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target
+from workbench.trt.engine import BuildOptions, Engine, build_engine
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import onnx
+    import pandas as pd
+
+Result = TypeVar("Result")
+
+
+def load(
+    model: PathLike | bytes | onnx.ModelProto,
+    inputs: PathLike | Mapping[str, Any] | None = None,
+    *,
+    shapes: ShapeSpec | None = None,
+    min_shapes: ShapeSpec | None = None,
+    opt_shapes: ShapeSpec | None = None,
+    max_shapes: ShapeSpec | None = None,
+    target: str | None = None,
+) -> Workbench:
+    """Open an ONNX model. Without `inputs`, seeded ones are made.
+
+    The shapes are the range that an engine must take. `target` is "rtx" or "classic", with an optional GPU: "rtx:sm86".
+    """
+    loaded = load_model(model)
+    requests = resolve_shapes(
+        loaded, shapes=shapes, min_shapes=min_shapes, opt_shapes=opt_shapes, max_shapes=max_shapes
+    )
+    chosen = default_target() if target is None else Target.parse(target)
+    return Workbench(loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen)
+
+
+class Workbench:
+    """Made by `load`. Members with a leading underscore serve the widgets and the command line."""
+
+    def __init__(self, model: Model, inputs: Inputs, shapes: Mapping[str, ShapeRequest], target: Target) -> None:
+        self._model, self._inputs, self._shapes, self._target = model, inputs, shapes, target
+        self._choices = Choices()
+        self._results: dict[Hashable, Any] = {}
+        self._position = 0
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        """The arrays that the model is run on."""
+        return dict(self._inputs.arrays)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was tidied or made up when the model and its inputs were loaded."""
+        return (*self._model.notes, *self._inputs.notes)
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps taken so far."""
+        conversion = self._conversion
+        return [conversion.step(index) for index in range(self._position)]
+
+    def support(self) -> pd.DataFrame:
+        """A row for each node: its status, the reason and the fix where it has one, and NVIDIA's verdict."""
+        return support_table(self._conversion.finish(), self._verdicts)
+
+    def step(self) -> Step | None:
+        """Convert the next node. None at the end."""
+        return self._go_to(self._position + 1) if self._position < len(self._conversion) else None
+
+    def back(self) -> Step | None:
+        """Undo the last step, and return the one that is then last. None at the start."""
+        return self._go_to(max(self._position - 1, 0))
+
+    def run_to(self, node: str) -> Step:
+        """Step forwards or back until `node` is the last one converted."""
+        names = [each.name or "" for each in self._model.ir.graph]
+        if node not in names:
+            raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
+        step = self._go_to(names.index(node) + 1)
+        assert step is not None
+        return step
+
+    def next_failure(self) -> Step | None:
+        """Step on to the next node that TensorRT can't take as it is. None if there is no more."""
+        while step := self.step():
+            if step.status in ("rewritten", "unsupported", "invalid"):
+                return step
+        return None
+
+    def convert(self) -> list[Step]:
+        """Step to the end, past any failure."""
+        self._go_to(len(self._conversion))
+        return self.steps
+
+    def run(self, inputs: PathLike | Mapping[str, Any] | None = None, *, device: str = "cpu") -> dict[str, Array]:
+        """The outputs of the converted network, for the loaded inputs or for others."""
+        if device not in ("cpu", "auto"):
+            raise BadInput(f"The device '{device}' is unknown.", hint="Use cpu, gpu or auto.")
+        arrays = self._inputs.arrays if inputs is None else load_inputs(self._model, inputs).arrays
+        return cpu.run(self._conversion.network, arrays, self._conversion.location)
+
+    def build(self, path: PathLike | None = None, *, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Engine:
+        """Build a TensorRT engine of the converted network, and write it to `path` if one is given."""
+        conversion = self._conversion
+        engine = self._cached(
+            "engine", lambda: build_engine(conversion.network, self._build_options, conversion.location, timeout)
+        )
+        if path is not None:
+            write_atomically(path, engine.serialized, protect=self._files)
+        return engine
+
+    def __repr__(self) -> str:
+        return f"<workbench of '{self._model.name}': {len(self._model.ir.graph):,} nodes>"
+
+    @property
+    def _conversion(self) -> Conversion:
+        """A new object whenever earlier results no longer hold."""
+        if "conversion" not in self._results or self._results["conversion"].is_stale:
+            self._results = {"conversion": Conversion(self._model.ir, self._target, self._choices)}
+        return self._results["conversion"]
+
+    def _cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Keep a result for as long as the conversion holds."""
+        _ = self._conversion
+        results = self._results
+        if key not in results:
+            results[key] = compute()
+        return results[key]
+
+    @property
+    def _verdicts(self) -> list[str]:
+        return ["not asked"] * len(self._conversion)
+
+    @property
+    def _files(self) -> tuple[Path, ...]:
+        """What must never be overwritten."""
+        return (*self._model.files, *self._inputs.files)
+
+    @property
+    def _build_options(self) -> BuildOptions:
+        ranges = shape_profile(self._model, self._inputs, self._shapes)
+        return BuildOptions.around(
+            self._inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()}
+        )
+
+    def _go_to(self, position: int) -> Step | None:
+        step = self._conversion.step(position - 1) if position else None
+        self._position = position
+        return step

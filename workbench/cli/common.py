@@ -1,0 +1,56 @@
+"""The arguments and the output that the commands share."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workbench.bench import Workbench
+
+
+def add_model_arguments(parser: ArgumentParser, *, output: str | None = None) -> None:
+    """`output` is the help for `-o`, where the command writes a file."""
+    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("--inputs", help=".npz, .npy or a test_data_set folder (default: seeded values)")
+    parser.add_argument("--shapes", action="append", help="as in x:1x3x224x224, x:[1,3,224,224] or batch=4")
+    for bound in ("min", "opt", "max"):
+        flags = (f"--{bound}-shapes", f"--{bound}Shapes")
+        parser.add_argument(*flags, action="append", metavar="SHAPES", help=f"the {bound} of the engine's profile")
+    parser.add_argument("--target", help="rtx or classic, with an optional GPU, as in rtx:sm86")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    if output:
+        parser.add_argument("-o", "--output", help=output)
+
+
+def open_bench(arguments: Namespace) -> Workbench:
+    from workbench.bench import load
+
+    options = {
+        name: getattr(arguments, name) for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes", "target")
+    }
+    bench = load(arguments.model, arguments.inputs, **options)
+    for note in bench.notes:
+        print(printable(f"note: {note}"), file=sys.stderr)
+    return bench
+
+
+def show(arguments: Namespace, text: str, data: Any) -> None:
+    print(json.dumps(_strict(data), indent=1) if arguments.json else printable(text))
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def _strict(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become text."""
+    if isinstance(data, dict):
+        return {key: _strict(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_strict(value) for value in data]
+    return str(data) if isinstance(data, float) and not math.isfinite(data) else data

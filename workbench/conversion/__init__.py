@@ -1,0 +1,1 @@
+"""Converting a model node by node, and what is learnt on the way."""

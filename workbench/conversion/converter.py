@@ -1,0 +1,370 @@
+"""Converting one node: by its importer, by inlining its function, or by a rewrite."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+import workbench.rewrites.rules  # noqa: F401
+from workbench.binding import plain_attributes
+from workbench.conversion.step import Port, Status, Step
+from workbench.conversion.workspace import ORIGIN, Workspace
+from workbench.errors import Cancelled, InternalError, InvalidModel, Location, Unsupported, WorkbenchError
+from workbench.importers.registry import IMPORTERS, Node
+from workbench.network.graph import Value
+from workbench.network.inference import require_representable
+from workbench.network.target import Target
+from workbench.network.types import TensorType
+from workbench.ops import Tensor
+from workbench.ops.builder import Builder, Note
+from workbench.rewrites.inlining import inline_function
+from workbench.rewrites.registry import RULES, Change, Choices, Rule
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import Schema, check_node, declared_type, find_schema, infer_outputs
+
+MAX_REWRITE_DEPTH = 12
+
+
+@dataclass
+class _Outcome:
+    """A step in the making."""
+
+    outputs: Sequence[ir.Value | None]
+    inner: list[Step] = field(default_factory=list)
+    refusal: WorkbenchError | None = None
+    change: Change | None = None
+
+
+class _Blocked(WorkbenchError):
+    """Nothing is known of an input, because an earlier node failed."""
+
+
+@dataclass
+class _Subgraph:
+    converter: Converter
+    label: str
+    graph: ir.Graph
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        return self.converter.convert_subgraph(self.graph, inputs, self.label)
+
+
+class Converter:
+    def __init__(self, workspace: Workspace, target: Target, choices: Choices) -> None:
+        self.workspace, self.target, self.choices = workspace, target, choices
+        self.builder = Builder(target)
+        self._open: list[_Outcome] = []
+        self._within: list[str] = []
+        self._rewriting: list[str] = []
+
+    def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
+        """The step of `node`, and the values that now stand for its outputs. A failure leaves no layer behind."""
+        calls, outer_notes = self.builder.calls, self.builder.notes
+        mark, notes = len(calls), list[Note]()
+        inputs, names = list(node.inputs), [value.name or "" for value in node.outputs]
+        outcome = _Outcome(node.outputs)
+        self._open.append(outcome)
+        self.builder.notes = notes
+        try:
+            self._settle(node, outcome)
+        finally:
+            self._open.pop()
+            self.builder.notes = outer_notes
+        status = self._status(outcome, mark)
+        if status in ("unsupported", "invalid", "blocked"):
+            del calls[mark:]
+            outcome.inner = [_without_layers(step) for step in outcome.inner]
+        elif len(calls) == mark and not outcome.inner and node.op_type != "Constant":
+            notes.append(Note(self._why_no_layer(outcome.outputs)))
+        step = Step(
+            node.name or "",
+            node.op_type,
+            self.builder.origin,
+            status,
+            tuple(self._port(value.name if value else "", value) for value in inputs),
+            tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
+            tuple(calls[mark:]),
+            tuple(notes),
+            outcome.refusal and outcome.refusal.diagnostic,
+            outcome.change,
+            tuple(outcome.inner),
+        )
+        return step, outcome.outputs
+
+    def convert_subgraph(self, graph: ir.Graph, inputs: Sequence[Tensor], label: str) -> list[Tensor]:
+        if len(inputs) != len(graph.inputs):
+            raise InvalidModel(f"The {label} must have {len(inputs)} inputs, but has {len(graph.inputs)}.")
+        self.workspace.tensors.update(zip(graph.inputs, inputs, strict=True))
+        with self._inside(label):
+            self._open[-1].inner.extend([self.convert(node)[0] for node in list(graph)])
+        return [self._tensor(value) for value in graph.outputs]
+
+    def opset_of(self, node: ir.Node) -> int:
+        return self.workspace.opset_of(node)
+
+    def type_of(self, value: ir.Value) -> TensorType | None:
+        return self.workspace.type_of(value)
+
+    def is_bridged(self, value: ir.Value) -> bool:
+        return value in self.workspace.bridges
+
+    def insert(self, node: ir.Node, *, before: ir.Node) -> Sequence[ir.Value]:
+        step, outputs = self._insert(node, before)
+        if not step.converted and step.diagnostic:
+            raise Unsupported(f"The {node.op_type} that it needs is refused in turn. {step.diagnostic.cause}")
+        return outputs
+
+    def insert_bridge(self, node: ir.Node, result: TensorType | None, *, before: ir.Node) -> ir.Value:
+        self.workspace.insert(node, before=before)
+        (value,) = node.outputs
+        self.workspace.bridges.add(value)
+        if result is not None:
+            self.workspace.tensors[value] = Tensor(Value(result))
+        return value
+
+    def _insert(self, node: ir.Node, before: ir.Node) -> tuple[Step, list[ir.Value]]:
+        self.workspace.insert(node, before=before)
+        step, outputs = self.convert(node)
+        self._open[-1].inner.append(step)
+        padded = (*outputs, *[None] * len(node.outputs))
+        return step, [new or old for old, new in zip(node.outputs, padded, strict=False)]
+
+    def _settle(self, node: ir.Node, outcome: _Outcome) -> None:
+        mark = len(self.builder.calls)
+        try:
+            with _blamed_on("importer"):
+                self._import(node, outcome)
+        except Cancelled:
+            raise
+        except WorkbenchError as error:
+            outcome.refusal = error.located(self._location(node, error.at))
+        if failed := next((step for step in outcome.inner if step.status in ("unsupported", "invalid")), None):
+            assert failed.diagnostic is not None
+            outcome.refusal = (InvalidModel if failed.status == "invalid" else Unsupported)(failed.diagnostic)
+        if outcome.refusal is None or node.graph is None:
+            return
+        del self.builder.calls[mark:]
+        if not self._mend(node, outcome, outcome.refusal):
+            self._go_on_from_inferred_types(node, outcome)
+
+    def _import(self, node: ir.Node, outcome: _Outcome) -> None:
+        opset = self.opset_of(node)
+        entry = IMPORTERS.find(node.domain, node.op_type, opset)
+        function = self.workspace.model.functions.get(node.op_identifier())
+        if function is not None and (entry is None or entry.is_ours):
+            self._inline(function, node, outcome)
+            return
+        if entry is None:
+            raise self._no_importer(node)
+        inputs = [None if value is None else self._tensor(value) for value in node.inputs]
+        if entry.is_ours and (schema := self._schema(node)):
+            check_node(node, schema, [None if x is None else x.dtype for x in inputs])
+        attributes = plain_attributes(node)
+        for name, attribute in attributes.items():
+            if isinstance(attribute, ir.Graph):
+                attributes[name] = _Subgraph(self, f"{name} of '{node.name}'", attribute)
+        if entry.call.takes("node"):
+            attributes["node"] = Node(node, opset, self.target)
+        with self.builder.active():
+            self._bind(node, _as_list(entry.call(inputs, attributes)))
+
+    def _bind(self, node: ir.Node, results: Sequence[Any]) -> None:
+        for position, value in enumerate(node.outputs):
+            result = results[position] if position < len(results) else None
+            if result is None and value.name:
+                raise Unsupported(
+                    f"The node asks for output {position} ('{value.name}'), which TensorRT does not compute.",
+                    hint="Export the model without that output.",
+                )
+            if result is not None and not isinstance(result, Tensor):
+                raise TypeError(f"it must return tensors, not {type(result).__name__}")
+            if result is not None and value.is_graph_output():
+                require_representable(result.value.type)
+        self.workspace.tensors.update((v, x) for v, x in zip(node.outputs, results, strict=False) if x is not None)
+
+    def _inline(self, function: ir.Function, node: ir.Node, outcome: _Outcome) -> None:
+        self.builder.notes.append(Note(f"'{function.name}' is a function of the model, so its nodes are converted."))
+        mark = len(self.workspace.inserted)
+        with self._inside(f"function '{function.name}'"):
+            results = inline_function(function, node, lambda inner: self._insert(inner, node)[1])
+        self._replace(node, results, mark, outcome)
+
+    def _replace(self, node: ir.Node, results: Sequence[ir.Value | None], mark: int, outcome: _Outcome) -> None:
+        results = list(results)
+        for position, old in enumerate(node.outputs):
+            new = results[position] if position < len(results) else None
+            if new is None and (old.uses() or old.is_graph_output()):
+                raise Unsupported(f"It gives nothing for output {position} ('{old.name}').")
+            if new is not None and old.is_graph_output():
+                if self.is_bridged(new):
+                    raise Unsupported(f"The output '{old.name}' can't be given in a form that TensorRT has.")
+                # A graph's output needs a name and a node of its own.
+                if new.producer() not in self.workspace.inserted[mark:] or new in results[:position]:
+                    results[position] = self._insert(ir.node("Identity", [new]), node)[1][0]
+        self.workspace.replace(node, results, self.workspace.inserted[mark:])
+        outcome.outputs = results
+
+    def _mend(self, node: ir.Node, outcome: _Outcome, refusal: WorkbenchError) -> bool:
+        if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:
+            return False
+        failed_inner, hints, offer = outcome.inner, [refusal.diagnostic.hint], ""
+        for rule in RULES.candidates(node.domain, node.op_type):
+            wanted = self.choices.allow(rule, node.meta.get(ORIGIN) or node.name or "")
+            outcome.inner = []
+            try:
+                if not self._try(rule, node, outcome, keep=wanted):
+                    continue
+                if wanted:
+                    return True
+                offer = offer or rule.name
+                hints.append(f"The rewrite '{rule.name}' is on offer. {rule.summary}")
+            except Cancelled:
+                raise
+            except WorkbenchError as error:
+                hints += [f"The rewrite '{rule.name}' can't help. {error.diagnostic.cause}", error.diagnostic.hint]
+        outcome.inner = failed_inner
+        hint = " ".join(filter(None, dict.fromkeys(hints)))
+        outcome.refusal = type(refusal)(replace(refusal.diagnostic, hint=hint, fix=offer or refusal.diagnostic.fix))
+        return False
+
+    def _try(self, rule: Rule, node: ir.Node, outcome: _Outcome, *, keep: bool) -> bool:
+        """Whether `rule` mends `node`. Unless it does, and is to be kept, it leaves no trace."""
+        if rule.ops and any(value in self.workspace.lost for value in node.inputs):
+            return False
+        op = Rewriter(self, node)
+        node_mark, call_mark = len(self.workspace.inserted), len(self.builder.calls)
+        self._rewriting.append(rule.name)
+        try:
+            with _blamed_on(f"rewrite '{rule.name}'"):
+                results = rule.call([op, *op.inputs], op.attributes) if rule.ops else rule.call([op], {})
+                if results is not None and keep:
+                    values = [x.value if isinstance(x, Ref) else x for x in _as_list(results)]
+                    self._replace(node, values, node_mark, outcome)
+                    for edit in op.deferred:
+                        edit()
+                    outcome.change = Change(rule.name, node.name or "", rule.summary, " ".join(op.caveats))
+            return results is not None
+        finally:
+            self._rewriting.pop()
+            if outcome.change is None:
+                self.workspace.withdraw(node_mark)
+                del self.builder.calls[call_mark:]
+
+    def _go_on_from_inferred_types(self, node: ir.Node, outcome: _Outcome) -> None:
+        """Give the outputs of a failed node types without layers, so that later nodes are judged on their own."""
+        types: Sequence[TensorType | None] = [None] * len(node.outputs)
+        known = [value and self.workspace.tensors.get(value) for value in node.inputs]
+        schema = self._schema(node)
+        if schema and not outcome.inner and all(x is not None for v, x in zip(node.inputs, known, strict=True) if v):
+            try:
+                types = infer_outputs(node, schema, [None if x is None else x.value.type for x in known])
+            except InvalidModel as broken_rule:
+                if not isinstance(outcome.refusal, InvalidModel):
+                    outcome.refusal = broken_rule.located(self._location(node))
+        culprit = next((self.workspace.lost[v] for v in node.inputs if v in self.workspace.lost), node.name or "")
+        for value, inferred in zip(node.outputs, types, strict=True):
+            found = inferred or declared_type(value)
+            if found is not None and _is_representable(found):
+                self.workspace.tensors[value] = Tensor(Value(found))
+            else:
+                self.workspace.lost[value] = culprit
+
+    def _tensor(self, value: ir.Value) -> Tensor:
+        if value in self.workspace.lost:
+            culprit = self.workspace.lost[value]
+            raise _Blocked(f"It needs '{value.name}', which is unknown because '{culprit}' failed.")
+        tensor = self.workspace.tensor_of(value)
+        if tensor is None:
+            raise Unsupported(
+                f"'{value.name}' is a sequence, an optional or a tensor of unknown rank, and TensorRT has none.",
+                hint="Use tensors with a fixed number of dimensions.",
+            )
+        if self.is_bridged(value):
+            raise Unsupported(f"'{value.name}' is {tensor.value.type}, which can't exist here in TensorRT.", at=tensor)
+        return tensor
+
+    def _no_importer(self, node: ir.Node) -> WorkbenchError:
+        opset = self.opset_of(node)
+        if not node.domain and self._schema(node) is None and find_schema("", node.op_type, 1000):
+            return InvalidModel(f"ONNX has no {node.op_type} at opset {opset}: it came later.")
+        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        return Unsupported(
+            f"TensorRT has no layer for {name} (opset {opset}), and NVIDIA's parser no importer.",
+            hint="Register an importer, a rewrite or a plugin for it, or export the model without it.",
+        )
+
+    def _status(self, outcome: _Outcome, mark: int) -> Status:
+        if outcome.refusal and not outcome.change:
+            if isinstance(outcome.refusal, _Blocked):
+                return "blocked"
+            return "invalid" if isinstance(outcome.refusal, InvalidModel) else "unsupported"
+        inner = {step.status for step in outcome.inner}
+        if "blocked" in inner:
+            return "blocked"
+        if "plugin" in inner or any(call.layer.is_plugin for call in self.builder.calls[mark:]):
+            return "plugin"
+        return "rewritten" if outcome.change or "rewritten" in inner else "native"
+
+    def _why_no_layer(self, outputs: Sequence[ir.Value | None]) -> str:
+        results = [self.workspace.tensors.get(value) for value in outputs if value is not None]
+        if all(x is None or x.is_constant for x in results):
+            return "The result is known before the model runs, so it is folded into a constant."
+        return "The result is the input as it is, so no layer is needed."
+
+    def _port(self, name: str | None, value: ir.Value | None) -> Port:
+        tensor = None if value is None else self.workspace.tensors.get(value)
+        return Port(name or "", None if tensor is None else tensor.value)
+
+    def _schema(self, node: ir.Node) -> Schema | None:
+        return find_schema(node.domain, node.op_type, self.opset_of(node))
+
+    def _location(self, node: ir.Node, at: Tensor | None = None) -> Location:
+        culprit = None
+        for position, value in enumerate(node.inputs):
+            if at is not None and value is not None and self.workspace.tensors.get(value) is at:
+                culprit = f"input {position} '{value.name}'"
+        return Location(node.name or "", node.op_type, self.opset_of(node), culprit, tuple(self._within))
+
+    @contextmanager
+    def _inside(self, label: str) -> Iterator[None]:
+        self._within.append(label)
+        try:
+            yield
+        finally:
+            self._within.pop()
+
+
+@contextmanager
+def _blamed_on(role: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise InternalError(
+            f"The {role} raised {type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno}).",
+            hint=f"This is a bug in the {role}, not a limit of TensorRT.",
+        ) from error
+
+
+def _as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _is_representable(x: TensorType) -> bool:
+    try:
+        require_representable(x)
+    except Unsupported:
+        return False
+    return True
+
+
+def _without_layers(step: Step) -> Step:
+    return replace(step, calls=(), inner=tuple(map(_without_layers, step.inner)))

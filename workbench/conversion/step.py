@@ -1,0 +1,112 @@
+"""The record of one node's conversion."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from workbench.errors import Diagnostic
+from workbench.network.graph import Call, Value
+from workbench.network.types import TensorType, show
+from workbench.ops.builder import Note
+from workbench.rewrites.registry import Change
+
+Status = Literal["native", "rewritten", "plugin", "unsupported", "invalid", "blocked"]
+CONVERTED: tuple[Status, ...] = ("native", "rewritten", "plugin")
+
+_MOST_ELEMENTS_SHOWN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """An input or an output of a node."""
+
+    name: str
+    value: Value | None
+    """None where it is absent, or nothing is known of it."""
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"{self.name}: unknown" if self.name else "absent"
+        kind = "tensor" if self.value.weights is None else "constant"
+        elements = _elements(self.value.type)
+        return f"{self.name}: {kind} {self.value.type}" + (f" = {elements}" if elements else "")
+
+
+@dataclass(frozen=True, repr=False, slots=True)
+class Step:
+    node: str
+    op: str
+    index: int
+    """The position in the main graph of this node, or of the one that it lies in."""
+    status: Status
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    calls: tuple[Call, ...] = ()
+    """The layers added, those of inner steps included."""
+    notes: tuple[Note, ...] = ()
+    diagnostic: Diagnostic | None = None
+    """Why the node failed, or why it had to be rewritten."""
+    change: Change | None = None
+    inner: tuple[Step, ...] = ()
+    """The steps of a subgraph's, a function's or a rewrite's nodes."""
+
+    @property
+    def converted(self) -> bool:
+        return self.status in CONVERTED
+
+    @property
+    def layers(self) -> list[str]:
+        """One line for each TensorRT layer that the node added."""
+        names = {port.value: f"'{port.name}'" for port in (*self.inputs, *self.outputs) if port.value is not None}
+        for call in self.calls:
+            names.update((value, f"%{len(names)}") for value in call.outputs if value not in names)
+        return [_describe(call, names) for call in self.calls]
+
+    @property
+    def log(self) -> str:
+        lines = [f"input {position}  {port}" for position, port in enumerate(self.inputs)]
+        if self.diagnostic:
+            lines.append(f"refused  {self.diagnostic.cause}")
+            lines += [f"hint     {self.diagnostic.hint}"] * bool(self.diagnostic.hint and not self.converted)
+        if self.change:
+            lines.append(f"rewrite  {self.change.rule}: {self.change.summary}")
+            lines += [f"warning  {self.change.caveat}"] * bool(self.change.caveat)
+        lines += [f"{'warning' if note.is_warning else 'note':8} {note.text}" for note in self.notes]
+        lines += [step.log for step in self.inner if step.op != "Constant"]
+        in_inner = {call for step in self.inner for call in step.calls}
+        lines += [
+            f"layer    {line}" for call, line in zip(self.calls, self.layers, strict=True) if call not in in_inner
+        ]
+        lines += [f"output {position} {port}" for position, port in enumerate(self.outputs)]
+        return f"'{self.node}' ({self.op}): {self.status}\n" + textwrap.indent("\n".join(lines), "  ")
+
+    def walk(self) -> Iterator[Step]:
+        """This step and every step inside it."""
+        yield self
+        for step in self.inner:
+            yield from step.walk()
+
+    def __repr__(self) -> str:
+        return self.log
+
+
+def _elements(x: TensorType) -> str:
+    if x.contents is None or x.contents.size > _MOST_ELEMENTS_SHOWN:
+        return ""
+    entries = [f"{float(entry):.6g}" if "float" in x.dtype.name else str(entry) for entry in x.contents.flat]
+    if not x.is_known and all(entry.startswith("?") for entry in entries):
+        return ""
+    return show(entries) if x.rank else entries[0]
+
+
+def _describe(call: Call, names: Mapping[Value, str]) -> str:
+    def name(value: Value | None) -> str:
+        if value is None:
+            return "-"
+        return names.get(value) or (value.weights is not None and _elements(value.type)) or str(value.type)
+
+    results = ", ".join(f"{names[value]} {value.type}" for value in call.outputs)
+    return f"{call.layer} of {', '.join(map(name, call.inputs)).rstrip(', -')} -> {results}"

@@ -1,0 +1,35 @@
+"""The support table: what happened to each node when its importer ran."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from workbench.conversion.step import Step
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ("node", "op", "status", "reason", "fix", "nvidia")
+
+
+def support_rows(steps: Sequence[Step], verdicts: Sequence[str]) -> list[dict[str, str]]:
+    return [
+        dict(zip(COLUMNS, (step.node, step.op, step.status, *_reason_and_fix(step), verdict), strict=True))
+        for step, verdict in zip(steps, verdicts, strict=True)
+    ]
+
+
+def support_table(steps: Sequence[Step], verdicts: Sequence[str]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(support_rows(steps, verdicts), columns=list(COLUMNS))
+
+
+def _reason_and_fix(step: Step) -> tuple[str, str]:
+    explained = next((inner for inner in step.walk() if inner.diagnostic), None)
+    if explained is None or explained.diagnostic is None:
+        return "", ""
+    change = explained.change
+    fix = f"{change.rule}: {change.summary} {change.caveat}".strip() if change else explained.diagnostic.hint
+    return explained.diagnostic.cause, fix

@@ -1,0 +1,1 @@
+"""ONNX to ONNX: what turns a node that TensorRT refuses into nodes that it takes."""

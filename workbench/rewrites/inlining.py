@@ -1,0 +1,54 @@
+"""Copying the body of a function or a subgraph to the place of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from workbench.errors import InvalidModel
+from workbench.model.structure import subgraphs
+
+Insert = Callable[[ir.Node], Sequence[ir.Value]]
+"""Puts a node into the graph, and gives the values that then stand for its outputs."""
+
+
+def inline_function(function: ir.Function, call: ir.Node, insert: Insert) -> list[ir.Value | None]:
+    if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
+        raise InvalidModel(f"The node has more inputs or outputs than the function '{function.name}'.")
+    body = function.graph.clone()
+    given = {name: a for name, a in function.attributes.items() if a.value is not None} | dict(call.attributes)
+    for node in body.all_nodes():
+        node.version = node.version or function.opset_imports.get(node.domain)
+        _resolve_references(node, given)
+    return _move(body, call.inputs, insert)
+
+
+def inline_subgraph(graph: ir.Graph, inputs: Sequence[ir.Value | None], insert: Insert) -> list[ir.Value | None]:
+    return _move(graph.clone(allow_outer_scope_values=True), inputs, insert)
+
+
+def _resolve_references(node: ir.Node, given: Mapping[str, ir.Attr]) -> None:
+    for name, attribute in list(node.attributes.items()):
+        if attribute.is_ref():
+            del node.attributes[name]
+            if found := given.get(attribute.ref_attr_name or ""):
+                node.attributes[name] = ir.Attr(name, found.type, found.value)
+
+
+def _move(body: ir.Graph, inputs: Sequence[ir.Value | None], insert: Insert) -> list[ir.Value | None]:
+    actual: dict[ir.Value | None, ir.Value | None] = dict.fromkeys(body.inputs)
+    actual.update(zip(body.inputs, inputs, strict=False))
+    for value in body.initializers.values():
+        if value not in actual:
+            (actual[value],) = insert(ir.node("Constant", [], {"value": value.const_value}, name=value.name))
+    results = list(body.outputs)
+    body.outputs.clear()
+    for node in list(body):
+        body.remove(node)
+        for reader in (node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())):
+            for position, read in enumerate(reader.inputs):
+                if read in actual:
+                    reader.replace_input_with(position, actual[read])
+        actual.update(zip(node.outputs, insert(node), strict=True))
+    return [actual.get(value, value) for value in results]

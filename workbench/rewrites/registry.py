@@ -1,0 +1,100 @@
+"""Which rewrites exist, and which of them the user wants."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from workbench.binding import Binding
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    ops: tuple[str, ...]
+    """Empty for a rule that may suit any operator."""
+    domain: str
+    call: Binding
+    offered: bool
+    priority: int
+
+    @property
+    def summary(self) -> str:
+        return " ".join((inspect.getdoc(self.call.function) or f"Applies {self.name}.").split("\n\n")[0].split())
+
+    @property
+    def is_ours(self) -> bool:
+        return self.call.function.__module__.startswith("workbench.rewrites")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One use of a rule."""
+
+    rule: str
+    node: str
+    summary: str
+    caveat: str = ""
+    """What it changes: numbers, a type of the interface, or the speed. Empty if nothing."""
+
+    def __str__(self) -> str:
+        return f"{self.node}: {self.summary} {self.caveat}".strip()
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Each entry is a rule's name, with a node's name or with None for every node."""
+
+    applied: frozenset[tuple[str, str | None]] = frozenset()
+    undone: frozenset[tuple[str, str | None]] = frozenset()
+
+    def allow(self, rule: Rule, node: str) -> bool:
+        for key in ((rule.name, node), (rule.name, None)):
+            if key in self.applied or key in self.undone:
+                return key in self.applied
+        return not rule.offered
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._rules: dict[str, Rule] = {}
+        self.revision = 0
+
+    def add(self, rule: Rule) -> None:
+        self._rules[rule.name] = rule
+        self.revision += 1
+
+    def remove(self, name: str) -> None:
+        del self._rules[name]
+        self.revision += 1
+
+    def candidates(self, domain: str, op: str) -> list[Rule]:
+        """In the order in which they are tried."""
+        suited = [rule for rule in self if not rule.ops or (rule.domain == domain and op in rule.ops)]
+        return sorted(suited, key=lambda rule: (rule.is_ours, -rule.priority))
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._rules.values())
+
+
+RULES = Registry()
+
+
+def rewrite(*ops: str, domain: str = "", offered: bool = False, priority: int = 0) -> Callable[[Function], Function]:
+    """Register the decorated function as a rewrite, tried on nodes of `ops` that can't be converted as they are.
+
+    It takes a `Rewriter`, then the node's inputs and attributes as an importer does, and returns what stands for each
+    output. It returns None where it doesn't apply, and raises `Unsupported` to say why it can't help. Its name, with
+    hyphens, names the rule, and its docstring's first paragraph tells the user what it does. An `offered` rule is
+    applied only when asked for. Of several rules, the highest `priority` goes first.
+    """
+
+    def register(function: Function) -> Function:
+        RULES.add(Rule(function.__name__.replace("_", "-"), ops, domain, Binding(function), offered, priority))
+        return function
+
+    return register

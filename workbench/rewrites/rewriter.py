@@ -1,0 +1,197 @@
+"""What a rewrite builds its ONNX nodes with. Each node is converted as it is made, so its shape is known at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+
+from workbench.binding import plain_attributes
+from workbench.errors import Unsupported
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT32, Array, DType
+from workbench.network.target import Target
+from workbench.network.types import TensorType
+from workbench.schemas import find_schema, onnx_dtype
+
+RULE_OPSET = 18
+"""Rules spell their nodes as this opset does, or as the model's does where that is newer."""
+
+
+class Site(Protocol):
+    """The place in a conversion where a rule works."""
+
+    target: Target
+
+    def opset_of(self, node: ir.Node) -> int: ...
+    def type_of(self, value: ir.Value) -> TensorType | None: ...
+    def is_bridged(self, value: ir.Value) -> bool: ...
+    def insert(self, node: ir.Node, *, before: ir.Node) -> Sequence[ir.Value]: ...
+    def insert_bridge(self, node: ir.Node, result: TensorType | None, *, before: ir.Node) -> ir.Value: ...
+
+
+def _operator(op: str, *, swapped: bool = False) -> Callable[[Ref, Any], Ref]:
+    return lambda self, other: self.op.make(op, *((other, self) if swapped else (self, other)))
+
+
+@dataclass(frozen=True, eq=False)
+class Ref:
+    """An ONNX value. Python's operators make the ONNX nodes of the same meaning; `/` on integers truncates."""
+
+    op: Rewriter
+    value: ir.Value
+
+    __array_ufunc__ = None
+
+    @property
+    def type(self) -> TensorType:
+        if (known := self.op.site.type_of(self.value)) is None:
+            raise Unsupported(f"'{self.value.name}' is not a tensor of known rank.")
+        return known
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.op.site.type_of(self.value) is not None
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> dims.Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def is_constant(self) -> bool:
+        return self.is_tensor and self.type.is_known
+
+    @property
+    def bridge(self) -> ir.Node | None:
+        """The node made by `Rewriter.bridge` that gives this value, if one does."""
+        return self.value.producer() if self.op.site.is_bridged(self.value) else None
+
+    def numpy(self, what: str = "an input") -> Array:
+        if not self.is_constant or self.type.contents is None:
+            raise Unsupported(f"It needs {what} to be a constant.")
+        return self.type.contents
+
+    def static_size(self, axis: int, what: str) -> int:
+        if not isinstance(size := self.shape[axis], int):
+            raise Unsupported(f"It needs {what} to be fixed, but that is {size}.")
+        return size
+
+    def astype(self, dtype: DTypeLike) -> Ref:
+        return self if self.dtype == dtype else self.op.make("Cast", self, to=int(onnx_dtype(np.dtype(dtype))))
+
+    def __neg__(self) -> Ref:
+        return self.op.make("Neg", self)
+
+    def __invert__(self) -> Ref:
+        return self.op.make("Not", self)
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", swapped=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+
+
+class Rewriter:
+    """`op.Gather(x, [0, 2], axis=1)` makes a node. Numbers, lists and arrays become constants of a fitting type."""
+
+    def __init__(self, site: Site, node: ir.Node) -> None:
+        self.site = site
+        self.node = node
+        """The node being rewritten."""
+        self.opset = site.opset_of(node)
+        self.caveats: list[str] = []
+        self.deferred: list[Callable[[], None]] = []
+        """Edits to the rest of the graph, made only once the rule has succeeded."""
+
+    @property
+    def inputs(self) -> list[Ref | None]:
+        return [value and Ref(self, value) for value in self.node.inputs]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return plain_attributes(self.node)
+
+    def wants(self, output: int) -> bool:
+        """Whether anything reads that output of the node."""
+        outputs = self.node.outputs
+        return output < len(outputs) and bool(outputs[output].uses() or outputs[output].is_graph_output())
+
+    def caveat(self, text: str) -> None:
+        """Tell the user that the rewrite changes numbers, a type of the interface, or the speed."""
+        self.caveats.append(text)
+
+    def __getattr__(self, op: str) -> Callable[..., Ref]:
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return partial(self.make, op)
+
+    def make(self, op: str, /, *inputs: Any, **attributes: Any) -> Ref:
+        return self.make_many(op, 1, *inputs, **attributes)[0]
+
+    def make_many(self, op: str, outputs: int, /, *inputs: Any, **attributes: Any) -> list[Ref]:
+        return self.add(self._new_node(op, inputs, attributes, outputs))
+
+    def again(self, *inputs: Any, outputs: int | None = None, **attributes: Any) -> list[Ref]:
+        """The node being rewritten, at its own opset, with other inputs. An attribute set to None is dropped."""
+        kept = {**self.node.attributes, **attributes}
+        node = self._new_node(self.node.op_type, inputs, kept, outputs or len(self.node.outputs), self.opset)
+        node.domain = self.node.domain
+        return self.add(node)
+
+    def add(self, node: ir.Node) -> list[Ref]:
+        """Insert and convert a finished node. Raises if it can't be converted."""
+        return [Ref(self, value) for value in self.site.insert(node, before=self.node)]
+
+    def bridge(self, op: str, /, *inputs: Any, result: TensorType | None = None, **attributes: Any) -> Ref:
+        """A node that keeps the graph valid ONNX but is never converted: a Cast back to uint8, a SequenceConstruct.
+
+        Every reader of its result is refused, so that the reader's own rule can look through `Ref.bridge`.
+        """
+        node = self._new_node(op, inputs, attributes, 1)
+        return Ref(self, self.site.insert_bridge(node, result, before=self.node))
+
+    def constant(self, values: Any, dtype: DTypeLike | None = None) -> Ref:
+        array = np.asarray(values)
+        if dtype is None and not isinstance(values, np.ndarray | np.generic):
+            dtype = {"f": FLOAT32 if array.size else np.int64, "i": np.int64}.get(array.dtype.kind)
+        return self.make("Constant", value=ir.tensor(array if dtype is None else array.astype(dtype)))
+
+    def _new_node(
+        self, op: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int, opset: int | None = None
+    ) -> ir.Node:
+        opset = opset or max(RULE_OPSET, self.site.opset_of(ir.Node("", op, ())))
+        dtypes = self._constant_dtypes(op, opset, inputs)
+        values = [
+            None if x is None else (x if isinstance(x, Ref) else self.constant(x, dtype)).value
+            for x, dtype in zip(inputs, dtypes, strict=True)
+        ]
+        while values and values[-1] is None:
+            values.pop()
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return ir.node(op, values, given, num_outputs=outputs, version=opset)
+
+    @staticmethod
+    def _constant_dtypes(op: str, opset: int, inputs: Sequence[Any]) -> list[DType | None]:
+        """A plain input takes the type of a tensor that shares its type variable."""
+        if (schema := find_schema("", op, opset)) is None:
+            return [None] * len(inputs)
+        variables = [schema.input(position).type_variable for position in range(len(inputs))]
+        bound = {v: x.dtype for v, x in zip(variables, inputs, strict=True) if v and isinstance(x, Ref) and x.is_tensor}
+        return [bound.get(variable or "") for variable in variables]

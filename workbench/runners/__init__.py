@@ -1,0 +1,1 @@
+"""What runs a model or a network: onnxruntime, the CPU interpreter and the GPU."""
