@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     import onnx
     import pandas as pd
 
+    from workbench.accuracy.comparison import Comparison
+
 Result = TypeVar("Result")
 
 
@@ -133,6 +135,23 @@ class Workbench:
         if path is not None:
             write_atomically(path, engine.serialized, protect=self._files)
         return engine
+
+    def compare(self, *, tolerance: float | None = None, mask: str | None = None) -> Comparison:
+        """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out."""
+        from workbench.accuracy import comparison, stream
+
+        arrays = self._inputs.arrays
+        return self._cached(
+            ("compare", tolerance, mask),
+            lambda: comparison.compare_nodes(
+                self._model.ir,
+                arrays,
+                stream.node_outputs(self._conversion, arrays),
+                tolerance=comparison.DEFAULT_TOLERANCE if tolerance is None else tolerance,
+                mask=comparison.padding_mask(arrays, mask),
+                notes=["The inputs are generated, not real data."] * self._inputs.generated,
+            ),
+        )
 
     def __repr__(self) -> str:
         return f"<workbench of '{self._model.name}': {len(self._model.ir.graph):,} nodes>"

@@ -15,7 +15,7 @@ from dataclasses import asdict
 
 from workbench.errors import BadInput, Unavailable, WorkbenchError
 
-_COMMANDS = ("convert",)
+_COMMANDS = ("convert", "compare")
 _INTERRUPTED = 130
 
 

@@ -32,7 +32,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
         )
     if any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors):
         model = model.clone()
-        replace_tensors(model, _inline)
+        replace_tensors(model, inlined)
     return ir.serde.serialize_model(model)
 
 
@@ -71,7 +71,7 @@ def _encode(proto: onnx.ModelProto, destination: Path) -> bytes | None:
     return content if len(content) <= limits.MAX_FILE_BYTES else None
 
 
-def _inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+def inlined(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
     return ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=tensor.name)
@@ -79,7 +79,7 @@ def _inline(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 def _write_out(tensor: ir.TensorProtocol, file: BinaryIO, location: str) -> ir.TensorProtocol:
     if tensor.dtype == ir.DataType.STRING or tensor.nbytes < _SMALLEST_EXTERNAL_BYTES:
-        return _inline(tensor)
+        return inlined(tensor)
     report("Writing weights", file.tell())
     file.write(bytes(-file.tell() % _ALIGNMENT))
     offset = file.tell()

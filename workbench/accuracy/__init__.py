@@ -1,0 +1,1 @@
+"""Comparing results with the reference, node by node."""

@@ -1,0 +1,152 @@
+"""Every node's outputs against the reference's. Statistics are kept, never activations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from workbench import progress
+from workbench.accuracy.metrics import Difference, difference
+from workbench.errors import BadInput
+from workbench.model.wording import listed
+from workbench.network.dtypes import Array
+from workbench.runners.reference import Reference
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_TOLERANCE = 1e-3
+ON_THE_CPU = "the converted network, run on the CPU, against onnxruntime"
+
+# Where terms cancel, as in the mean of centred values, FP32's own rounding is large beside the result.
+_ROUNDING_NOISE = 1e-5
+
+
+@dataclass(frozen=True)
+class Row:
+    """The figures of a node's worst output. They are NaN where one side has no tensor to compare."""
+
+    node: str
+    op: str
+    max_abs_error: float = math.nan
+    relative_l2: float = math.nan
+    cosine: float = math.nan
+    sqnr_db: float = math.nan
+    nans: int = 0
+    infs: int = 0
+    diverges: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    rows: tuple[Row, ...]
+    errors: Mapping[str, float]
+    """The relative L2 error of each of the model's outputs."""
+    tolerance: float
+    source: str
+    """Where the numbers come from."""
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each node, in the model's order."""
+        import pandas as pd
+
+        columns = [field.name for field in fields(self.rows[0] if self.rows else Row)]
+        return pd.DataFrame(map(asdict, self.rows), columns=columns)
+
+    @property
+    def error(self) -> float:
+        """That of the worst output."""
+        return max(self.errors.values(), default=0.0)
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+    @property
+    def first_divergence(self) -> str | None:
+        """The name of the first node whose error is past the tolerance."""
+        return next((row.node for row in self.rows if row.diverges), None)
+
+    def plot(self) -> Any:
+        """A plotly figure of each node's error."""
+        from workbench.ui.plots.accuracy import error_by_node
+
+        return error_by_node(self)
+
+    def __repr__(self) -> str:
+        return "\n".join((f"Compared {self.source}.", *self._findings(), *self.notes))
+
+    def _findings(self) -> list[str]:
+        verdict = "within" if self.passed else "past"
+        first = next((row for row in self.rows if row.diverges), None)
+        return [
+            f"The worst output has a relative L2 error of {self.error:.3g}, {verdict} the tolerance {self.tolerance:g}.",
+            f"The first node to diverge is '{first.node}' ({first.op}), by {first.relative_l2:.3g}."
+            if first
+            else "No node diverges.",
+        ]
+
+
+class Ledger:
+    """Collects the rows of a comparison."""
+
+    def __init__(self, model: ir.Model, tolerance: float, mask: Array | None) -> None:
+        if not tolerance >= 0:
+            raise BadInput(f"The tolerance must be zero or more, but is {tolerance}.")
+        self.tolerance, self.mask = tolerance, mask
+        self.errors: dict[str, float] = {}
+        self.notes: list[str] = []
+        self._outputs = {value.name for value in model.graph.outputs}
+        self._sizes: dict[str | None, float] = {}
+
+    def row(self, node: ir.Node, ours: Mapping[str, Any], wanted: Mapping[str, Any]) -> Row:
+        if (found := difference(ours, wanted, self.mask)) is None:
+            return Row(node.name or "", node.op_type)
+        for name in self._outputs.intersection(ours).intersection(wanted):
+            own = found if len(wanted) == 1 else difference({name: ours[name]}, wanted, self.mask)
+            self.errors |= {name: own.relative_l2} if own else {}
+        if found.wrong_shape and not self.notes:
+            self.notes.append(f"'{node.name}' is the first node whose output has another shape than the reference's.")
+        figures = (found.max_abs_error, found.relative_l2, found.cosine, found.sqnr_db, found.nans, found.infs)
+        return Row(node.name or "", node.op_type, *figures, self._diverges(node, found))
+
+    def _diverges(self, node: ir.Node, found: Difference) -> bool:
+        self._sizes.update((value.name, found.reference_rms) for value in node.outputs)
+        size = max((self._sizes.get(value.name, 0.0) for value in node.inputs if value is not None), default=0.0)
+        return found.relative_l2 > self.tolerance and found.max_abs_error > _ROUNDING_NOISE * min(size, 1.0)
+
+
+def compare_nodes(
+    model: ir.Model,
+    inputs: Mapping[str, Array],
+    ours: Iterable[Mapping[str, Array]],
+    *,
+    source: str = ON_THE_CPU,
+    tolerance: float = DEFAULT_TOLERANCE,
+    mask: Array | None = None,
+    notes: Iterable[str] = (),
+) -> Comparison:
+    """`ours` gives, for each node of the main graph in turn, those of its outputs that were computed, by name."""
+    reference, ledger, rows = Reference(model, inputs), Ledger(model, tolerance, mask), list[Row]()
+    stream = iter(ours)
+    for node in reference.nodes:
+        progress.report("Comparing", len(rows), len(reference.nodes))
+        found = next(stream)
+        rows.append(ledger.row(node, found, reference.run(node, found)))
+    return Comparison(tuple(rows), ledger.errors, tolerance, source, (*notes, *reference.notes, *ledger.notes))
+
+
+def padding_mask(inputs: Mapping[str, Array], name: str | None) -> Array | None:
+    """True at the real tokens, going by the input `name`."""
+    if name is None:
+        return None
+    if name not in inputs:
+        raise BadInput(f"The mask must be one of the model's inputs, {listed(inputs)}, not '{name}'.")
+    return inputs[name] != 0

@@ -1,0 +1,230 @@
+"""The reference that results are held to: onnxruntime with optimisation off, or else ONNX's own evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from workbench import progress
+from workbench.errors import BadInput, Location
+from workbench.model import limits, save_model
+from workbench.model.external import all_tensors, replace_tensors
+from workbench.model.saving import inlined
+from workbench.model.structure import nested_graphs, root_graphs, subgraphs
+from workbench.model.wording import listed
+
+_IR_VERSION = 10
+"""Every onnxruntime that we allow reads this version, and none holds a model's types to its version."""
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+# NumPy has no such types, so onnxruntime's Python interface refuses them or hands back their raw bits.
+_FOREIGN_TYPES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
+_ELEMENTS_WORTH_THREADS = 2**17
+_MOST_OPEN_SESSIONS = 64
+
+
+def session_options(*, threads: int = 0) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    return options
+
+
+def open_session(model: ir.Model, options: Any = None) -> Any:
+    """A session of the whole model, of any size. Raises `BadInput` with onnxruntime's reason if it refuses."""
+    model, options = _runnable(model), options or session_options()
+    try:
+        if sum(tensor.size * 8 for tensor in all_tensors(model)) < limits.MAX_FILE_BYTES:
+            return _session(ir.serde.serialize_model(model).SerializeToString(), options)
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            save_model(model, path := Path(folder) / "model.onnx")
+            return _session(str(path), options)
+    except _Refused as refusal:
+        raise BadInput(f"onnxruntime can't load the model. {refusal}", stage="run") from None
+
+
+def run_reference(model: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's outputs."""
+    reference = Reference(model, inputs)
+    for _ in reference:
+        pass
+    return reference.outputs
+
+
+class Reference:
+    """Runs a model's main graph one node at a time, and holds only the values that are still needed.
+
+    Iterating gives each node with its outputs by name. Weights are fed like inputs, so a model may have any size.
+    """
+
+    def __init__(self, model: ir.Model, inputs: Mapping[str, Any]) -> None:
+        self._model = _runnable(model)
+        self.nodes = list(self._model.graph)
+        self._reads = {node: values_read(node) for node in self.nodes}
+        self._last_use = {value: node for node in self.nodes for value in (*node.outputs, *self._reads[node])}
+        self._functions = [ir.serde.serialize_function(function) for function in self._model.functions.values()]
+        self._open = lru_cache(_MOST_OPEN_SESSIONS)(_node_session)
+        self._departures: dict[str, list[str]] = {}
+        self.restart(inputs)
+
+    def restart(self, inputs: Mapping[str, Any]) -> None:
+        """Begin again on other inputs, with the sessions that are open."""
+        self._values = {value: inputs[value.name or ""] for value in self._model.graph.inputs}
+
+    def __iter__(self) -> Iterator[tuple[ir.Node, dict[str, Any]]]:
+        for done, node in enumerate(self.nodes):
+            progress.report("Running onnxruntime", done, len(self.nodes))
+            yield node, self.run(node)
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        return {value.name or "": self._value(value) for value in self._model.graph.outputs}
+
+    @property
+    def notes(self) -> list[str]:
+        """Where the values did not come from onnxruntime."""
+        return [text.format(listed(dict.fromkeys(names))) for text, names in self._departures.items()]
+
+    def run(self, node: ir.Node, stand_in: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Run the next of `nodes`. `stand_in` gives the outputs to go on from if it is random or can't be run."""
+        results = self._results(node, stand_in)
+        named = [value for value in node.outputs if value.name]
+        self._values.update(zip(named, results, strict=True))
+        for value in (*self._reads[node], *named):
+            if self._last_use[value] is node and not value.is_graph_output():
+                self._values.pop(value, None)
+        return {value.name or "": result for value, result in zip(named, results, strict=True)}
+
+    def _results(self, node: ir.Node, stand_in: Mapping[str, Any] | None) -> Sequence[Any]:
+        if node.op_type == "Constant" and not node.domain and "value" in node.attributes:
+            return [node.attributes["value"].as_tensor().numpy()]
+        names = [value.name for value in node.outputs if value.name]
+        ours = [stand_in[name] for name in names] if stand_in and stand_in.keys() >= set(names) else None
+        if ours and self._is_random(node):
+            return self._noted(node, "The reference goes on from our draw at the random nodes {}.", ours)
+        proto, feeds = self._alone(node)
+        try:
+            return self._by_onnxruntime(proto, feeds)
+        except _Refused as refusal:
+            reason = str(refusal)
+        try:
+            results = _by_evaluator(proto, feeds)
+        except _Refused:
+            if ours:
+                return self._noted(node, "No reference can run {}, so our values there are taken unchecked.", ours)
+            error = BadInput(f"Neither onnxruntime nor ONNX's reference evaluator can run it. {reason}", stage="run")
+            raise error.located(Location(node.name or "", node.op_type)) from None
+        return self._noted(node, "onnxruntime can't run {}, so ONNX's reference evaluator did.", results)
+
+    def _noted(self, node: ir.Node, text: str, results: Sequence[Any]) -> Sequence[Any]:
+        self._departures.setdefault(text, []).append(node.name or "")
+        return results
+
+    def _value(self, value: ir.Value) -> Any:
+        return self._values[value] if value in self._values or value.const_value is None else value.const_value.numpy()
+
+    def _alone(self, node: ir.Node) -> tuple[onnx.ModelProto, dict[str, Any]]:
+        """A model of one node. It has no names or shapes of its own, so that like nodes share a session."""
+        proto, reads = ir.serde.serialize_node(node), self._reads[node]
+        names = [value.name or "" for value in reads]
+        if not any(True for _ in subgraphs(node)):
+            names = [f"x{position}" for position in range(len(reads))]
+            proto.input[:] = ["" if value is None else names[reads.index(value)] for value in node.inputs]
+            proto.output[:] = [name and f"y{position}" for position, name in enumerate(proto.output)]
+        for field in ("name", "doc_string", "metadata_props"):
+            proto.ClearField(field)
+        feeds = dict(zip(names, map(self._value, reads), strict=True))
+        inputs = [onnx.ValueInfoProto(name=name, type=_type_of(feeds[name])) for name in names]
+        outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+        opsets = {**self._model.opset_imports, **({node.domain: node.version} if node.version else {})}
+        calls = node.op_identifier() in self._model.functions or any(True for _ in subgraphs(node))
+        model = onnx.ModelProto(
+            ir_version=_IR_VERSION,
+            graph=onnx.GraphProto(name="node", node=[proto], input=inputs, output=outputs),
+            opset_import=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
+            functions=self._functions if calls else [],
+        )
+        return model, feeds
+
+    def _by_onnxruntime(self, model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Sequence[Any]:
+        is_large = sum(getattr(x, "size", 0) for x in feeds.values()) > _ELEMENTS_WORTH_THREADS
+        session = self._open(model.SerializeToString(), 0 if is_large else 1)
+        return _attempt(lambda: session.run(None, feeds))
+
+    def _is_random(self, node: ir.Node) -> bool:
+        if node.op_type == "Dropout" and len(node.inputs) > 2 and (training := node.inputs[2]) is not None:
+            return training.graph is self._model.graph and bool(self._value(training))
+        function = self._model.functions.get(node.op_identifier())
+        bodies = (*subgraphs(node), *([function] if function is not None else []))
+        return node.op_type in _RANDOM or any(self._is_random(inner) for body in bodies for inner in body)
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and what its subgraphs take from outside, once each."""
+    graphs = [graph for root in subgraphs(node) for graph in nested_graphs(root)]
+    inside = [value for graph in graphs for value in (*graph.outputs, *(x for inner in graph for x in inner.inputs))]
+    outer = [value for value in inside if value is not None and value.graph not in graphs]
+    return list(dict.fromkeys(value for value in (*node.inputs, *outer) if value is not None))
+
+
+class _Refused(Exception):
+    """A runtime could not do it. Their own exceptions share no base but `Exception`."""
+
+
+def _attempt(action: Callable[[], Any]) -> Any:
+    try:
+        return action()
+    except Exception as error:
+        raise _Refused(" ".join(str(error).split())[:400]) from None
+
+
+def _session(model: bytes | str, options: Any) -> Any:
+    return _attempt(
+        lambda: onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    )
+
+
+def _node_session(model: bytes, threads: int) -> Any:
+    options = session_options(threads=threads)
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = _session(model, options)
+    if any(name in port.type for port in (*session.get_inputs(), *session.get_outputs()) for name in _FOREIGN_TYPES):
+        raise _Refused("Its Python interface lacks the element type.")
+    return session
+
+
+def _by_evaluator(model: onnx.ModelProto, feeds: dict[str, Any]) -> Sequence[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        results = _attempt(lambda: ReferenceEvaluator(model).run(None, feeds))
+    return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+
+def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, list) and value:
+        return onnx.helper.make_sequence_type_proto(_type_of(value[0]))
+    if isinstance(value, np.ndarray):
+        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), None)
+    return onnx.TypeProto()
+
+
+def _runnable(model: ir.Model) -> ir.Model:
+    """A copy without the declared shapes, which may be stale, and whose weights can be serialized."""
+    model = model.clone()
+    model.ir_version = min(model.ir_version, _IR_VERSION)
+    replace_tensors(model, inlined)
+    for graph in (graph for root in root_graphs(model) for graph in nested_graphs(root)):
+        for node in graph:
+            for value in node.outputs:
+                value.shape = None
+    return model

@@ -1,0 +1,1 @@
+"""Widgets, plots and the report."""

@@ -1,0 +1,56 @@
+"""The error of each node, in the model's order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from workbench.ui.plots.common import BLUE, GREY, ORANGE, RED, figure, text
+
+if TYPE_CHECKING:
+    from workbench.accuracy.comparison import Comparison, Row
+
+
+def error_by_node(comparison: Comparison) -> Any:
+    """On a log axis, so exact nodes are left out, and NaN and overflow stand in a row above the rest."""
+    rows = comparison.rows
+    accumulated = [row.relative_l2 for row in rows]
+    own = [getattr(row, "own_error", math.nan) for row in rows]
+    top = 10 * max(error for error in (*accumulated, *own, comparison.tolerance, 1e-7) if error < math.inf)
+    drawn = figure(
+        "Error by node",
+        comparison.source[0].upper() + comparison.source[1:],
+        xaxis={"title": f"node, in the model's order ({accumulated.count(0.0):,} exact ones are not drawn)"},
+        yaxis={"title": "relative L2 error", "type": "log", "exponentformat": "power"},
+        showlegend=True,
+    )
+    drawn.add_scatter(**_points(rows, accumulated), name="accumulated", marker_color=BLUE)
+    if any(error > 0 for error in own):
+        drawn.add_scatter(**_points(rows, own), name="the node's own", marker_color=ORANGE, marker_symbol="diamond")
+    if math.inf in accumulated:
+        broken = _points(rows, [top if error == math.inf else 0.0 for error in accumulated])
+        broken["hovertemplate"] = "%{text}<br>NaN, infinity or a wrong shape<extra></extra>"
+        drawn.add_scatter(**broken, name="not finite", marker_color=RED, marker_symbol="x")
+    if comparison.first_divergence is not None:
+        first = [min(row.relative_l2, top) if row.node == comparison.first_divergence else 0.0 for row in rows]
+        ring = {"symbol": "circle-open", "size": 15, "color": RED, "line": {"width": 2}}
+        drawn.add_scatter(**_points(rows, first) | {"marker": ring}, name="first to diverge", hoverinfo="skip")
+    if comparison.tolerance:
+        ends, line = [0, max(len(rows) - 1, 1)], {"color": GREY, "dash": "dash", "width": 1}
+        level = [comparison.tolerance] * 2
+        drawn.add_scatter(x=ends, y=level, mode="lines", line=line, name="tolerance", hoverinfo="skip")
+    return drawn
+
+
+def _points(rows: Sequence[Row], errors: Sequence[float]) -> dict[str, Any]:
+    shown = [index for index, error in enumerate(errors) if 0 < error < math.inf]
+    return {
+        "x": shown,
+        "y": [errors[index] for index in shown],
+        "customdata": [[rows[index].node] for index in shown],
+        "text": [f"{text(rows[index].node)} ({text(rows[index].op)})" for index in shown],
+        "mode": "markers",
+        "marker": {"size": 7 if len(rows) < 200 else 4},
+        "hovertemplate": "%{text}<br>%{y:.3g}<extra></extra>",
+    }

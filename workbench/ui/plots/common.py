@@ -1,0 +1,24 @@
+"""What the figures share."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+import plotly.graph_objects as go
+
+BLUE, ORANGE, RED, GREEN, GREY = "#3b82d6", "#e08a1e", "#e5484d", "#2f9e6e", "#8b9099"
+
+
+def text(name: str, most: int = 70) -> str:
+    """A name from the model as plain text, which plotly would read as HTML or as TeX. The end tells names apart."""
+    short = name if len(name) <= most else f"…{name[1 - most :]}"
+    return html.escape(short, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def figure(title: str, source: str, **layout: Any) -> Any:
+    """An empty figure whose subtitle says where its numbers come from."""
+    heading = {"text": title, "font": {"size": 15}, "subtitle": {"text": text(source, 110), "font": {"size": 11}}}
+    legend = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0}
+    margin = {"l": 60, "r": 20, "t": 65, "b": 75}
+    return go.Figure(layout={"title": heading, "height": 380, "margin": margin, "legend": legend, **layout})
