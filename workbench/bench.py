@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.conversion.conversion import Conversion
@@ -26,7 +27,7 @@ from workbench.network.target import Target
 from workbench.rewrites.registry import Choices
 from workbench.runners import cpu
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target
-from workbench.trt.engine import BuildOptions, Engine, build_engine
+from workbench.trt.engine import BuildOptions, Engine
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.accuracy.comparison import Comparison
+    from workbench.fusion.plan import EnginePlan
+    from workbench.timing.profile import Profile
 
 Result = TypeVar("Result")
 
@@ -126,15 +129,43 @@ class Workbench:
         arrays = self._inputs.arrays if inputs is None else load_inputs(self._model, inputs).arrays
         return cpu.run(self._conversion.network, arrays, self._conversion.location)
 
-    def build(self, path: PathLike | None = None, *, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Engine:
-        """Build a TensorRT engine of the converted network, and write it to `path` if one is given."""
-        conversion = self._conversion
-        engine = self._cached(
-            "engine", lambda: build_engine(conversion.network, self._build_options, conversion.location, timeout)
-        )
+    def build(
+        self,
+        path: PathLike | None = None,
+        *,
+        detailed: bool = True,
+        tf32: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> Engine:
+        """Build a TensorRT engine of the converted network, and write it to `path` if one is given.
+
+        A `detailed` engine describes its steps. With `tf32`, TensorRT's default, FP32 products may use tensor cores.
+        """
+        from workbench.fusion.building import our_engine
+
+        options = replace(self._build_options, detailed=detailed, tf32=tf32)
+        engine = self._cached(("engine", detailed, tf32), lambda: our_engine(self._conversion, options, timeout))
         if path is not None:
             write_atomically(path, engine.serialized, protect=self._files)
         return engine
+
+    def engine_plan(self, *, parser: bool = False) -> EnginePlan:
+        """The steps of the engine and the nodes fused into each. With `parser`, NVIDIA's parser makes the network."""
+        from workbench.fusion.building import parser_engine, plan_of
+
+        if not parser:
+            return plan_of(self.build(), "the workbench")
+        return self._cached(
+            "parser plan", lambda: plan_of(parser_engine(self._conversion, self._build_options), "NVIDIA's parser")
+        )
+
+    def profile(self, *, runs: int | None = None) -> Profile:
+        """Each node's time on the CPU, in onnxruntime and in the interpreter: medians of `runs` after a warm-up."""
+        from workbench.timing.cpu import DEFAULT_RUNS, profile_on_cpu
+
+        if runs is not None and runs < 1:
+            raise BadInput(f"There must be at least 1 run, not {runs}.")
+        return profile_on_cpu(self._conversion, self._inputs.arrays, runs or DEFAULT_RUNS)
 
     def compare(self, *, tolerance: float | None = None, mask: str | None = None) -> Comparison:
         """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import EngineError, Location, Stage
+from workbench.fusion.plan import EnginePlan, with_nodes
 from workbench.network.graph import Network
 from workbench.network.target import Target
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, worker_for
+from workbench.trt.marks import origins_in
 
 _MOST_SHAPE_VALUES = 4096
 
@@ -26,6 +28,10 @@ class BuildOptions:
     """For the inputs with dynamic sizes."""
     values: Mapping[str, Bounds] = field(default_factory=dict)
     """For the inputs whose elements may decide a size."""
+    detailed: bool = True
+    """Whether the engine describes its steps, without which there is no plan."""
+    tf32: bool = True
+    """Whether FP32 convolutions and matrix products may round their inputs to 10 bits of mantissa."""
 
     @classmethod
     def around(cls, inputs: Mapping[str, Any], target: Target, shapes: Mapping[str, Bounds]) -> BuildOptions:
@@ -45,6 +51,8 @@ class Engine:
     """The package that built it, with its version."""
     seconds: float
     warnings: tuple[str, ...] = ()
+    plan: EnginePlan | None = None
+    """None where TensorRT gave none that we can read."""
 
     def __repr__(self) -> str:
         return f"<engine of {len(self.serialized) / 1e6:.2f} MB, built by {self.library} in {self.seconds:.1f} s>"
@@ -61,13 +69,23 @@ class Refusal:
 
 
 def build_engine(
-    network: Network, options: BuildOptions, locate: Callable[[int], Location], timeout: float = DEFAULT_TIMEOUT_SECONDS
+    network: Network,
+    options: BuildOptions,
+    locate: Callable[[int], Location],
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    *,
+    ops: Mapping[str, str] | None = None,
 ) -> Engine:
-    worker = worker_for(options.target)
-    answer: Engine | Refusal = worker.call(
-        "build.build_network", network.pruned(), options, activity="Building the engine", timeout=timeout
+    """`ops` gives the operator of each node of the main graph, in order; layers and steps are named by it."""
+    names = list(ops or ())
+    answer: Engine | Refusal = worker_for(options.target).call(
+        "build.build_network", network.pruned(), options, names, activity="Building the engine", timeout=timeout
     )
-    if isinstance(answer, Engine):
+    if isinstance(answer, Refusal):
+        error = EngineError(answer.cause)
+        raise error if answer.origin is None else error.located(locate(answer.origin))
+    if answer.plan is None or not ops:
         return answer
-    error = EngineError(answer.cause)
-    raise error if answer.origin is None else error.located(locate(answer.origin))
+    return replace(
+        answer, plan=with_nodes(answer.plan, lambda step: (names[i] for i in origins_in(step.metadata)), ops)
+    )

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import re
 
+SEPARATOR = "\x1f"
+"""What TensorRT puts between the metadata of fused layers."""
+_LONGEST_NAME = 500
+_PARSER_MARK = "[ONNX Layer: "
+
 
 def mark_of(origin: int) -> str:
     """A number, not the node's name: TensorRT escapes nothing when it writes metadata to its log."""
@@ -11,4 +16,20 @@ def mark_of(origin: int) -> str:
 
 
 def origins_in(text: str) -> list[int]:
-    return [int(number) for number in dict.fromkeys(re.findall(r"\[node#(\d+)\]", text))]
+    return [int(number) for number in dict.fromkeys(re.findall(r"\[node#(\d{1,18})\]", text))]
+
+
+def plain_name(node: str) -> str:
+    """A node's name without what would confuse TensorRT's log or its JSON."""
+    return re.sub(r"[^\w./:+ -]|:(?= )", "_", node)[:_LONGEST_NAME]
+
+
+def parser_mark_of(node: str) -> str:
+    """As NVIDIA's parser writes it, and as tools that read engines expect it."""
+    return f"{_PARSER_MARK}{plain_name(node)}]"
+
+
+def parser_names_in(text: str) -> list[str]:
+    """The nodes that NVIDIA's parser names. For a node in a subgraph, the nodes around it are named too."""
+    entries = (entry.partition(SEPARATOR)[0].rpartition("]")[0] for entry in text.split(_PARSER_MARK)[1:])
+    return [name for entry in entries for name in entry.split(" | ") if name]

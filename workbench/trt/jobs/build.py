@@ -3,37 +3,92 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import workbench.trt.jobs.adapters  # noqa: F401
+from workbench import progress
 from workbench.errors import BadInput, EngineError
+from workbench.fusion.log import plan_in_log
+from workbench.fusion.plan import with_nodes
 from workbench.network.graph import Network
+from workbench.trt import marks
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 from workbench.trt.jobs.emit import Emitter
 from workbench.trt.jobs.library import LOG, builder, trt, version
-from workbench.trt.marks import origins_in
+
+_SECONDS_BETWEEN_REPORTS = 0.1
 
 
-def build_network(network: Network, options: BuildOptions) -> Engine | Refusal:
+class _Progress(trt.IProgressMonitor):  # type: ignore[misc]
+    """Relays the innermost of TensorRT's nested phases. Cancelling is not done here: the parent ends the process."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._totals: dict[str, int] = {}
+        self._reported = 0.0
+
+    def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+        self._totals[phase] = steps
+        self._report(phase, 0)
+
+    def step_complete(self, phase: str, step: int) -> bool:
+        self._report(phase, step + 1)
+        return True
+
+    def phase_finish(self, phase: str) -> None:
+        self._totals.pop(phase, None)
+
+    def _report(self, phase: str, done: int) -> None:
+        if done == 0 or time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
+            self._reported = time.monotonic()
+            progress.report(f"Building the engine: {phase}", done, self._totals.get(phase) or None)
+
+
+def build_network(network: Network, options: BuildOptions, names: Sequence[str] = ()) -> Engine | Refusal:
     emitter = Emitter()
     try:
         emitter.emit(network)
     except EngineError as error:
         return Refusal(error.diagnostic.cause, emitter.origin)
+    if names:
+        _name_layers(emitter.network, names)
     return build(emitter.network, options)
 
 
 def build(network: Any, options: BuildOptions) -> Engine | Refusal:
     started = time.perf_counter()
-    serialized = builder().build_serialized_network(network, _config(network, options))
+    config, monitor = _config(network, options), _Progress()
+    config.progress_monitor = monitor
+    serialized = builder().build_serialized_network(network, config)
     if serialized is None:
         cause = LOG.errors[0] if LOG.errors else "It gave no reason."
-        return Refusal(f"TensorRT could not build the engine. {cause}", next(iter(origins_in(cause)), None))
-    return Engine(bytes(serialized), version(), time.perf_counter() - started, tuple(dict.fromkeys(LOG.warnings)))
+        return Refusal(f"TensorRT could not build the engine. {cause}", next(iter(marks.origins_in(cause)), None))
+    seconds, warnings = time.perf_counter() - started, tuple(dict.fromkeys(LOG.warnings))
+    plan = plan_in_log(LOG.details) if options.detailed else None
+    plan = plan and with_nodes(plan, lambda step: marks.parser_names_in(step.metadata), {})
+    return Engine(bytes(serialized), version(), seconds, warnings, plan)
+
+
+def _name_layers(network: Any, names: Sequence[str]) -> None:
+    """Name and mark the layers as NVIDIA's parser would, so that trtexec and Nsight show the model's nodes."""
+    uses: Counter[str] = Counter()
+    for layer in map(network.get_layer, range(network.num_layers)):
+        for origin in marks.origins_in(layer.metadata):
+            layer.metadata = marks.parser_mark_of(names[origin]) + marks.SEPARATOR + marks.mark_of(origin)
+            if layer.type != trt.LayerType.CONSTANT:
+                name = marks.plain_name(names[origin])
+                layer.name = f"{name}#{uses[name]}" if uses[name] else name
+                uses[name] += 1
 
 
 def _config(network: Any, options: BuildOptions) -> Any:
     config = builder().create_builder_config()
+    if options.detailed:
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if not options.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
     if options.target.sm and hasattr(config, "set_compute_capability"):
         config.num_compute_capabilities = 1
         if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{options.target.sm}"), 0):

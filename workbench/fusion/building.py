@@ -1,0 +1,46 @@
+"""The engine and the plan of a conversion, by our importers or by NVIDIA's parser."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.workspace import ORIGIN
+from workbench.errors import EngineError
+from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS
+from workbench.trt.engine import BuildOptions, Engine, Refusal, build_engine
+from workbench.trt.nvidia import build_with_parser
+
+
+def operators_of(model: ir.Model) -> dict[str, str]:
+    return {node.name or "": node.op_type for node in model.graph}
+
+
+def our_engine(conversion: Conversion, options: BuildOptions, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Engine:
+    return build_engine(conversion.network, options, conversion.location, timeout, ops=operators_of(conversion.model))
+
+
+def parser_engine(conversion: Conversion, options: BuildOptions) -> Engine:
+    """NVIDIA's parser gets the model as the rewrites have left it."""
+    conversion.finish()
+    model = conversion.workspace.model
+    engine = build_with_parser(model, options)
+    if isinstance(engine, Refusal):
+        raise EngineError(f"NVIDIA's parser makes no engine of the model. {engine.cause}", stage=engine.stage)
+    if engine.plan is None:
+        return engine
+    origins = {node.name: node.meta.get(ORIGIN, node.name) for node in model.graph}
+    ops = operators_of(conversion.model)
+    return replace(engine, plan=with_nodes(engine.plan, lambda step: (origins.get(n, n) for n in step.nodes), ops))
+
+
+def plan_of(engine: Engine, label: str) -> EnginePlan:
+    if engine.plan is None:
+        raise EngineError(
+            f"There is no plan: {engine.library} built the engine, but its log lists no steps in a form that we read.",
+            hint="The engine is sound. On a GPU, trtexec's --exportLayerInfo describes it for read_profile.",
+        )
+    return replace(engine.plan, label=label)

@@ -1,0 +1,91 @@
+"""One step of an engine, as TensorRT describes it."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+BITS = {
+    "int64": 64, "fp32": 32, "int32": 32, "fp16": 16, "bf16": 16,
+    "fp8": 8, "e8m0": 8, "int8": 8, "uint8": 8, "bool": 8, "fp4": 4, "int4": 4,
+}
+QUANTIZED = ("fp4", "int4", "fp8", "int8")
+_NARROWEST_FIRST = (*QUANTIZED, "fp16", "bf16", "fp32", "int32", "int64", "uint8", "bool")
+_TYPE = re.compile(rf"\b({'|'.join(BITS)}|float|half|bfloat16)(?:\b|_|e\d)", re.IGNORECASE)
+_TYPE_ALIASES = {"float": "fp32", "half": "fp16", "bfloat16": "bf16"}
+_HEAVY_KIND = re.compile("conv|correlation|gemm|matrixmultiply|fullyconnected|mha", re.IGNORECASE)
+_HEAVY_OPERATIONS = {"Corr", "Conv", "Deco", "Fc", "Gemm"}
+_MOVING_KINDS = {"reformat", "shuffle", "copy"}
+_MOVING_OPERATIONS = {"Move", "Tran", "Resh", "Cast"}
+_RESCALING_OPERATIONS = {"Mul", "Div", "Min", "Max", "Roun", "Repl"}
+
+
+def type_named_in(text: str) -> str:
+    """Our name of the element type in a text such as "Half" or "Row major linear FP16 format"; "" if there is none."""
+    found = match[1].lower() if (match := _TYPE.search(text)) else ""
+    return _TYPE_ALIASES.get(found, found)
+
+
+@dataclass(frozen=True)
+class StepTensor:
+    name: str
+    shape: tuple[int, ...]
+    """A dynamic size is -1."""
+    type: str
+    format: str = ""
+
+    @property
+    def nbytes(self) -> int | None:
+        if self.type not in BITS or any(size < 0 for size in self.shape):
+            return None
+        return (math.prod(self.shape) * BITS[self.type] + 7) // 8
+
+    def __str__(self) -> str:
+        return f"{self.type}[{','.join('?' if size < 0 else str(size) for size in self.shape)}]"
+
+
+@dataclass(frozen=True)
+class EngineStep:
+    name: str
+    kind: str = ""
+    """TensorRT's word for it, such as gemm, kgen (a generated kernel) or Reformat."""
+    nodes: tuple[str, ...] = ()
+    """The nodes fused into it. A node may also be spread over several steps."""
+    inputs: tuple[StepTensor, ...] = ()
+    constants: tuple[StepTensor, ...] = ()
+    outputs: tuple[StepTensor, ...] = ()
+    tactic: str = ""
+    metadata: str = ""
+
+    @property
+    def operations(self) -> tuple[str, ...]:
+        """What the name of a generated kernel lists, as in `__myl_CorrAddRelu_myl0_2`."""
+        match = re.match(r"__myl_([A-Za-z0-9]+)_", self.name)
+        return tuple(re.findall(r"[A-Z][a-z0-9]*", match[1])) if match else ()
+
+    @property
+    def precision(self) -> str:
+        """The narrowest type among its inputs, or else among its outputs."""
+        for tensors in (self.inputs, self.outputs):
+            types = {tensor.type for tensor in tensors}
+            if found := next((name for name in _NARROWEST_FIRST if name in types), None):
+                return found
+        return ""
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it holds a convolution or a matrix product."""
+        in_name = not _HEAVY_OPERATIONS.isdisjoint(self.operations) or self.name.startswith(("_gemm_mha", "__mha"))
+        return in_name or bool(_HEAVY_KIND.search(self.kind))
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether it computes nothing, and only lays its input out again or changes its type."""
+        operations = set(self.operations)
+        return self.kind.lower() in _MOVING_KINDS or (bool(operations) and operations <= _MOVING_OPERATIONS)
+
+    @property
+    def only_rescales(self) -> bool:
+        """Whether it is a generated kernel of no more than quantizing or dequantizing takes."""
+        return bool(self.operations) and set(self.operations) <= _MOVING_OPERATIONS | _RESCALING_OPERATIONS

@@ -1,0 +1,107 @@
+"""Each node's time on this CPU, in onnxruntime and in the interpreter. Neither says anything of TensorRT's speed."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx_ir as ir
+import pandas as pd
+from onnxruntime import InferenceSession
+
+from workbench import progress
+from workbench.conversion.conversion import Conversion
+from workbench.errors import BadInput
+from workbench.model.wording import listed
+from workbench.network.dtypes import Array
+from workbench.network.evaluation import evaluate
+from workbench.runners.cpu import bind_inputs, located_failures
+from workbench.runners.reference import open_session, session_options
+from workbench.timing.profile import Profile
+from workbench.timing.scopes import scopes_of
+
+ONNXRUNTIME = {"onnxruntime_ms": "onnxruntime without optimisation, measured on the CPU"}
+INTERPRETER = {"interpreter_ms": "the workbench's interpreter, measured on the CPU"}
+DEFAULT_RUNS = 5
+_KERNEL_EVENT = "_kernel_time"
+_MOST_EVENTS = 1_000_000  # Past this, onnxruntime's profiler records nothing more.
+
+
+def profile_on_cpu(conversion: Conversion, inputs: Mapping[str, Array], runs: int) -> Profile:
+    ours = interpreter_times(conversion, inputs, runs)
+    theirs, notes = onnxruntime_times(conversion.model, inputs, runs)
+    scopes = scopes_of(conversion.model)
+    rows = [
+        (node.name, node.op_type, scopes[node.name or ""], theirs.get(node.name or "", math.nan), ms)
+        for node, ms in zip(conversion.model.graph, ours, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["node", "op", "scope", *ONNXRUNTIME, *INTERPRETER])
+    method = f"These are CPU times, not TensorRT's: medians of {runs:,} runs after a warm-up."
+    return Profile(table.astype(dict.fromkeys(table.columns[3:], float)), ONNXRUNTIME | INTERPRETER, (method, *notes))
+
+
+def interpreter_times(conversion: Conversion, inputs: Mapping[str, Array], runs: int) -> list[float]:
+    """Milliseconds for each node, in order. A node without layers takes none."""
+    network = conversion.network.pruned()
+    seconds = np.zeros((1 + runs, len(conversion)))
+    for run, spent in enumerate(seconds):
+        with located_failures(conversion.location):
+            calls = evaluate(network.calls, bind_inputs(network, inputs), ())
+            started = time.perf_counter()
+            for call in calls:
+                spent[call.origin] += time.perf_counter() - started
+                progress.report("Timing the interpreter", run, len(seconds))
+                started = time.perf_counter()
+    return list(np.median(seconds[1:], axis=0) * 1e3)
+
+
+def onnxruntime_times(model: ir.Model, inputs: Mapping[str, Array], runs: int) -> tuple[dict[str, float], list[str]]:
+    """Milliseconds for the nodes that onnxruntime's profiler reports, and notes on those that it doesn't."""
+    try:
+        microseconds = _profiled(model, inputs, runs)
+    except BadInput as refusal:
+        return {}, [f"There are no times from onnxruntime. {refusal.diagnostic.cause}"]
+    times = {node.name or "": 0.0 for node in model.graph if node.op_type == "Constant"}
+    for node in model.graph:
+        if len(samples := microseconds.get(node.name or "", [])) == 1 + runs:
+            times[node.name or ""] = float(np.median(samples[1:])) / 1e3
+    missing = [node.name for node in model.graph if node.name not in times]
+    return times, [f"onnxruntime expands or drops {listed(missing)}, and so gives no time for them."] * bool(missing)
+
+
+def _profiled(model: ir.Model, inputs: Mapping[str, Array], runs: int) -> Mapping[str, list[int]]:
+    with TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        options = session_options()
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = open_session(model, options)
+        try:
+            for run in range(1 + runs):
+                progress.report("Timing onnxruntime", run, 1 + runs)
+                _run(session, inputs)
+        finally:
+            trace = Path(session.end_profiling())
+        try:
+            # onnxruntime escapes nothing in a node's name.
+            events = json.loads(trace.read_text(encoding="utf-8", errors="replace"), strict=False)
+        except ValueError:
+            raise BadInput("Its profiler wrote a file that isn't JSON, as it does for some names of nodes.") from None
+    if len(events) >= _MOST_EVENTS:
+        raise BadInput(f"Its profiler records at most {_MOST_EVENTS:,} events. Ask for fewer runs.")
+    microseconds = defaultdict(list)
+    for event in events:
+        if event.get("cat") == "Node" and event["name"].endswith(_KERNEL_EVENT):
+            microseconds[event["name"].removesuffix(_KERNEL_EVENT)].append(event["dur"])
+    return microseconds
+
+
+def _run(session: InferenceSession, inputs: Mapping[str, Array]) -> None:
+    try:
+        session.run(None, {port.name: inputs[port.name] for port in session.get_inputs()})
+    except Exception as error:  # onnxruntime's exceptions share no other base.
+        raise BadInput(f"It can't run the model. {error}") from None

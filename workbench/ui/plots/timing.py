@@ -1,0 +1,106 @@
+"""Plots of a profile. Backgrounds and text colours are left to the page, so that they suit either theme."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import pandas as pd
+from plotly import graph_objects as go
+from plotly.subplots import make_subplots
+
+from workbench.ui.plots.common import BLUE, GREEN, ORANGE, text
+
+_COLOURS = (BLUE, ORANGE, GREEN)
+_MOST_BARS = 15
+_LONGEST_TICK = 34
+_LONGEST_HOVER = 90
+_PIXELS_A_BAR = 13
+_OVERVIEW_PIXELS = 230
+_COMPARABLE_RATIO = 10
+
+
+def plot_rows(table: pd.DataFrame, sources: Mapping[str, str]) -> go.Figure:
+    """Every node or step in running order, above bars for the slowest."""
+    slowest = table.nlargest(_MOST_BARS, next(iter(sources)))
+    panels, bar_pixels = _panels(slowest, sources), _bar_pixels(slowest, sources)
+    figure = make_subplots(
+        rows=2,
+        cols=panels,
+        specs=[[{"colspan": panels}, *[None] * (panels - 1)], [{}] * panels],
+        row_heights=[_OVERVIEW_PIXELS, bar_pixels],
+        vertical_spacing=70 / (_OVERVIEW_PIXELS + bar_pixels),
+    )
+    for (column, source), colour in zip(sources.items(), _COLOURS, strict=False):
+        timed = table[table[column] > 0]
+        marker = {"color": colour, "size": 6 if len(timed) < 500 else 4, "opacity": 0.8}
+        points = go.Scatter(x=timed.index.tolist(), y=timed[column].tolist(), mode="markers", marker=marker)
+        figure.add_trace(points.update(_identity(timed, column, source), showlegend=False), 1, 1)
+    figure.update_xaxes(title_text=f"{table.columns[0]}s in running order", title_standoff=4, row=1, col=1)
+    figure.update_yaxes(title_text="ms", type="log", dtick=1, exponentformat="none", row=1, col=1)
+    _add_bars(figure, slowest, sources, row=2, of=len(table))
+    return _finished(figure, _OVERVIEW_PIXELS + bar_pixels, sources)
+
+
+def plot_groups(sums: pd.DataFrame, sources: Mapping[str, str]) -> go.Figure:
+    slowest = sums.head(2 * _MOST_BARS)
+    figure = make_subplots(rows=1, cols=_panels(slowest, sources))
+    _add_bars(figure, slowest, sources, row=1, of=len(sums))
+    return _finished(figure, _bar_pixels(slowest, sources), sources)
+
+
+def _panels(rows: pd.DataFrame, sources: Mapping[str, str]) -> int:
+    """A GPU's bars would vanish beside a CPU's, so unlike series each get a scale of their own."""
+    longest = rows[list(sources)].max()
+    return len(sources) if longest.max() > _COMPARABLE_RATIO * longest.min() else 1
+
+
+def _bar_pixels(rows: pd.DataFrame, sources: Mapping[str, str]) -> int:
+    return 60 + len(rows) * (8 + _PIXELS_A_BAR * (len(sources) // _panels(rows, sources)))
+
+
+def _add_bars(figure: go.Figure, rows: pd.DataFrame, sources: Mapping[str, str], *, row: int, of: int) -> None:
+    # Positions, not names, go on the axis: names may repeat once they are shortened.
+    panels, positions = _panels(rows, sources), list(range(len(rows)))
+    for index, ((column, source), colour) in enumerate(zip(sources.items(), _COLOURS, strict=False)):
+        bars = go.Bar(x=rows[column].tolist(), y=positions, orientation="h", marker={"color": colour, "line_width": 0})
+        figure.add_trace(bars.update(_identity(rows, column, source)), row, 1 + index % panels)
+    ticks = [text(name, _LONGEST_TICK) for name in _labels(rows)]
+    figure.update_yaxes(autorange="reversed", tickvals=positions, showticklabels=False, showgrid=False, row=row)
+    figure.update_yaxes(zeroline=False, row=row)
+    figure.update_yaxes(ticktext=ticks, showticklabels=True, automargin=True, row=row, col=1)
+    title = "ms" if len(rows) == of else f"ms, slowest {len(rows)} of {of:,}"
+    figure.update_xaxes(title_text=title, title_standoff=4, row=row)
+
+
+def _labels(rows: pd.DataFrame) -> list[str]:
+    """A generated kernel's name says less than that of the node that leads it."""
+    names = list(rows.iloc[:, 0])
+    if "nodes" not in rows:
+        return names
+    return [
+        f"{nodes[0]} +{len(nodes) - 1}".removesuffix(" +0") if nodes else name
+        for name, nodes in zip(names, rows["nodes"], strict=True)
+    ]
+
+
+def _identity(rows: pd.DataFrame, column: str, source: str) -> dict[str, object]:
+    """What a point says when it is hovered over, and the name that it gives when it is clicked."""
+    names = rows.iloc[:, 0]
+    details = rows["count"].map("sum of {:,}".format) if "count" in rows else rows["op"]
+    hover = [
+        f"{text(name, _LONGEST_HOVER)}<br>{text(detail, _LONGEST_HOVER)}<br>{ms:.4g} ms"
+        for name, detail, ms in zip(names, details, rows[column], strict=True)
+    ]
+    customdata = [[name] for name in names]
+    return {"name": text(source, _LONGEST_HOVER), "customdata": customdata, "hovertext": hover, "hoverinfo": "text"}
+
+
+def _finished(figure: go.Figure, pixels: int, sources: Mapping[str, str]) -> go.Figure:
+    top = 20 + 22 * len(sources)
+    return figure.update_layout(
+        height=pixels + top + 45,
+        margin={"l": 10, "r": 15, "t": top, "b": 45},
+        legend={"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"},
+        showlegend=True,
+        barmode="group",
+    )
