@@ -28,6 +28,23 @@ def inline_subgraph(graph: ir.Graph, inputs: Sequence[ir.Value | None], insert: 
     return _move(graph.clone(allow_outer_scope_values=True), inputs, insert)
 
 
+def copy_bodies(node: ir.Node) -> dict[str, ir.Graph]:
+    """Copies of the node's subgraphs. Each reads the outer values until it is given to `settle_bodies`."""
+    graphs = (a for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH and not a.is_ref())
+    return {a.name: a.value.clone(allow_outer_scope_values=True) for a in graphs}
+
+
+def settle_bodies(node: ir.Node, copies: Mapping[str, ir.Graph], *, restore: bool) -> None:
+    """Put the copies in place of the node's subgraphs, or drop them."""
+    for name, copy in copies.items():
+        dropped = node.attributes[name].value if restore else copy
+        if restore:
+            node.attributes[name] = ir.AttrGraph(name, copy)
+        for reader in dropped.all_nodes():
+            for position in range(len(reader.inputs)):
+                reader.replace_input_with(position, None)
+
+
 def _resolve_references(node: ir.Node, given: Mapping[str, ir.Attr]) -> None:
     for name, attribute in list(node.attributes.items()):
         if attribute.is_ref():

@@ -1,0 +1,120 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench import ops
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.registry import Node, Subgraph, importer
+from workbench.network.layers.control import Sweep
+from workbench.network.types import show
+from workbench.ops import Tensor, control
+from workbench.ops.control import Iteration
+
+TRIMMED = "workbench.scans_are_trimmed"
+"""The key of a Loop's metadata which says that its scan outputs are cut to the number of iterations afterwards."""
+
+
+@importer("If")
+def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
+    if condition.is_initializer:
+        taken = bool(condition.item("the condition"))
+        ops.note(f"The condition is a constant, so only the {'then' if taken else 'else'} branch is converted.")
+        return then_branch() if taken else else_branch()
+    _require_fixed_shape(condition, "condition")
+    if condition.is_constant:
+        ops.note("The condition is known before the model runs, so only the layers of one branch are kept.")
+    return control.cond(condition, then_branch, else_branch)
+
+
+@importer("Loop")
+def loop(
+    count: Tensor | None = None, condition: Tensor | None = None, *states: Tensor, body: Subgraph, node: Node
+) -> list[Tensor]:
+    if len(body.graph.inputs) != len(states) + 2 or len(body.graph.outputs) <= len(states):
+        raise InvalidModel(f"The body must take the index, the condition and {len(states)} states, and give the rest.")
+    if condition is None and (body.graph.inputs[1].uses() or body.graph.inputs[1].is_graph_output()):
+        raise Unsupported(
+            "The body reads its condition, but the node has none, and NVIDIA's parser then leaves it undefined.",
+            hint="Give the Loop the constant true as its condition.",
+        )
+    for given, what in ((count, "trip count"), (condition, "condition")):
+        _require_fixed_shape(given, what)
+    first = None if condition is None else control.scalar(condition, "The condition")
+    ends_early = False
+
+    def step(index: Tensor, carried: list[Tensor], _: list[Tensor]) -> Iteration:
+        nonlocal ends_early
+        # The body runs only while the condition holds, so it sees a constant.
+        ranks = (len(value.shape or ()) for value in body.graph.inputs)
+        header = [ops.reshape(x, [1] * rank) for x, rank in zip((index, ops.constant(True)), ranks, strict=False)]
+        proceed, *results = body(*header, *carried)
+        ends_early = not (control.always(first) and control.always(proceed))
+        if condition is None and ends_early:
+            ops.warn("The node has no condition, so ONNX and TensorRT ignore the body's. onnxruntime obeys it.")
+        return Iteration(results[: len(states)], results[len(states) :], None if condition is None else proceed)
+
+    finals, scans = control.loop(step, states, count=count, proceed=first)
+    if scans and ends_early and condition is not None and TRIMMED not in node.source.metadata_props:
+        raise Unsupported(
+            "The loop may end before its trip count, but TensorRT always makes a scan output as long as that count. "
+            "NVIDIA's parser only warns, and the rest of the output is undefined.",
+            hint="Count the iterations in a state, and cut the scan outputs to that length.",
+        )
+    return [*finals, *scans]
+
+
+@importer("Scan", since=9)
+def scan(
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Tensor]:
+    kept = len(inputs) - num_scan_inputs
+    if not 0 <= kept < len(inputs):
+        raise InvalidModel(f"num_scan_inputs is {num_scan_inputs}, but it must lie between 1 and {len(inputs)}.")
+    if min((*scan_input_axes, *scan_output_axes), default=0) < 0:
+        raise Unsupported(
+            f"The scan axes are {show(scan_input_axes)} and {show(scan_output_axes)}, "
+            "but NVIDIA's parser misreads a negative one.",
+            hint="Count the axes from the front.",
+        )
+    reads = _sweeps(num_scan_inputs, scan_input_axes, scan_input_directions)
+    writes = _sweeps(len(body.graph.outputs) - kept, scan_output_axes, scan_output_directions)
+
+    def step(_: Tensor, carried: list[Tensor], elements: list[Tensor]) -> Iteration:
+        results = body(*carried, *elements)
+        return Iteration(results[:kept], results[kept:])
+
+    sequences = list(zip(inputs[kept:], reads, strict=True))
+    finals, scans = control.loop(step, inputs[:kept], sequences=sequences, scans=writes.__getitem__)
+    return [*finals, *scans]
+
+
+@importer("Scan", since=8)
+def batched_scan(*inputs: Tensor | None, **attributes: object) -> None:
+    raise Unsupported(
+        "At opset 8, Scan has a batch axis before the one that it walks along. NVIDIA's parser walks along the batch.",
+        hint="Export at opset 9 or later.",
+    )
+
+
+def _sweeps(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[Sweep]:
+    axes, directions = axes or [0] * count, directions or [0] * count
+    if not len(axes) == len(directions) == count:
+        raise InvalidModel(f"There must be an axis and a direction for each of the {count} scanned tensors.")
+    return [Sweep(axis, bool(direction)) for axis, direction in zip(axes, directions, strict=True)]
+
+
+def _require_fixed_shape(x: Tensor | None, what: str) -> None:
+    if x is not None and x.value.type.static_shape is None:
+        raise Unsupported(
+            f"The {what} has the shape {show(x.shape)}, but NVIDIA's parser must see that it has one element.",
+            at=x,
+            hint="Reshape it to a scalar.",
+        )

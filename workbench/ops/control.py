@@ -1,0 +1,181 @@
+"""Operations that repeat or choose other operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network import dims
+from workbench.network.dtypes import INT32, INT64, DType
+from workbench.network.graph import Call, Value, needed_calls
+from workbench.network.layers import layout
+from workbench.network.layers.control import Body, If, Loop, Sweep, free_values
+from workbench.network.types import TensorType, normal_axis, same_size, show
+from workbench.ops.builder import current
+from workbench.ops.layout import dim, reshape
+from workbench.ops.pointwise import clip
+from workbench.ops.tensor import Tensor, add_many, as_tensor, constant
+
+MAX_TRIP_COUNT = 2**31 - 1
+
+Branch = Callable[[], Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """What one pass through a loop's body gives."""
+
+    states: Sequence[Tensor]
+    scans: Sequence[Tensor] = ()
+    proceed: Tensor | None = None
+    """Whether there is to be another pass."""
+
+
+def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
+    """The results of `then()` or of `otherwise()`. Only the chosen branch runs."""
+    condition = scalar(condition, "The condition")
+    branches = []
+    for branch in (then, otherwise):
+        with _set_aside() as calls:
+            results = tuple(x.value for x in branch())
+        branches.append((tuple(needed_calls(calls, results)), results))
+    (then_calls, then_results), (else_calls, else_results) = branches
+    if len(then_results) != len(else_results):
+        raise InvalidModel(f"One branch has {len(then_results)} outputs, but the other has {len(else_results)}.")
+    shared = free_values((*then_calls, *else_calls), (*then_results, *else_results))
+    layer = If(Body(shared, then_calls, then_results), Body(shared, else_calls, else_results))
+    if not condition.is_constant:
+        return list(add_many(layer, condition, *map(Tensor, shared)))
+    layer.infer(condition.value.type)
+    chosen = layer.then_branch if condition.item() else layer.else_branch
+    current().calls.extend(chosen.calls)
+    return list(map(Tensor, chosen.results))
+
+
+def scan(
+    step: Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]],
+    states: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    *,
+    reverse: bool = False,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Walk along the first axis of `sequences`, and give the last states and the stacked results.
+
+    `step(states, elements)` returns the next states, which keep their shapes, and the results of that step.
+    """
+    sweep = Sweep(0, reverse)
+    return loop(
+        lambda _, carried, elements: Iteration(*step(carried, elements)),
+        states,
+        sequences=[(x, sweep) for x in sequences],
+        scans=lambda _: sweep,
+    )
+
+
+def loop(
+    step: Callable[[Tensor, list[Tensor], list[Tensor]], Iteration],
+    states: Sequence[Tensor],
+    *,
+    count: Tensor | None = None,
+    proceed: Tensor | None = None,
+    sequences: Sequence[tuple[Tensor, Sweep]] = (),
+    scans: Callable[[int], Sweep] = lambda _: Sweep(),
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Repeat `step(index, states, elements)`. With `sequences`, their length is the trip count."""
+    reads = tuple(replace(sweep, axis=normal_axis(sweep.axis, x.rank)) for x, sweep in sequences)
+    iterated = [x for x, _ in sequences]
+    count = _trip_count(_length(iterated, reads) if sequences else count)
+    index, carried = _parameter(INT64, ()), [_parameter(x.dtype, x.shape) for x in states]
+    elements = [
+        _parameter(x.dtype, x.shape[: s.axis] + x.shape[s.axis + 1 :]) for x, s in zip(iterated, reads, strict=True)
+    ]
+    with _set_aside() as calls:
+        made = step(index, list(carried), list(elements))
+        if len(made.states) != len(states):
+            raise InvalidModel(f"The loop has {len(states)} states, but its body gives {len(made.states)}.")
+        threads = list(zip(states, carried, made.states, strict=True))
+        stops = not (always(proceed) and always(made.proceed))
+        if stops:
+            first, following = (constant(True) if x is None else x for x in (proceed, made.proceed))
+            threads.append((first, _parameter(first.dtype, ()), scalar(following, "The condition")))
+        counter = (constant(0), index, index + 1)
+    wanted = [x.value for x in (*(thread[2] for thread in threads), *made.scans)]
+    if index.value in free_values(needed_calls(calls, wanted), wanted):
+        threads.append(counter)
+    own = [x.value for x in (*(thread[1] for thread in threads), *elements)]
+    results = tuple(x.value for x in (*(thread[2] for thread in threads), *made.scans))
+    kept = tuple(needed_calls(calls, results))
+    outer = free_values(kept, results, own)
+    writes = tuple(replace(s := scans(n), axis=normal_axis(s.axis, x.rank + 1)) for n, x in enumerate(made.scans))
+    layer = Loop(Body((*own, *outer), kept, results), len(threads), reads, writes, len(states) if stops else None)
+    outputs = add_many(layer, count, *(thread[0] for thread in threads), *iterated, *map(Tensor, outer))
+    _require_steady_sizes(kept, own)
+    return list(outputs[: len(states)]), list(outputs[len(threads) :])
+
+
+def always(condition: Tensor | None) -> bool:
+    return condition is None or (condition.is_constant and bool(condition.numpy().all()))
+
+
+def scalar(x: Tensor, what: str) -> Tensor:
+    if dims.differ(dims.volume(x.shape), 1):
+        raise InvalidModel(f"{what} must have one element, but has the shape {show(x.shape)}.", at=x)
+    return reshape(x, [])
+
+
+@contextmanager
+def _set_aside() -> Iterator[list[Call]]:
+    """Collects the layers added meanwhile, and takes them out of the network."""
+    calls, aside = current().calls, list[Call]()
+    mark = len(calls)
+    try:
+        yield aside
+    finally:
+        aside.extend(calls[mark:])
+        del calls[mark:]
+
+
+def _parameter(dtype: DType, shape: dims.Shape) -> Tensor:
+    return Tensor(Value(TensorType(dtype, shape)))
+
+
+def _length(sequences: Sequence[Tensor], sweeps: Sequence[Sweep]) -> Tensor:
+    for x, sweep in zip(sequences, sweeps, strict=True):
+        same_size(sequences[0].shape[sweeps[0].axis], x.shape[sweep.axis], "The lengths of the scanned inputs")
+    return as_tensor(dim(sequences[0], sweeps[0].axis))
+
+
+def _trip_count(count: Tensor | None) -> Tensor | None:
+    if count is None:
+        return None
+    count = scalar(count, "The trip count")
+    (known,) = count.value.type.entries()
+    if dims.at_most(MAX_TRIP_COUNT, known):  # Exporters write a while loop with the largest integer.
+        return None
+    return (count if dims.is_size(known) else clip(count, 0, MAX_TRIP_COUNT)).astype(INT32)
+
+
+def _require_steady_sizes(calls: Sequence[Call], varying: Sequence[Value]) -> None:
+    changing: set[Value | None] = set(varying)
+    for call in calls:
+        layer = call.layer
+        if isinstance(layer, layout.Shape) or changing.isdisjoint(call.inputs):
+            continue
+        changing.update(call.outputs)
+        if isinstance(layer, If):
+            passed = zip(layer.then_branch.parameters, call.inputs[1:], strict=True)
+            inner = [parameter for parameter, argument in passed if argument in changing]
+            _require_steady_sizes((*layer.then_branch.calls, *layer.else_branch.calls), inner)
+        elif isinstance(layer, Loop):
+            passed = zip(layer.body.parameters, call.inputs[1:], strict=True)
+            _require_steady_sizes(layer.body.calls, [p for p, argument in passed if argument in changing])
+        sizes = () if isinstance(layer, Loop) and not layer.scans else layer.size_inputs
+        if not changing.isdisjoint(call.inputs[slot] for slot in sizes if slot < len(call.inputs)):
+            raise Unsupported(
+                f"A {type(layer).__name__} layer in the loop takes a size or a position that changes with each "
+                "iteration, but TensorRT works out all sizes before a loop starts. Its parser lets this pass, "
+                "and the build fails.",
+                hint="Pick elements with Gather (x[i], not x[i:i+1]), and mask instead of cutting.",
+            )
