@@ -3,41 +3,109 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
-from workbench.network.layers.windows import Convolution, PaddingMode, Pooling, PoolingType
+from workbench.network.layers.windows import (
+    Convolution,
+    Deconvolution,
+    PaddingMode,
+    Pooling,
+    PoolingType,
+    Windowed,
+)
+from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add
 
+_SAME = (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER)
 
-def _window_settings(
-    spatial: int, auto_pad: str, pads: Sequence[int], strides: Sequence[int], ceil_mode: bool = False
-) -> dict[str, Any]:
-    if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise InvalidModel(f"auto_pad is '{auto_pad}', which ONNX does not define.")
-    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * spatial
-    explicit = PaddingMode.EXPLICIT_ROUND_UP if ceil_mode else PaddingMode.EXPLICIT_ROUND_DOWN
-    return {
-        "stride_nd": _lifted(strides or [1] * spatial, 1),
-        "pre_padding": _lifted(pads[:spatial], 0),
-        "post_padding": _lifted(pads[spatial:], 0),
-        "padding_mode": PaddingMode[auto_pad] if auto_pad.startswith("SAME") else explicit,
-    }
+
+@dataclass(frozen=True)
+class Window:
+    """ONNX's attributes of a sliding window, checked, with one entry for each spatial axis."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    mode: PaddingMode
+
+    @classmethod
+    def of(
+        cls,
+        x: Tensor,
+        size: Sequence[int],
+        auto_pad: str,
+        pads: Sequence[int],
+        strides: Sequence[int],
+        dilations: Sequence[int],
+    ) -> Window:
+        spatial = x.rank - 2
+        if spatial < 1 or len(size) != spatial:
+            raise InvalidModel(f"A window {show(size)} needs an input of rank {len(size) + 2}, not {show(x.shape)}.")
+        if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+            raise InvalidModel(f"auto_pad is '{auto_pad}', which ONNX does not define.")
+        pads = _listed("pads", pads if auto_pad == "NOTSET" else (), 2 * spatial, 0)
+        return cls(
+            _listed("kernel_shape", size, spatial, 1),
+            _listed("strides", strides, spatial, 1),
+            _listed("dilations", dilations, spatial, 1),
+            pads[:spatial],
+            pads[spatial:],
+            PaddingMode[auto_pad] if auto_pad.startswith("SAME") else PaddingMode.EXPLICIT_ROUND_DOWN,
+        )
+
+    @property
+    def spans(self) -> list[int]:
+        return [(size - 1) * step + 1 for size, step in zip(self.size, self.dilations, strict=True)]
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "stride_nd": _lifted(self.strides, 1),
+            "pre_padding": _lifted(self.before, 0),
+            "post_padding": _lifted(self.after, 0),
+            "padding_mode": self.mode,
+        }
+
+
+def _listed(name: str, values: Sequence[int], count: int, least: int) -> tuple[int, ...]:
+    if values and (len(values) != count or min(values) < least):
+        raise InvalidModel(f"{name} is {show(values)}, but it must hold {count} values of at least {least}.")
+    return tuple(values) or (least,) * count
 
 
 def _lifted(values: Sequence[int], neutral: int) -> tuple[int, ...]:
     return (*values, neutral) if len(values) == 1 else tuple(values)
 
 
-def _slide(layer: Any, x: Tensor, *weights: Tensor | None) -> Tensor:
+def _slide(layer: Windowed, x: Tensor, *weights: Tensor | None) -> Tensor:
     if x.rank != 3:
         return add(layer, x, *weights)
     ops.note("TensorRT's windows have 2 or 3 dimensions, so this 1-D one gets an extra axis of size 1.")
     lifted = (w if w is None or w.rank != 3 else ops.expand_dims(w, 3) for w in weights)
     return ops.squeeze(add(layer, ops.expand_dims(x, 3), *lifted), 3)
+
+
+def _kernel_size(x: Tensor, kernel: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
+    sizes = kernel.value.type.static_shape
+    if sizes is None:
+        raise Unsupported(
+            f"The kernel has the shape {show(kernel.shape)}, but TensorRT needs its sizes when it builds.",
+            at=kernel,
+            hint="Give the kernel a fixed shape.",
+        )
+    if kernel.rank != x.rank or (kernel_shape and tuple(kernel_shape) != sizes[2:]):
+        raise InvalidModel(f"The kernel {kernel.value.type} doesn't suit the input or kernel_shape.", at=kernel)
+    if kernel.is_constant:
+        ops.note("The kernel is a constant, so it is stored in the layer, where the builder can reorder it.")
+    else:
+        ops.note("The kernel is computed, so it is an input of the layer.")
+    return sizes[2:]
 
 
 @importer("Conv")
@@ -53,16 +121,58 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    if kernel.rank != x.rank or (kernel_shape and tuple(kernel_shape) != kernel.shape[2:]):
-        raise InvalidModel(f"The kernel {kernel.value.type} doesn't suit the input or kernel_shape.", at=kernel)
-    if kernel.is_constant:
-        ops.note("The kernel is a constant, so it is stored in the layer, where the builder can reorder it.")
-    else:
-        ops.note("The kernel is computed, so it is an input of the layer.")
-    spatial = x.rank - 2
-    settings = _window_settings(spatial, auto_pad, pads, strides)
-    layer = Convolution(dilation_nd=_lifted(dilations or [1] * spatial, 1), num_groups=group, **settings)
+    window = Window.of(x, _kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
+    layer = Convolution(dilation_nd=_lifted(window.dilations, 1), num_groups=group, **window.settings())
     return _slide(layer, x, kernel, bias)
+
+
+@importer("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = Window.of(x, _kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
+    before, after = _crops(x, window, _listed("output_padding", output_padding, x.rank - 2, 0), output_shape)
+    window = replace(window, before=before, after=tuple(max(n, 0) for n in after), mode=PaddingMode.EXPLICIT_ROUND_DOWN)
+    layer = Deconvolution(dilation_nd=_lifted(window.dilations, 1), num_groups=group, **window.settings())
+    if min(after) >= 0:
+        return _slide(layer, x, kernel, bias)
+    ops.note("The output reaches past the last window, but the layer only crops: zeros follow it, and then the bias.")
+    y = ops.pad(_slide(layer, x, kernel), [0] * x.rank, [0, 0, *(max(-n, 0) for n in after)])
+    return y if bias is None else y + ops.reshape(bias, [-1, *[1] * (x.rank - 2)])
+
+
+def _crops(
+    x: Tensor, window: Window, extra: Sequence[int], output_shape: Sequence[int]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """What a transposed convolution cuts from each end of its full result. A negative amount adds."""
+    if output_shape and len(output_shape) not in (x.rank - 2, x.rank):
+        raise InvalidModel(f"output_shape is {show(output_shape)}, but there are {x.rank - 2} spatial axes.")
+    crops = []
+    for axis, (span, stride, added) in enumerate(zip(window.spans, window.strides, extra, strict=True)):
+        before, after, size = window.before[axis], window.after[axis], x.shape[2 + axis]
+        if output_shape:
+            if not isinstance(size, int):
+                raise Unsupported(
+                    f"output_shape is fixed while axis {2 + axis} has the size {size}, but TensorRT's pads are fixed.",
+                    hint="Give pads and output_padding instead, or fix the input's size.",
+                )
+            total = (size - 1) * stride + span + added - output_shape[axis + 2 - x.rank]
+            before, after = window.mode.split(total) if total > 0 else (0, total)
+        elif window.mode in _SAME:
+            before, after = window.mode.split(max(span + added - stride, 0))
+        crops.append((before, after - added))
+    return tuple(before for before, _ in crops), tuple(after for _, after in crops)
 
 
 def _register_pool(op: str, kind: PoolingType) -> None:
@@ -80,13 +190,16 @@ def _register_pool(op: str, kind: PoolingType) -> None:
         strides: Sequence[int] = (),
     ) -> Tensor:
         del storage_order  # It concerns the output of indices only.
-        if any(step != 1 for step in dilations):
+        window = Window.of(x, kernel_shape, auto_pad, pads, strides, dilations)
+        if max(window.dilations) > 1:
             raise Unsupported(f"The dilations are {list(dilations)}, but TensorRT's pooling has none.")
+        if ceil_mode and window.mode not in _SAME:
+            window = replace(window, mode=PaddingMode.EXPLICIT_ROUND_UP)
         layer = Pooling(
             type=kind,
             window_size_nd=_lifted(kernel_shape, 1),
             average_count_excludes_padding=not count_include_pad,
-            **_window_settings(len(kernel_shape), auto_pad, pads, strides, ceil_mode),
+            **window.settings(),
         )
         return _slide(layer, x)
 

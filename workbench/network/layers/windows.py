@@ -13,9 +13,11 @@ import numpy as np
 from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dims import Shape
-from workbench.network.dtypes import FLOATS, Array
+from workbench.network.dtypes import FLOATS, INT8, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
+
+MAX_LRN_WINDOW = 15
 
 
 class PaddingMode(Choice):
@@ -23,6 +25,11 @@ class PaddingMode(Choice):
     EXPLICIT_ROUND_UP = auto()
     SAME_UPPER = auto()
     SAME_LOWER = auto()
+
+    def split(self, total: Any) -> tuple[Any, Any]:
+        """The padding before and after. SAME_UPPER puts an odd element after, the others before."""
+        before = (total + (self is not PaddingMode.SAME_UPPER)) // 2
+        return before, total - before
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +60,7 @@ class Windowed(Layer):
             if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
                 count = dims.ceil_div(size, stride)
                 total = dims.maximum((count - 1) * stride + span - size, 0)
-                lead = (total + (self.padding_mode is PaddingMode.SAME_LOWER)) // 2
-                yield lead, total - lead, count
+                yield *self.padding_mode.split(total), count
                 continue
             room = size + before + after - span
             round_up = self.padding_mode is PaddingMode.EXPLICIT_ROUND_UP
@@ -85,33 +91,48 @@ class Windowed(Layer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution(Windowed):
-    """Takes the input, a kernel of shape (maps, channels / groups, window...) and an optional bias."""
-
+class _Filtering(Windowed):
     dilation_nd: tuple[int, ...]
     num_groups: int = 1
 
-    def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
+    def _kernel_shape(self, x: TensorType, kernel: TensorType) -> tuple[int, ...]:
         if kernel.static_shape is None:
             raise Unsupported(
                 f"The kernel has the shape {show(kernel.shape)}, but TensorRT needs its sizes when it builds.",
                 hint="Give the kernel a fixed shape.",
             )
-        maps, channels, *window = kernel.static_shape
+        window = kernel.static_shape[2:]
         self._check(x, window)
-        if (
-            len(self.dilation_nd) != len(window)
-            or min(self.num_groups, *self.dilation_nd) < 1
-            or maps % self.num_groups
-        ):
+        settings = (self.num_groups, *self.dilation_nd)
+        if len(self.dilation_nd) != len(window) or min(settings) < 1 or kernel.static_shape[0] % self.num_groups:
             raise InvalidModel(
                 f"The dilations {show(self.dilation_nd)} and {self.num_groups} groups don't suit the kernel {kernel}."
             )
-        same_size(x.shape[1], channels * self.num_groups, "The input's channels and the kernel's")
+        return kernel.static_shape
+
+    def _check_channels(self, x: TensorType, bias: TensorType | None, channels: int, maps: int) -> None:
+        same_size(x.shape[1], channels, "The input's channels and the kernel's")
         if bias is not None:
             same_size(dims.volume(bias.shape), maps, "The length of the bias and the number of output channels")
-        spans = [(size - 1) * step + 1 for size, step in zip(window, self.dilation_nd, strict=True)]
-        counts = (count for *_, count in self._geometry(x.shape[2:], spans))
+
+    def _spans(self, window: Sequence[int]) -> list[int]:
+        return [(size - 1) * step + 1 for size, step in zip(window, self.dilation_nd, strict=True)]
+
+
+def _with_bias(result: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        result += bias.reshape(-1, *[1] * (result.ndim - 2))
+    return result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(_Filtering):
+    """Takes the input, a kernel of shape (maps, channels / groups, window...) and an optional bias."""
+
+    def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
+        maps, channels, *window = self._kernel_shape(x, kernel)
+        self._check_channels(x, bias, channels * self.num_groups, maps)
+        counts = (count for *_, count in self._geometry(x.shape[2:], self._spans(window)))
         return TensorType(common_dtype(x, kernel, bias or x), (x.shape[0], maps, *counts))
 
     def run(self, x: Array, kernel: Array, bias: Array | None = None) -> Array:
@@ -123,10 +144,47 @@ class Convolution(Windowed):
         result = np.empty((len(x), *rows.shape[:2], math.prod(counts)), x.dtype)
         for sample, out in zip(view, result, strict=True):  # One sample's columns at a time keeps memory low.
             np.matmul(rows, sample.reshape(groups, rows.shape[2], math.prod(counts)), out=out)
-        result = result.reshape(len(x), len(kernel), *counts)
-        if bias is not None:
-            result += bias.reshape(-1, *[1] * spatial)
-        return result
+        return _with_bias(result.reshape(len(x), len(kernel), *counts), bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deconvolution(_Filtering):
+    """Takes the input, a kernel of shape (channels, maps / groups, window...) and an optional bias.
+
+    Each input element adds a scaled copy of the kernel to the output. Padding crops that output.
+    """
+
+    def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
+        channels, maps, *window = self._kernel_shape(x, kernel)
+        self._check_channels(x, bias, channels, maps * self.num_groups)
+        sizes = [full - before - after for full, before, after in self._crops(x.shape[2:], window)]
+        if min(*self.pre_padding, *self.post_padding) < 0 or any(dims.at_most(size, 0) for size in sizes):
+            raise InvalidModel(f"The pads {show(self.pre_padding + self.post_padding)} are negative or leave nothing.")
+        return TensorType(common_dtype(x, kernel, bias or x), (x.shape[0], maps * self.num_groups, *sizes))
+
+    def run(self, x: Array, kernel: Array, bias: Array | None = None) -> Array:
+        groups, window, sizes = self.num_groups, kernel.shape[2:], x.shape[2:]
+        maps, crops = kernel.shape[1] * groups, list(self._crops(sizes, window))
+        rows = kernel.reshape(groups, len(kernel) // groups, -1).transpose(0, 2, 1)
+        result = np.zeros((len(x), maps, *(full for full, _, _ in crops)), x.dtype)
+        for sample, out in zip(x, result, strict=True):
+            copies = (rows @ sample.reshape(groups, rows.shape[2], -1)).reshape(maps, *window, *sizes)
+            for offset in np.ndindex(window):
+                steps = zip(offset, self.dilation_nd, sizes, self.stride_nd, strict=True)
+                places = (
+                    slice(at * gap, at * gap + (size - 1) * stride + 1, stride) for at, gap, size, stride in steps
+                )
+                out[(slice(None), *places)] += copies[(slice(None), *offset)]
+        return _with_bias(result[(..., *(slice(before, full - after) for full, before, after in crops))], bias)
+
+    def _crops(self, sizes: Shape, window: Sequence[int]) -> Iterator[tuple[Any, int, int]]:
+        """For each axis: the size before cropping, and what is cut from each end."""
+        for size, span, stride, before, after in zip(
+            sizes, self._spans(window), self.stride_nd, self.pre_padding, self.post_padding, strict=True
+        ):
+            if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
+                before, after = self.padding_mode.split(max(span - stride, 0))
+            yield (size - 1) * stride + span, before, after
 
 
 class PoolingType(Choice):
@@ -174,3 +232,57 @@ class Pooling(Windowed):
             covered = np.minimum(starts + window, high) - np.maximum(starts, low)
             divisors = np.multiply.outer(divisors, covered.astype(np.float32))
         return divisors
+
+
+@dataclass(frozen=True)
+class Padding(Layer):
+    """Adds zeros around the last two axes. A negative amount crops."""
+
+    pre_padding_nd: tuple[int, ...]
+    post_padding_nd: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, (*FLOATS, INT8), self)
+        if x.rank < 4 or not len(self.pre_padding_nd) == len(self.post_padding_nd) == 2:
+            raise Unsupported(
+                f"The Padding layer pads 2 axes of at least 4, not {len(self.pre_padding_nd)} of {x.rank}.",
+                hint="Use a Slice layer that fills.",
+            )
+        sizes = (
+            size + a + b for size, a, b in zip(x.shape[-2:], self.pre_padding_nd, self.post_padding_nd, strict=True)
+        )
+        return TensorType(x.dtype, (*x.shape[:-2], *sizes))
+
+    def run(self, x: Array) -> Array:
+        pads = list(zip(self.pre_padding_nd, self.post_padding_nd, strict=True))
+        x = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(max(a, 0), max(b, 0)) for a, b in pads])
+        return x[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in pads))]
+
+
+@dataclass(frozen=True)
+class LRN(Layer):
+    """Divides each element by a power of the mean square of its neighbours across channels, the third-last axis."""
+
+    window_size: int
+    alpha: float
+    beta: float
+    k: float
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, FLOATS, self)
+        if self.window_size % 2 == 0 or not 1 <= self.window_size <= MAX_LRN_WINDOW:
+            raise Unsupported(
+                f"The window spans {self.window_size} channels, but TensorRT's is odd and at most {MAX_LRN_WINDOW}.",
+                hint="Write the normalization as a pooling of squares.",
+            )
+        if x.rank < 4:
+            raise Unsupported(
+                f"The input has {x.rank} dimensions, but TensorRT's LRN needs at least 4.", hint="Add axes of size 1."
+            )
+        return TensorType(x.dtype, x.shape)
+
+    def run(self, x: Array) -> Array:
+        reach, channels = self.window_size // 2, x.shape[-3]
+        squares = np.pad(x * x, [(0, 0)] * (x.ndim - 3) + [(reach, reach), (0, 0), (0, 0)])
+        total = sum(squares[..., start : start + channels, :, :] for start in range(self.window_size))
+        return x / (self.k + self.alpha / self.window_size * total) ** self.beta

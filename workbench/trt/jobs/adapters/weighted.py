@@ -8,7 +8,7 @@ from workbench.network.graph import Value
 from workbench.network.layers.matrix import MatrixMultiply
 from workbench.network.layers.pointwise import Scale
 from workbench.network.layers.reduction import Normalization
-from workbench.network.layers.windows import Convolution
+from workbench.network.layers.windows import LRN, Convolution, Deconvolution, Padding
 from workbench.trt.jobs.emit import Emitter, emits, to_trt
 
 
@@ -17,6 +17,24 @@ def convolution(emitter: Emitter, layer: Convolution, x: Value, kernel: Value, b
     maps, _, *window = kernel.type.shape
     weights = (emitter.weights(kernel), emitter.weights(bias))
     return emitter.connect(emitter.network.add_convolution_nd(emitter.tensor(x), maps, window, *weights), kernel, bias)
+
+
+@emits(Deconvolution)
+def deconvolution(emitter: Emitter, layer: Deconvolution, x: Value, kernel: Value, bias: Value | None = None) -> Any:
+    _, maps, *window = kernel.type.shape
+    weights = (emitter.weights(kernel), emitter.weights(bias))
+    made = emitter.network.add_deconvolution_nd(emitter.tensor(x), maps * layer.num_groups, window, *weights)
+    return emitter.connect(made, kernel, bias)
+
+
+@emits(Padding)
+def padding(emitter: Emitter, layer: Padding, x: Value) -> Any:
+    return emitter.network.add_padding_nd(emitter.tensor(x), layer.pre_padding_nd, layer.post_padding_nd)
+
+
+@emits(LRN)
+def lrn(emitter: Emitter, layer: LRN, x: Value) -> Any:
+    return emitter.network.add_lrn(emitter.tensor(x), layer.window_size, layer.alpha, layer.beta, layer.k)
 
 
 @emits(MatrixMultiply)

@@ -1,0 +1,182 @@
+"""Resize, Upsample and GridSample."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from workbench import ops
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.registry import importer
+from workbench.network.dtypes import FLOAT32, INT64, is_float
+from workbench.network.graph import Value
+from workbench.network.layers.layout import SampleMode, Shape
+from workbench.network.layers.resampling import GridSample, InterpolationMode, Resize, ResizeRoundMode, ResizeSelector
+from workbench.network.layers.resampling import ResizeCoordinateTransformation as Coordinates
+from workbench.network.types import normal_axes, show
+from workbench.ops import Tensor
+from workbench.ops.builder import current
+from workbench.ops.layout import vector
+from workbench.ops.slicing import unpack
+from workbench.ops.tensor import add
+
+Setting = TypeVar("Setting")
+
+MAX_CUBIC_AXES = 2
+
+_MODES = {mode.name.lower(): mode for mode in InterpolationMode}
+_OLD_MODES = _MODES | {"bilinear": InterpolationMode.LINEAR, "bicubic": InterpolationMode.CUBIC}
+_ROUNDINGS = {
+    "round_prefer_floor": ResizeRoundMode.HALF_DOWN,
+    "round_prefer_ceil": ResizeRoundMode.HALF_UP,
+    "floor": ResizeRoundMode.FLOOR,
+    "ceil": ResizeRoundMode.CEIL,
+}
+_COORDINATES = {
+    "half_pixel": Coordinates.HALF_PIXEL,
+    "pytorch_half_pixel": Coordinates.HALF_PIXEL,
+    "align_corners": Coordinates.ALIGN_CORNERS,
+    "asymmetric": Coordinates.ASYMMETRIC,
+    "tf_half_pixel_for_nn": Coordinates.HALF_PIXEL,
+}
+# tf_half_pixel_for_nn lies half a pixel beyond half_pixel, for which two of the roundings can make up.
+_HALF_A_PIXEL_ON = {ResizeRoundMode.FLOOR: ResizeRoundMode.HALF_UP, ResizeRoundMode.HALF_DOWN: ResizeRoundMode.CEIL}
+_PADDINGS = {"zeros": SampleMode.FILL, "border": SampleMode.CLAMP, "reflection": SampleMode.REFLECT}
+
+
+def chosen(attribute: str, text: str, choices: Mapping[str, Setting]) -> Setting:
+    if text not in choices:
+        raise InvalidModel(f"{attribute} is '{text}', which is none of {', '.join(choices)}.")
+    return choices[text]
+
+
+@importer("Upsample", since=7)
+def upsample_7(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> Tensor:
+    return upsample(x, ops.constant(scales, FLOAT32), mode=mode)
+
+
+@importer("Upsample", since=9)
+@importer("Resize", since=10)
+def upsample(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
+    ops.note("Before opset 11, an output position is divided by the scale and rounded down: pixels have no centres.")
+    return _by_scales(Resize(chosen("mode", mode, _OLD_MODES)), x, scales, range(x.rank))
+
+
+@importer("Resize", since=11)
+def resize(
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: bool = False,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    del roi, extrapolation_value  # They concern tf_crop_and_resize only.
+    scales, sizes = (None if given is None or given.shape == (0,) else given for given in (scales, sizes))
+    if (scales is None) == (sizes is None):
+        raise InvalidModel("Resize takes either scales or sizes: exactly one of them.")
+    layer = _sampling(mode, coordinate_transformation_mode, nearest_mode)
+    layer = replace(layer, cubic_coeff=cubic_coeff_a, exclude_outside=exclude_outside)
+    if antialias:
+        raise Unsupported(
+            "antialias is 1, but TensorRT's Resize layer never widens its filter.", hint="Export with antialias=False."
+        )
+    if keep_aspect_ratio_policy != "stretch":
+        raise Unsupported(
+            f"keep_aspect_ratio_policy is '{keep_aspect_ratio_policy}', but TensorRT only stretches.",
+            hint="Compute the final sizes in the model.",
+        )
+    resized = normal_axes(axes, x.rank) or range(x.rank)
+    if scales is not None:
+        return _by_scales(layer, x, scales, resized)
+    assert sizes is not None
+    given = dict(zip(resized, unpack(_one_for_each(sizes, resized, "size")), strict=True))
+    ops.note("The sizes are given, so each scale is the ratio of the new size to the old.")
+    if tuple(resized) != tuple(range(x.rank)):
+        sizes = vector([given[axis] if axis in given else ops.dim(x, axis) for axis in range(x.rank)])
+    return add(layer, x, sizes)
+
+
+def _sampling(mode: str, coordinates: str, nearest_mode: str) -> Resize:
+    interpolation, rounding = chosen("mode", mode, _MODES), chosen("nearest_mode", nearest_mode, _ROUNDINGS)
+    if coordinates in ("half_pixel_symmetric", "tf_crop_and_resize"):
+        raise Unsupported(
+            f"coordinate_transformation_mode is '{coordinates}', but TensorRT has only {', '.join(_COORDINATES)}.",
+            hint="Use half_pixel, after a Slice if the image is cropped.",
+        )
+    transformation = chosen("coordinate_transformation_mode", coordinates, _COORDINATES)
+    if coordinates == "tf_half_pixel_for_nn":
+        if interpolation is not InterpolationMode.NEAREST or rounding not in _HALF_A_PIXEL_ON:
+            raise Unsupported(
+                f"tf_half_pixel_for_nn comes with the mode {mode} and the rounding {nearest_mode}, but TensorRT matches "
+                "it only for nearest with floor or round_prefer_floor. NVIDIA's parser would shift the image.",
+                hint="Use half_pixel.",
+            )
+        rounding = _HALF_A_PIXEL_ON[rounding]
+        ops.note(f"tf_half_pixel_for_nn with {nearest_mode} picks the same pixels as HALF_PIXEL with {rounding}.")
+    selector = ResizeSelector.UPPER if coordinates == "pytorch_half_pixel" else ResizeSelector.FORMULA
+    return Resize(interpolation, None, transformation, selector, rounding)
+
+
+def _one_for_each(given: Tensor, axes: Sequence[int], what: str) -> Tensor:
+    if given.rank != 1 or (isinstance(given.shape[0], int) and given.shape[0] != len(axes)):
+        raise InvalidModel(f"There must be a {what} for each of {len(axes)} axes, not {show(given.shape)}.", at=given)
+    return given
+
+
+def _by_scales(layer: Resize, x: Tensor, scales: Tensor, axes: Sequence[int]) -> Tensor:
+    places = [axes.index(axis) if axis in axes else len(axes) for axis in range(x.rank)]
+    if not _one_for_each(scales, axes, "scale").is_constant:
+        _require_no_float_input(scales)
+        ops.warn(
+            "The scales are computed, so TensorRT gets only the sizes that they lead to. Where a size times its scale "
+            "is not whole, it samples at slightly other places than ONNX does."
+        )
+        factors = ops.take(ops.concatenate([scales, ops.constant([1.0])]), places)
+        return add(layer, x, ops.floor(ops.shape(x).astype(FLOAT32) * factors).astype(INT64))
+    known = tuple(np.append(scales.numpy(), 1)[places].tolist())
+    if layer.resize_mode is InterpolationMode.CUBIC and any(scale != 1 for scale in known[:-MAX_CUBIC_AXES]):
+        raise Unsupported(
+            f"The scales are {show(known)}, but cubic resizing may change only the last {MAX_CUBIC_AXES} axes.",
+            at=scales,
+            hint="Transpose the resized axes to the end.",
+        )
+    ops.note("The scales are constants, so they are stored in the layer and suit any input size.")
+    return add(replace(layer, scales=known), x)
+
+
+def _require_no_float_input(scales: Tensor) -> None:
+    """The scales decide a shape, and TensorRT lets the values of no float input do that."""
+    sources: set[Value] = {scales.value}
+    for call in reversed(current().calls):
+        if not sources.isdisjoint(call.outputs):
+            sources.difference_update(call.outputs)
+            if not isinstance(call.layer, Shape):
+                sources.update(value for value in call.inputs if value is not None and value.weights is None)
+    if any(is_float(value.type.dtype) for value in sources):
+        raise Unsupported(
+            "The scales depend on the values of a float input, but an input that decides a shape must be int32 or "
+            "int64 in TensorRT.",
+            at=scales,
+            hint="Make the scales constants, or pass the output sizes as integers.",
+        )
+
+
+@importer("GridSample", since=16)
+def grid_sample(
+    x: Tensor, grid: Tensor, *, align_corners: bool = False, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    outside = chosen("padding_mode", padding_mode, _PADDINGS)
+    ops.note(f"Places outside the image are read in TensorRT's sample mode {outside}.")
+    return add(GridSample(chosen("mode", mode, _OLD_MODES), align_corners, outside), x, grid)
