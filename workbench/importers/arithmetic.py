@@ -50,3 +50,15 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 @importer("Where")
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ops.where(condition, x, y)
+
+
+@importer("Mean", since=6)
+def mean(first: Tensor, *others: Tensor) -> Tensor:
+    return reduce(operator.add, others, first) / (1 + len(others)) if others else first
+
+
+@importer("Mod", since=10)
+def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
+    rounding = "towards zero" if fmod else "down"
+    ops.note(f"TensorRT has no remainder, so this is a - b * q, where q is a / b rounded {rounding}.")
+    return ops.fmod(a, b) if fmod else ops.floor_mod(a, b)

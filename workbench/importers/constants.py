@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
 from workbench.network.dtypes import Array
 from workbench.ops import Tensor
+from workbench.ops.layout import Sizes
+from workbench.ops.making import diagonals
+from workbench.schemas import numpy_dtype, onnx_dtype
 
 
 @importer("Constant")
@@ -18,6 +21,8 @@ def constant(**forms: Any) -> Tensor:
     if len(forms) != 1:
         raise InvalidModel(f"A Constant needs exactly one value attribute, but has {len(forms)}.")
     ((form, value),) = forms.items()
+    if form == "sparse_value":
+        raise Unsupported("The value is a sparse tensor, but TensorRT has only dense ones.", hint="Store it densely.")
     dtype = {"float": np.float32, "int": np.int64, "string": object}.get(form.removeprefix("value_").removesuffix("s"))
     return Tensor(ops.constant(value, dtype).value, is_initializer=True)
 
@@ -28,5 +33,45 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 
 @importer("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    del stash_type  # 16-bit floats are always counted in float32.
     return ops.arange(start, limit, delta)
+
+
+@importer("EyeLike", since=9)
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    if x.rank != 2:
+        raise InvalidModel(f"EyeLike takes a matrix, but the input has {x.rank} dimensions.", at=x)
+    return ops.equal(diagonals(x), k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
+
+
+@importer("RandomUniform")
+def random_uniform(
+    *, shape: Sizes, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: float | None = None
+) -> Tensor:
+    _warn_of_noise(seed)
+    return ops.random_uniform(shape, low, high, numpy_dtype(dtype))
+
+
+@importer("RandomNormal")
+def random_normal(
+    *, shape: Sizes, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+) -> Tensor:
+    _warn_of_noise(seed)
+    return ops.random_normal(shape, mean, scale, numpy_dtype(dtype))
+
+
+@importer("RandomUniformLike")
+def random_uniform_like(x: Tensor, *, dtype: int | None = None, **settings: Any) -> Tensor:
+    return random_uniform(shape=ops.shape(x), dtype=dtype or onnx_dtype(x.dtype), **settings)
+
+
+@importer("RandomNormalLike")
+def random_normal_like(x: Tensor, *, dtype: int | None = None, **settings: Any) -> Tensor:
+    return random_normal(shape=ops.shape(x), dtype=dtype or onnx_dtype(x.dtype), **settings)
+
+
+def _warn_of_noise(seed: float | None) -> None:
+    ops.note("The values are random, so neither this result nor later ones can match another runtime's.")
+    if seed is not None:
+        ops.warn(f"The seed {seed:g} is ignored: TensorRT's Fill layer takes none.")

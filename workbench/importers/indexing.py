@@ -2,35 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from workbench import ops
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import require_choice
 from workbench.importers.registry import importer
+from workbench.network.dtypes import INDICES, INT64
+from workbench.network.layers.indexing import OneHot
+from workbench.network.types import normal_axis
 from workbench.ops import Tensor
-
-
-@importer("Slice")
-def slice_by_attributes(
-    x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
-) -> Tensor:
-    return ops.strided_slice(x, starts, ends, axes=axes)
-
-
-@importer("Slice", since=10)
-def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
-    return ops.strided_slice(x, starts, ends, steps, None if axes is None else axes.numpy("the axes").tolist())
+from workbench.ops.making import diagonals, scalar
+from workbench.ops.tensor import add
 
 
 @importer("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    _require_on_axis(indices, x, axis)
     return ops.take(x, indices, axis)
 
 
 @importer("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    _require_on_axis(indices, x, axis)
     return ops.gather(x, indices, axis)
 
 
 @importer("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return ops.gather_nd(x, indices, batch_dims)
+
+
+@importer("Scatter", since=9)
+@importer("ScatterElements", since=11)
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+    _require_on_axis(indices, x, axis)
+    result = ops.scatter(x, indices, updates, axis)
+    _refuse_reduction(reduction)
+    return result
+
+
+@importer("ScatterND", since=11)
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    result = ops.scatter_nd(x, indices, updates)
+    _refuse_reduction(reduction)
+    return result
+
+
+@importer("OneHot", since=9)
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    depth.numpy("the depth")
+    if indices.dtype not in INDICES:
+        ops.note(f"The indices are {indices.dtype.name}, so they are cast to integers first.")
+        indices = indices.astype(INT64)
+    return add(OneHot(normal_axis(axis, indices.rank + 1)), indices, values, scalar(depth, INT64))
+
+
+@importer("Trilu", since=14)
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
+    ops.note("Each element's column minus its row is compared with k, and a Select zeroes the other triangle.")
+    offsets, edge = diagonals(x), scalar(0 if k is None else k)
+    return ops.where(offsets < edge if upper else offsets > edge, 0, x)
+
+
+@importer("ReverseSequence", since=10)
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise InvalidModel(f"batch_axis and time_axis must be 0 and 1, but they are {batch_axis} and {time_axis}.")
+    return ops.reverse_sequence(x, lengths, sequence_axis=time_axis, batch_axis=batch_axis)
+
+
+def _require_on_axis(indices: Tensor, x: Tensor, axis: int) -> None:
+    """An engine would read zeros or stray memory there, and say nothing."""
+    length = x.shape[normal_axis(axis, x.rank)]
+    if indices.is_constant and isinstance(length, int):
+        values = indices.numpy()
+        if (outside := values[(values < -length) | (values >= length)]).size:
+            raise InvalidModel(f"The index {outside[0]} lies outside axis {axis}, of size {length}.", at=indices)
+
+
+def _refuse_reduction(reduction: str) -> None:
+    require_choice("reduction", reduction, "none", "add", "mul", "max", "min")
+    if reduction != "none":
+        raise Unsupported(
+            f"The reduction is '{reduction}', but TensorRT's Scatter layer can only overwrite.",
+            hint="If no index occurs twice, gather the old values, combine them with the updates, and scatter those.",
+        )

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from workbench import ops
-from workbench.errors import InvalidModel
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import integers
 from workbench.importers.registry import importer
+from workbench.network import dims
+from workbench.network.types import show
 from workbench.ops import Tensor
 
 
@@ -51,12 +54,19 @@ def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
 
 @importer("Squeeze")
 def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
-    return ops.squeeze(x, axes)
+    if not axes and x.value.type.static_shape is None:
+        raise Unsupported(
+            f"No axes are given and the shape {show(x.shape)} is dynamic, so the rank of the result would be known "
+            "only at run time.",
+            at=x,
+            hint="Name the axes when exporting: x.squeeze(dim), not x.squeeze().",
+        )
+    return ops.squeeze(x, axes or None)
 
 
 @importer("Squeeze", since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return ops.squeeze(x, None if axes is None else integers(axes, "the axes"))
+    return squeeze_by_attribute(x, axes=None if axes is None else integers(axes, "the axes"))
 
 
 @importer("Concat", since=4)
@@ -66,4 +76,27 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 @importer("Expand")
 def expand(x: Tensor, sizes: Tensor) -> Tensor:
-    return ops.expand(x, sizes)
+    result = ops.expand(x, sizes)
+    if not result.is_constant and result.shape[result.rank - x.rank :] != x.shape:
+        ops.note("TensorRT has no Expand: a Slice with a stride of 0 reads the same element again and again.")
+    return result
+
+
+@importer("Tile", since=6)
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    if repeats.rank != 1 or dims.differ(repeats.shape[0], x.rank):
+        raise InvalidModel(f"Tile needs a count for each of {x.rank} axes, but has {repeats.value.type}.", at=repeats)
+    ops.note("A Slice that wraps around at the end of each axis repeats the input.")
+    return ops.tile(x, repeats)
+
+
+@importer("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    ops.note("The channels are split into blocks, which a transpose moves beside the rows and the columns.")
+    return ops.depth_to_space(x, blocksize, mode=mode)
+
+
+@importer("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    ops.note("The rows and the columns are split into blocks, which a transpose moves beside the channels.")
+    return ops.space_to_depth(x, blocksize, mode=mode)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.errors import InvalidModel
-from workbench.importers.registry import importer
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import require_broadcasts_to
+from workbench.importers.registry import Node, importer
 from workbench.ops import Tensor
+
+_GEMM_OF_ANY_RANK = 29
 
 
 @importer("MatMul")
@@ -23,7 +26,14 @@ def gemm(
     beta: float = 1.0,
     transA: bool = False,
     transB: bool = False,
+    node: Node,
 ) -> Tensor:
+    if a.rank not in (0, 2) and b.rank == 2 and node.opset >= _GEMM_OF_ANY_RANK:
+        raise Unsupported(
+            f"A has {a.rank} dimensions, but NVIDIA's parser takes only matrices in a Gemm.",
+            at=a,
+            hint="Use MatMul and Add.",
+        )
     if a.rank != 2 or b.rank != 2:
         raise InvalidModel(f"Gemm multiplies two matrices, but its operands have {a.rank} and {b.rank} dimensions.")
     if transA or transB:
@@ -33,5 +43,11 @@ def gemm(
         product = product * alpha
     if c is None or beta == 0:
         return product
+    require_broadcasts_to(c, product, "C")
     ops.note("TensorRT has no Gemm: the bias is a layer of its own, which the builder fuses into the product.")
     return product + (c if beta == 1 else c * beta)
+
+
+@importer("Einsum", since=12)
+def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    return ops.einsum(equation, first, *others)

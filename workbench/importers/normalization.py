@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
 from workbench import ops
-from workbench.errors import Unsupported
-from workbench.importers.registry import importer
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import require_broadcasts_to
+from workbench.importers.registry import Node, importer
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT32
 from workbench.network.layers.pointwise import Scale, ScaleMode
 from workbench.network.layers.reduction import Normalization
-from workbench.network.types import normal_axis
+from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add, aligned
+from workbench.schemas import numpy_dtype
 
 
 @importer("BatchNormalization", since=7)
@@ -24,6 +28,7 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    spatial: bool = True,
     training_mode: bool = False,
 ) -> Tensor:
     del momentum  # It concerns training only.
@@ -32,15 +37,49 @@ def batch_normalization(
             "training_mode is 1, so the statistics come from each batch, but TensorRT applies only stored ones.",
             hint="Call model.eval() before exporting.",
         )
-    scale, bias, mean, variance = (p.astype(np.float32) for p in (scale, bias, mean, variance))
+    if not spatial and scale.rank > 1:
+        raise Unsupported(
+            "spatial is 0, so each position has statistics of its own, but NVIDIA's parser takes one per channel.",
+            hint="Write it as a Mul and an Add.",
+        )
+    _require_one_each(_channels(x), "channel", scale, bias, mean, variance)
+    scale, bias, mean, variance = (p.astype(FLOAT32) for p in (scale, bias, mean, variance))
     factor = scale / ops.sqrt(variance + epsilon)
     factor, shift = factor.astype(x.dtype), (bias - mean * factor).astype(x.dtype)
     if factor.is_constant and shift.is_constant and x.rank >= 4:
         ops.note("Scale, bias, mean and variance are constants, so they become one Scale layer.")
         return add(Scale(ScaleMode.CHANNEL), x, shift, factor, None)
     ops.note("A Scale layer needs constant coefficients and 4 dimensions, so this multiplies and adds.")
-    per_channel = [-1, *[1] * (x.rank - 2)]
-    return x * ops.reshape(factor, per_channel) + ops.reshape(shift, per_channel)
+    return x * _along_channels(factor, x) + _along_channels(shift, x)
+
+
+@importer("InstanceNormalization", since=6)
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    if x.rank < 3:
+        raise InvalidModel(f"The input needs a batch, channels and more axes, but its shape is {show(x.shape)}.", at=x)
+    _require_one_each(_channels(x), "channel", scale, bias)
+    return add(Normalization(tuple(range(2, x.rank)), epsilon), x, _along_channels(scale, x), _along_channels(bias, x))
+
+
+@importer("GroupNormalization", since=18)
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, node: Node
+) -> Tensor:
+    del stash_type  # TensorRT keeps the statistics in float32.
+    if num_groups < 1 or x.rank < 2:
+        raise InvalidModel(f"The channels of {show(x.shape)} can't be split into {num_groups} groups.")
+    if node.opset >= 21:
+        _require_one_each(_channels(x), "channel", scale, bias)
+    else:
+        _require_one_each(num_groups, "group", scale, bias)
+    if x.rank == 2:
+        lifted = ops.expand_dims(x, 2)
+        return ops.squeeze(
+            group_normalization(lifted, scale, bias, num_groups=num_groups, epsilon=epsilon, node=node), 2
+        )
+    # With one group, the layer has no groups to speak of, and the channels are one more axis to normalize.
+    layer = Normalization(tuple(range(1 if num_groups == 1 else 2, x.rank)), epsilon, num_groups)
+    return add(layer, x, _along_channels(scale, x), _along_channels(bias, x))
 
 
 @importer("LayerNormalization")
@@ -50,5 +89,50 @@ def layer_normalization(
     del stash_type  # TensorRT keeps the statistics in float32.
     if bias is None:
         ops.note("There is no bias, but the Normalization layer needs one, so it gets zeros.")
-        bias = ops.full(ops.shape(scale), 0, x.dtype)
+        bias = ops.zeros_like(scale)
+    require_broadcasts_to(scale, x, "the scale")
+    require_broadcasts_to(bias, x, "the bias")
     return add(Normalization(tuple(range(normal_axis(axis, x.rank), x.rank)), epsilon), *aligned(x, scale, bias))
+
+
+@importer("RMSNormalization", since=23)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    require_broadcasts_to(scale, x, "the scale")
+    ops.note("The Normalization layer always subtracts the mean, so this is spelled out; the builder fuses it.")
+    wide = x.astype(numpy_dtype(stash_type))
+    mean_square = ops.reduce("mean", wide * wide, range(normal_axis(axis, x.rank), x.rank), keepdims=True)
+    return (wide / ops.sqrt(mean_square + epsilon)).astype(x.dtype).astype(scale.dtype) * scale
+
+
+@importer("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    centred = x - ops.reduce("mean", x, axes or None, keepdims=True)
+    return centred / (ops.sqrt(ops.reduce("mean", centred * centred, axes or None, keepdims=True)) + epsilon)
+
+
+@importer("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise InvalidModel(f"p is {p}, but it must be 1 or 2.")
+    total = ops.reduce("sum", abs(x) if p == 1 else x * x, axis, keepdims=True)
+    norm = total if p == 1 else ops.sqrt(total)
+    return x / ops.where(ops.equal(norm, 0), 1, norm)
+
+
+def _channels(x: Tensor) -> dims.Dim:
+    return x.shape[1] if x.rank > 1 else 1
+
+
+def _require_one_each(count: dims.Dim, what: str, *coefficients: Tensor) -> None:
+    for given in coefficients:
+        if given.rank != 1 or dims.differ(given.shape[0], count):
+            raise InvalidModel(
+                f"There must be one coefficient per {what}, {count} in all, but their shape is {show(given.shape)}.",
+                at=given,
+            )
+
+
+def _along_channels(coefficients: Tensor, x: Tensor) -> Tensor:
+    return ops.expand_dims(coefficients, [0, *range(2, x.rank)]) if x.rank > 1 else coefficients

@@ -1,9 +1,11 @@
-"""Inputs that TensorRT must know when it builds."""
+"""Checks on the inputs and attributes that steer an operator."""
 
 from __future__ import annotations
 
-from workbench.errors import Unsupported
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network import dims
 from workbench.network.dtypes import Array
+from workbench.network.types import show
 from workbench.ops import Tensor
 
 
@@ -21,3 +23,20 @@ def initializer(x: Tensor, what: str) -> Array:
 
 def integers(x: Tensor, what: str) -> list[int]:
     return [int(value) for value in initializer(x, what).flat]
+
+
+def integer(x: Tensor, what: str) -> int:
+    initializer(x, what)
+    return int(x.item(what))
+
+
+def require_choice(name: str, value: str, *allowed: str) -> None:
+    if value not in allowed:
+        raise InvalidModel(f"The attribute '{name}' is '{value}', but ONNX defines only {', '.join(allowed)}.")
+
+
+def require_broadcasts_to(x: Tensor, whole: Tensor, what: str) -> None:
+    """ONNX's one-way broadcasting: `x` may be stretched, but not `whole`."""
+    pairs = zip(reversed(x.shape), reversed(whole.shape), strict=False)
+    if x.rank > whole.rank or any(dims.differ(own, 1) and dims.differ(own, wanted) for own, wanted in pairs):
+        raise InvalidModel(f"The shape of {what}, {show(x.shape)}, doesn't broadcast to {show(whole.shape)}.", at=x)

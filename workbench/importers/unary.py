@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from workbench import ops
-from workbench.importers.registry import importer
+from workbench.errors import Unsupported
+from workbench.importers.parameters import integer
+from workbench.importers.registry import Node, importer
+from workbench.network.dtypes import BOOL
 from workbench.ops import Tensor
-from workbench.schemas import numpy_dtype
+from workbench.schemas import numpy_dtype, onnx_dtype
 
 
 def _register_unary(op: str, operation: str) -> None:
@@ -31,3 +36,38 @@ def cast(x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -
 @importer("Identity")
 def identity(x: Tensor) -> Tensor:
     return x
+
+
+@importer("CastLike", since=15)
+def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    return cast(x, to=onnx_dtype(like.dtype), saturate=saturate, round_mode=round_mode)
+
+
+@importer("IsInf", since=10)
+def is_inf(x: Tensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
+    if detect_negative and detect_positive:
+        return ops.unary("isinf", x)
+    if detect_negative or detect_positive:
+        return ops.equal(x, math.inf if detect_positive else -math.inf)
+    return ops.full(ops.shape(x), False)
+
+
+@importer("Dropout", since=7)
+def dropout(
+    x: Tensor,
+    ratio_input: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+    node: Node,
+) -> tuple[Tensor, Tensor | None]:
+    del ratio_input, ratio, seed  # They concern training only.
+    if training_mode is not None and integer(training_mode, "training_mode"):
+        raise Unsupported(
+            "training_mode is true, so elements are dropped at random, but TensorRT's Dropout keeps them all.",
+            at=training_mode,
+            hint="Call model.eval() before exporting.",
+        )
+    ops.note("Outside training, Dropout keeps every element.")
+    return x, ops.full(ops.shape(x), 1, BOOL if node.opset >= 10 else x.dtype) if node.wants(1) else None

@@ -48,8 +48,9 @@ def vector(sizes: Sizes) -> Tensor:
     if not any(isinstance(entry, Tensor) for entry in sizes):
         return constant(list(sizes), INT64)
     parts = [to_rank(x.astype(INT64), 1) if isinstance(x, Tensor) else constant([x], INT64) for x in sizes]
-    if any(part.rank > 1 for part in parts):
-        raise InvalidModel(f"A list of sizes must have one dimension, not the shape {show(parts[0].shape)}.")
+    for part in parts:
+        if part.rank > 1:
+            raise InvalidModel(f"A list of sizes must have one dimension, not the shape {show(part.shape)}.")
     return concatenate(parts)
 
 
@@ -62,17 +63,20 @@ def reshape(x: Tensor, sizes: Sizes, *, zero_copies: bool = False) -> Tensor:
 
 
 def transpose(x: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    """Axis `i` of the result is axis `order[i]` of `x`. Without an `order`, the axes are reversed."""
     axes = tuple(reversed(range(x.rank))) if order is None else normal_axes(order, x.rank)
     return x if axes == tuple(range(x.rank)) else add(layout.Shuffle(first_transpose=axes), x)
 
 
 def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
+    """Moves one axis; the others keep their order."""
     order = list(range(x.rank))
     order.insert(normal_axis(destination, x.rank), order.pop(normal_axis(source, x.rank)))
     return transpose(x, order)
 
 
 def expand_dims(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """Adds axes of size 1, at these positions of the result."""
     added = [axes] if isinstance(axes, int) else axes
     return add(layout.Unsqueeze(), x, vector(sorted(normal_axes(added, x.rank + len(added))))) if added else x
 
@@ -86,11 +90,13 @@ def squeeze(x: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
 
 
 def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors along an axis that they have."""
     axis = normal_axis(axis, parts[0].rank)
     return parts[0] if len(parts) == 1 else add(layout.Concatenation(axis), *parts)
 
 
 def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors along a new axis."""
     return concatenate([expand_dims(part, axis) for part in parts], axis)
 
 
@@ -127,3 +133,11 @@ def _broadcast_sizes(x: Tensor, wanted: Tensor) -> Tensor:
             own = dim(x, axis)
             sizes.append(maximum(own, asked) * minimum(minimum(own, asked), 1))
     return vector(sizes)
+
+
+def broadcast_arrays(*tensors: Tensor) -> list[Tensor]:
+    """Each of `tensors` broadcast against all the others."""
+    widest = tensors[0]
+    for x in tensors[1:]:
+        widest = expand(widest, shape(x))
+    return [widest, *(expand(x, shape(widest)) for x in tensors[1:])]

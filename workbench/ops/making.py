@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from numpy.typing import DTypeLike
 
 from workbench.errors import InvalidModel
 from workbench.network.dtypes import FLOAT32, INDICES, INT64, is_float
 from workbench.network.layers.fill import Fill, FillOperation
-from workbench.ops.layout import Sizes, expand, reshape, vector
-from workbench.ops.pointwise import ceil, maximum
-from workbench.ops.tensor import Operand, Tensor, add, aligned, as_tensor
+from workbench.network.layers.indexing import OneHot
+from workbench.network.types import normal_axis, show
+from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, reshape, shape, vector
+from workbench.ops.pointwise import ceil, equal, maximum, where
+from workbench.ops.tensor import Operand, Tensor, add, aligned, as_tensor, constant
+
+
+def scalar(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of one element, without its axes."""
+    tensor = as_tensor(x, dtype)
+    if any(isinstance(length, int) and length != 1 for length in tensor.shape):
+        raise InvalidModel(f"One value is needed, but the tensor has the shape {show(tensor.shape)}.", at=tensor)
+    return reshape(tensor if dtype is None else tensor.astype(dtype), [])
 
 
 def full(sizes: Sizes, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
-    return expand(reshape(as_tensor(value, dtype), []), sizes)
+    """A tensor with `value` everywhere."""
+    return expand(scalar(value, dtype), sizes)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """Zeros of the shape and the type of `x`."""
+    return full(shape(x), 0, x.dtype)
 
 
 def arange(start: Operand, stop: Operand, step: Operand = 1) -> Tensor:
-    first, limit, delta = (reshape(x, []) for x in aligned(start, stop, step))
+    """From `start` by `step`, up to but without `stop`."""
+    first, limit, delta = map(scalar, aligned(start, stop, step))
     if delta.is_constant and delta.item() == 0:
         raise InvalidModel("The step of a range can't be 0.")
     dtype = first.dtype
@@ -32,3 +51,52 @@ def arange(start: Operand, stop: Operand, step: Operand = 1) -> Tensor:
         count = -(-distance // delta)
     layer = Fill(FillOperation.LINSPACE, first.dtype)
     return add(layer, vector([maximum(count, 0)]), first, reshape(delta, [1])).astype(dtype)
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    """0, 1, 2... along one axis of `x`, shaped to broadcast against it."""
+    axis = normal_axis(axis, x.rank)
+    return expand_dims(arange(0, dim(x, axis)), [other for other in range(x.rank) if other != axis])
+
+
+def diagonals(x: Tensor) -> Tensor:
+    """The diagonal that each element of the matrices `x` lies on: 0 is the main one, and those above are positive."""
+    if x.rank < 2:
+        raise InvalidModel(f"Matrices are needed, but the tensor has the shape {show(x.shape)}.", at=x)
+    return positions(x, -1) - positions(x, -2)
+
+
+def meshgrid(*vectors: Tensor, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
+    """As NumPy's: each vector repeated along the axes of the others."""
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    lines = [reshape(x, [-1]) for x in vectors]
+    sizes = vector([dim(lines[axis], 0) for axis in axes])
+    spread = (expand_dims(x, [other for other in axes if other != axis]) for x, axis in zip(lines, axes, strict=True))
+    return [expand(x, sizes) for x in spread]
+
+
+def one_hot(indices: Tensor, depth: Size, *, on: Operand = 1.0, off: Operand = 0.0, axis: int = -1) -> Tensor:
+    """A new `axis` of size `depth` that holds `on` at each index. Negative indices count from the end."""
+    axis = normal_axis(axis, indices.rank + 1)
+    count, (hot, cold) = scalar(depth, INT64), aligned(on, off)
+    if count.is_constant and hot.is_constant and cold.is_constant:
+        return add(OneHot(axis), indices, constant([cold.item(), hot.item()], hot.dtype), count)
+    wanted = expand_dims(indices.astype(INT64), axis)
+    places = expand_dims(arange(0, count), [other for other in range(wanted.rank) if other != axis])
+    return where(equal(where(wanted < 0, wanted + count, wanted), places), hot, cold)
+
+
+def random_uniform(sizes: Sizes, low: float = 0.0, high: float = 1.0, dtype: DTypeLike = FLOAT32) -> Tensor:
+    """New values at each run. TensorRT takes no seed."""
+    return _noise(FillOperation.RANDOM_UNIFORM, sizes, constant(low, dtype), constant(high, dtype))
+
+
+def random_normal(sizes: Sizes, mean: float = 0.0, deviation: float = 1.0, dtype: DTypeLike = FLOAT32) -> Tensor:
+    """New values at each run. TensorRT takes no seed."""
+    return _noise(FillOperation.RANDOM_NORMAL, sizes, constant(mean, dtype), constant(deviation, dtype))
+
+
+def _noise(operation: FillOperation, sizes: Sizes, alpha: Tensor, beta: Tensor) -> Tensor:
+    return add(Fill(operation, alpha.dtype), vector(sizes), alpha, beta)

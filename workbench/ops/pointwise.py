@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from workbench.errors import InvalidModel
+from workbench.network.dtypes import is_float
 from workbench.network.layers.pointwise import Activation, ActivationType, Select, Unary, UnaryOperation
 from workbench.ops.tensor import Operand, Tensor, add, aligned, elementwise, to_rank
+
+_FUSED_RANGES = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 
 
 def unary(operation: str, x: Tensor) -> Tensor:
@@ -18,31 +22,90 @@ def activation(kind: str, x: Tensor, alpha: float = 0.0, beta: float = 0.0) -> T
     return add(Activation(ActivationType[kind.upper()], alpha, beta), x)
 
 
-def _named(apply: Callable[[str, Tensor], Tensor], name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: apply(name, x)
+def fused_activation(x: Tensor, kind: str) -> Tensor:
+    """One that TensorFlow Lite attaches to an operator: "NONE", "RELU", "RELU6", "RELU_N1_TO_1" or "TANH"."""
+    if kind in _FUSED_RANGES:
+        return activation("clip", x, *_FUSED_RANGES[kind])
+    if kind not in ("NONE", "RELU", "TANH"):
+        raise InvalidModel(f"The activation '{kind}' is none of NONE, RELU, TANH, {', '.join(_FUSED_RANGES)}.")
+    return x if kind == "NONE" else activation(kind, x)
 
 
-exp, log, sqrt, floor, ceil, sign = (_named(unary, name) for name in ("exp", "log", "sqrt", "floor", "ceil", "sign"))
-relu, sigmoid, tanh = (_named(activation, name) for name in ("relu", "sigmoid", "tanh"))
+def _named(apply: Callable[[str, Tensor], Tensor], name: str, meaning: str) -> Callable[[Tensor], Tensor]:
+    def operation(x: Tensor) -> Tensor:
+        return apply(name, x)
+
+    operation.__name__, operation.__qualname__, operation.__doc__ = name, name, meaning
+    return operation
+
+
+exp = _named(unary, "exp", "e to the power of `x`.")
+log = _named(unary, "log", "The natural logarithm.")
+sqrt = _named(unary, "sqrt", "The square root.")
+floor = _named(unary, "floor", "Rounds down.")
+ceil = _named(unary, "ceil", "Rounds up.")
+round = _named(unary, "round", "Rounds to the nearest whole number, and halves to the even one.")
+sign = _named(unary, "sign", "-1, 0 or 1.")
+relu = _named(activation, "relu", "`max(x, 0)`.")
+sigmoid = _named(activation, "sigmoid", "`1 / (1 + exp(-x))`.")
+tanh = _named(activation, "tanh", "The hyperbolic tangent.")
+
+
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return activation("elu", x, alpha)
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of each pair."""
     return elementwise("MAX", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of each pair."""
     return elementwise("MIN", a, b)
 
 
 def equal(a: Operand, b: Operand) -> Tensor:
+    """Compares elements, which `==` on tensors does not."""
     return elementwise("EQUAL", a, b)
 
 
+def squared_difference(a: Operand, b: Operand) -> Tensor:
+    """`(a - b) ** 2`."""
+    difference = elementwise("SUB", a, b)
+    return difference * difference
+
+
+def floor_div(a: Operand, b: Operand) -> Tensor:
+    """`a // b`: the quotient, rounded down."""
+    return elementwise("FLOOR_DIV", a, b)
+
+
+def floor_mod(a: Operand, b: Operand) -> Tensor:
+    """`a % b`: the remainder, with the sign of `b`."""
+    dividend, divisor = aligned(a, b)
+    return dividend % divisor
+
+
+def fmod(a: Operand, b: Operand) -> Tensor:
+    """The remainder, with the sign of `a`."""
+    dividend, divisor = aligned(a, b)
+    quotient = dividend / divisor
+    if not is_float(dividend.dtype):
+        return dividend - quotient * divisor
+    whole = where(quotient < 0, ceil(quotient), floor(quotient))
+    # 0 times an infinite divisor would be NaN.
+    return where(equal(whole, 0), dividend, dividend - whole * divisor)
+
+
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    """`x`, kept between `low` and `high`."""
     return minimum(maximum(x, low), high)
 
 
 def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
+    """`then` where `condition` holds, and `otherwise` elsewhere."""
     branches = aligned(then, otherwise)
     rank = max(condition.rank, branches[0].rank)
     return add(Select(), *(to_rank(x, rank) for x in (condition, *branches)))

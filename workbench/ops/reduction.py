@@ -4,25 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.network.dtypes import INT64
+from workbench.errors import InvalidModel
+from workbench.network.dtypes import BOOL, INT32, INT64
 from workbench.network.layers.reduction import Cumulative, Reduce, ReduceOperation, SoftMax, TopK, TopKOperation
 from workbench.network.types import normal_axes, normal_axis
-from workbench.ops.layout import Size, expand_dims, reshape, squeeze
-from workbench.ops.tensor import Tensor, add, add_many, as_tensor, constant
+from workbench.ops.layout import Size, expand_dims, squeeze
+from workbench.ops.making import scalar
+from workbench.ops.pointwise import exp, log
+from workbench.ops.tensor import Tensor, add, add_many, constant
+
+_OPERATIONS = {"sum": "SUM", "prod": "PROD", "max": "MAX", "min": "MIN", "mean": "AVG"}
 
 
 def reduce(operation: str, x: Tensor, axes: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-    """`operation` is "sum", "prod", "max", "min" or "mean". Without `axes`, all are reduced."""
+    """`operation` is "sum", "prod", "max", "min", "mean", "any" or "all". Without `axes`, all are reduced."""
+    if operation == "all":
+        return ~reduce("any", ~x.astype(BOOL), axes, keepdims=keepdims)
+    if operation == "any":
+        return reduce("max", x.astype(BOOL).astype(INT32), axes, keepdims=keepdims) > 0
+    if operation not in _OPERATIONS:
+        raise InvalidModel(f"The reduction '{operation}' is none of {', '.join(_OPERATIONS)}, any, all.")
     chosen = range(x.rank) if axes is None else normal_axes([axes] if isinstance(axes, int) else axes, x.rank)
-    kind = ReduceOperation["AVG" if operation == "mean" else operation.upper()]
-    return add(Reduce(kind, tuple(sorted(chosen)), keepdims), x) if chosen else x
+    return add(Reduce(ReduceOperation[_OPERATIONS[operation]], tuple(sorted(chosen)), keepdims), x) if chosen else x
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along `axis`."""
     return add(SoftMax((normal_axis(axis, x.rank),)), x)
 
 
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, finite even where that underflows to 0."""
+    shifted = x - reduce("max", x, axis, keepdims=True)
+    return shifted - log(reduce("sum", exp(shifted), axis, keepdims=True))
+
+
 def cumsum(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    """Running totals. `exclusive` leaves each element out of its own, and `reverse` starts from the end."""
     return add(Cumulative(exclusive=exclusive, reverse=reverse), x, constant(normal_axis(axis, x.rank)))
 
 
@@ -33,5 +51,5 @@ def top_k(x: Tensor, k: Size, axis: int = -1, *, largest: bool = True) -> tuple[
         values, indices = top_k(expand_dims(x, 0), k, largest=largest)
         return squeeze(values, 0), squeeze(indices, 0)
     layer = TopK(TopKOperation.MAX if largest else TopKOperation.MIN, (axis,))
-    values, indices = add_many(layer, x, reshape(as_tensor(k), []))
+    values, indices = add_many(layer, x, scalar(k))
     return values, indices.astype(INT64)

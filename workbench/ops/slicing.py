@@ -10,7 +10,8 @@ from workbench.network.dtypes import INT64
 from workbench.network.layers.indexing import Gather
 from workbench.network.layers.layout import SampleMode, Slice
 from workbench.network.types import normal_axes, normal_axis
-from workbench.ops.layout import Size, Sizes, dim, shape, vector
+from workbench.ops.layout import Size, Sizes, dim, expand_dims, shape, vector
+from workbench.ops.making import scalar
 from workbench.ops.pointwise import maximum, minimum, where
 from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant
 
@@ -62,12 +63,57 @@ def strided_slice(
     return add(Slice(axes=order), x, *(vector([cuts[axis][part] for axis in order]) for part in range(3)))
 
 
+def masked_slice(
+    x: Tensor,
+    starts: Sizes,
+    ends: Sizes,
+    steps: Sizes | None = None,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """TensorFlow's StridedSlice. Bit `i` of a mask makes entry `i` open at one end, `...`, a new axis or an index."""
+    first, last = unpack(starts), unpack(ends)
+    strides = [1] * len(first) if steps is None else unpack(steps)
+    if ellipsis_mask.bit_count() > 1 or not len(first) == len(last) == len(strides):
+        raise InvalidModel("A slice takes at most one ellipsis, and equally many starts, ends and steps.")
+    axis, used = 0, sum(not (ellipsis_mask | new_axis_mask) >> entry & 1 for entry in range(len(first)))
+    skipped = x.rank - used
+    for entry, (start, end, step) in enumerate(zip(first, last, strides, strict=True)):
+        if ellipsis_mask >> entry & 1:
+            axis += skipped
+        elif new_axis_mask >> entry & 1:
+            x, axis = expand_dims(x, axis), axis + 1
+        elif shrink_axis_mask >> entry & 1:
+            x = add(Gather(axis=normal_axis(axis, x.rank)), x, as_tensor(start))
+        else:
+            backwards = as_tensor(step) < 0
+            start = where(backwards, -1, 0) if begin_mask >> entry & 1 else start
+            end = where(backwards, -_BEYOND_ANY_AXIS, _BEYOND_ANY_AXIS) if end_mask >> entry & 1 else end
+            x, axis = strided_slice(x, [start], [end], [step], [axis]), axis + 1
+    return x
+
+
+def flip(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """Reverses the order along `axes`."""
+    chosen = tuple(sorted(normal_axes([axes] if isinstance(axes, int) else axes, x.rank)))
+    sizes = shape(x, chosen)
+    return add(Slice(axes=chosen), x, sizes - 1, sizes, vector([-1] * len(chosen))) if chosen else x
+
+
 def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value: Operand = 0) -> Tensor:
     """Pad every axis; a negative amount crops. `mode` is "constant", "edge", "reflect" or "wrap"."""
     if mode not in _PAD_MODES:
         raise InvalidModel(f"The padding mode '{mode}' is none of {', '.join(_PAD_MODES)}.")
     lead, trail = vector(before), vector(after)
-    fill = as_tensor(value, x.dtype) if mode == "constant" else None
+    if not lead.shape == trail.shape == (x.rank,):
+        raise InvalidModel(f"Padding {x.rank} axes takes as many amounts before and after.")
+    if all(side.is_constant and not side.numpy().any() for side in (lead, trail)):
+        return x
+    fill = scalar(value, x.dtype) if mode == "constant" else None
     return add(Slice(_PAD_MODES[mode]), x, -lead, shape(x) + lead + trail, vector([1] * x.rank), fill)
 
 

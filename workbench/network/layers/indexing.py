@@ -10,9 +10,19 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InvalidModel, Unsupported
-from workbench.network.dtypes import INDICES, MOVABLE, Array
+from workbench.network import dims
+from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, Array
 from workbench.network.layer import Choice, Layer
-from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
+from workbench.network.types import (
+    TensorType,
+    broadcast,
+    common_dtype,
+    normal_axes,
+    normal_axis,
+    require_dtype,
+    same_size,
+    show,
+)
 
 
 def _index_depth(data: TensorType, indices: TensorType, leading: int = 0) -> int:
@@ -114,3 +124,52 @@ class Scatter(Layer):
         result = data.copy()
         result[_element_positions(indices, self.axis) if by_element else tuple(np.moveaxis(indices, -1, 0))] = updates
         return result
+
+
+@dataclass(frozen=True)
+class OneHot(Layer):
+    """`values` holds the off value and the on value. An index outside `depth` turns nothing on."""
+
+    axis: int
+
+    size_inputs = (2,)
+
+    def infer(self, indices: TensorType, values: TensorType, depth: TensorType) -> TensorType:
+        require_dtype(indices, INDICES, self)
+        require_dtype(values, (*FLOATS, *INDICES, BOOL), self)
+        if values.rank != 1 or dims.differ(values.shape[0], 2):
+            raise InvalidModel(f"The values must be a pair, off and on, but they have the shape {show(values.shape)}.")
+        (count,) = depth.integers("the depth")
+        if count < 1:
+            raise InvalidModel(f"The depth is {count}, but it must be positive.")
+        axis = normal_axis(self.axis, indices.rank + 1)
+        return TensorType(values.dtype, (*indices.shape[:axis], count, *indices.shape[axis:]))
+
+    def run(self, indices: Array, values: Array, depth: Array) -> Array:
+        hot = np.where(indices < 0, indices + depth, indices)[..., None] == np.arange(depth.item())
+        return np.moveaxis(np.where(hot, values[1], values[0]), -1, self.axis)
+
+
+@dataclass(frozen=True)
+class ReverseSequence(Layer):
+    """Reverses the first `lengths[b]` steps of each batch entry `b`."""
+
+    batch_axis: int = 1
+    sequence_axis: int = 0
+
+    def infer(self, x: TensorType, lengths: TensorType) -> TensorType:
+        require_dtype(x, MOVABLE, self)
+        require_dtype(lengths, INDICES, self)
+        batch_axis, _ = normal_axes((self.batch_axis, self.sequence_axis), x.rank)
+        if lengths.rank != 1:
+            raise InvalidModel(f"The lengths must be a list, but they have the shape {show(lengths.shape)}.")
+        same_size(x.shape[batch_axis], lengths.shape[0], "The batch size and the number of lengths")
+        return x
+
+    def run(self, x: Array, lengths: Array) -> Array:
+        axes = (self.batch_axis, self.sequence_axis)
+        rows = np.moveaxis(x, axes, (0, 1))
+        steps, ends = np.arange(rows.shape[1]), lengths[:, None]
+        return np.moveaxis(
+            rows[np.arange(len(rows))[:, None], np.where(steps < ends, ends - 1 - steps, steps)], (0, 1), axes
+        )

@@ -21,6 +21,8 @@ _METHODS: dict[type[Layer], tuple[str, ...]] = {
     layout.Squeeze: ("add_squeeze",),
     layout.Unsqueeze: ("add_unsqueeze",),
     indexing.Gather: ("add_gather_v2", "mode"),
+    indexing.OneHot: ("add_one_hot", "axis"),
+    indexing.ReverseSequence: ("add_reverse_sequence",),
     indexing.Scatter: ("add_scatter", "mode"),
     reduction.Cumulative: ("add_cumulative", "op", "exclusive", "reverse"),
     reduction.Reduce: ("add_reduce", "op", "axes", "keep_dims"),

@@ -7,6 +7,7 @@ from typing import Any
 from workbench.network.graph import Value
 from workbench.network.layers.fill import Fill
 from workbench.network.layers.layout import Concatenation, Shuffle, Slice
+from workbench.network.layers.matrix import Einsum
 from workbench.network.layers.reduction import TopK
 from workbench.trt.jobs.emit import Emitter, emits, static_or, to_trt
 
@@ -55,6 +56,11 @@ def concatenation(emitter: Emitter, layer: Concatenation, *parts: Value) -> Any:
     if made is not None:
         made.axis = layer.axis
     return made
+
+
+@emits(Einsum)
+def einsum(emitter: Emitter, layer: Einsum, *operands: Value) -> Any:
+    return emitter.network.add_einsum([emitter.tensor(x) for x in operands], layer.equation)
 
 
 @emits(TopK)

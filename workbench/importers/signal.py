@@ -1,0 +1,84 @@
+"""Window functions and the short-time Fourier transform."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench import ops
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import integer
+from workbench.importers.registry import importer
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT32
+from workbench.network.types import show
+from workbench.ops import Tensor
+from workbench.ops.making import scalar
+from workbench.schemas import numpy_dtype
+
+# The transform is a matrix of this many rows, which past here takes gigabytes.
+MAX_FRAME_LENGTH = 16384
+
+
+def _register_window(op: str, level: float, *weights: float) -> None:
+    @importer(op, since=17)
+    def window(size: Tensor, *, output_datatype: int = 1, periodic: bool = True) -> Tensor:
+        count = scalar(size)
+        angle = ops.arange(0, count).astype(FLOAT32) * (
+            2 * math.pi / (count if periodic else count - 1).astype(FLOAT32)
+        )
+        waves = (ops.unary("cos", angle * harmonic) * weight for harmonic, weight in enumerate(weights, 1))
+        return sum(waves, ops.constant(level)).astype(numpy_dtype(output_datatype))
+
+
+_register_window("HannWindow", 0.5, -0.5)
+_register_window("HammingWindow", 25 / 46, -21 / 46)
+_register_window("BlackmanWindow", 0.42, -0.5, 0.08)
+
+
+@importer("STFT", since=17)
+def stft(
+    signal: Tensor,
+    frame_step: Tensor,
+    window: Tensor | None = None,
+    frame_length: Tensor | None = None,
+    *,
+    onesided: bool = True,
+) -> Tensor:
+    if signal.rank not in (2, 3):
+        raise InvalidModel(f"The signal must be [batch, time, 1 or 2], not {show(signal.shape)}.", at=signal)
+    if signal.rank == 3 and signal.shape[2] != 1:
+        raise Unsupported(
+            f"The signal has {signal.shape[2]} parts per sample, but NVIDIA's parser takes only real signals.",
+            at=signal,
+            hint="Transform the real and the imaginary part separately, and combine the results.",
+        )
+    step, length = integer(frame_step, "the frame step"), _frame_length(signal, window, frame_length)
+    if step < 1 or length < 1 or dims.at_most(signal.shape[1] + 1, length):
+        raise InvalidModel(f"{signal.shape[1]} samples can't be cut into frames of {length} with a step of {step}.")
+    ops.note("TensorRT has no Fourier transform, so each frame is multiplied by a matrix of cosines and sines.")
+    bins = length // 2 + 1 if onesided else length
+    angles = -2 * np.pi / length * (np.outer(np.arange(length), np.arange(bins)) % length)
+    basis = ops.constant(np.stack([np.cos(angles), np.sin(angles)], -1).reshape(length, -1), signal.dtype)
+    if window is not None:
+        basis = basis * ops.expand_dims(window, 1)
+    frames = ops.sliding_window(ops.squeeze(signal, range(2, signal.rank)), 1, [length], [step])
+    return ops.reshape(ops.matmul(frames, basis), [ops.shape(frames, (0, 1)), bins, 2])
+
+
+def _frame_length(signal: Tensor, window: Tensor | None, given: Tensor | None) -> int:
+    if window is not None and window.rank != 1:
+        raise InvalidModel(f"The window must be a list, but its shape is {show(window.shape)}.", at=window)
+    length = signal.shape[1] if window is None else window.shape[0]
+    if given is not None:
+        stated = integer(given, "the frame length")
+        if window is not None and dims.differ(length, stated):
+            raise InvalidModel(f"The frame length is {stated}, but the window has {length} elements.", at=given)
+        length = stated
+    if not isinstance(length, int) or length > MAX_FRAME_LENGTH:
+        raise Unsupported(
+            f"The frame length is {length}, but it must be fixed and at most {MAX_FRAME_LENGTH}.",
+            hint="Export the model with a constant window, or compute the spectrogram before the engine.",
+        )
+    return length
