@@ -87,3 +87,32 @@ def assert_converts(model, inputs, *, build=True, tolerance=1e-4):
     if build and HAS_TENSORRT:
         assert bench.build().serialized
     return bench
+
+
+def run_stages(stages, inputs):
+    values = dict(inputs)
+    for stage in stages:
+        values |= run_onnxruntime(stage, values)
+    return values
+
+
+def assert_rewritten(model, inputs, rule, *, others=(), wanted=None, tolerance=1e-4, apply=False, refused=True):
+    """NVIDIA's parser refuses `model` and builds it once `rule` has mended it, and the results stay the same.
+
+    `others` are more inputs to try. `wanted` gives the outputs where onnxruntime can't run the original.
+    """
+    bench = wb.load(model, inputs, target="rtx")
+    if apply:
+        bench.apply(rule)
+    repaired = bench.repair()
+    assert rule in {change.rule for change in repaired.changes}, repaired
+    if HAS_TENSORRT:
+        assert repaired.built
+        assert not refused or nvidia_refusal(model, inputs) is not None
+    for stage in repaired.stages:
+        onnx.checker.check_model(stage, full_check=True)
+    for feeds in (inputs, *others):
+        expected = wanted if wanted is not None and feeds is inputs else run_onnxruntime(model, feeds)
+        assert_same(run_stages(repaired.stages, feeds), expected, tolerance=tolerance)
+        assert_same(bench.run(feeds), expected, tolerance=tolerance)
+    return repaired

@@ -10,7 +10,7 @@ from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.conversion.support import support_table
 from workbench.errors import BadInput
-from workbench.files import PathLike, write_atomically
+from workbench.files import PathLike
 from workbench.model import (
     Inputs,
     Model,
@@ -24,7 +24,8 @@ from workbench.model import (
 from workbench.model.wording import suggestion
 from workbench.network.dtypes import Array
 from workbench.network.target import Target
-from workbench.rewrites.registry import Choices
+from workbench.rewrites.passes import KEEP_ON_HOST, PASSES
+from workbench.rewrites.registry import RULES, Choices
 from workbench.runners import cpu
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target
 from workbench.trt.engine import BuildOptions, Engine
@@ -36,7 +37,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.accuracy.comparison import Comparison
+    from workbench.diagnosis.blockers import Blocker
     from workbench.fusion.plan import EnginePlan
+    from workbench.repair.engines import EngineChain
+    from workbench.repair.repair import Repair
     from workbench.timing.profile import Profile
 
 Result = TypeVar("Result")
@@ -93,6 +97,28 @@ class Workbench:
         """A row for each node: its status, the reason and the fix where it has one, and NVIDIA's verdict."""
         return support_table(self._conversion.finish(), self._verdicts)
 
+    def blockers(self) -> list[Blocker]:
+        """The nodes that TensorRT can't take as they are, grouped by cause, each group with its fix."""
+        from workbench.diagnosis.blockers import find_blockers
+
+        return find_blockers(self._conversion, self._verdicts)
+
+    def apply(self, rewrite: str, node: str | None = None) -> None:
+        """Allow a rewrite that is only offered, or that was undone, at `node` or everywhere."""
+        self._choose(rewrite, node, wanted=True)
+
+    def undo(self, rewrite: str, node: str | None = None) -> None:
+        """Leave a rewrite out, at `node` or everywhere."""
+        self._choose(rewrite, node, wanted=False)
+
+    def repair(self) -> Repair:
+        """The model as plain ONNX that NVIDIA's parser builds, checked against onnxruntime."""
+        from workbench.repair.repair import repair
+
+        return self._cached(
+            "repair", lambda: repair(self._conversion, self._inputs.arrays, self._build_options, self._files)
+        )
+
     def step(self) -> Step | None:
         """Convert the next node. None at the end."""
         return self._go_to(self._position + 1) if self._position < len(self._conversion) else None
@@ -127,6 +153,10 @@ class Workbench:
         if device not in ("cpu", "auto"):
             raise BadInput(f"The device '{device}' is unknown.", hint="Use cpu, gpu or auto.")
         arrays = self._inputs.arrays if inputs is None else load_inputs(self._model, inputs).arrays
+        if self._conversion.blockers and self._choices.allow(KEEP_ON_HOST):
+            from workbench.repair.engines import run_on_cpu
+
+            return run_on_cpu(self._conversion, arrays)
         return cpu.run(self._conversion.network, arrays, self._conversion.location)
 
     def build(
@@ -136,25 +166,29 @@ class Workbench:
         detailed: bool = True,
         tf32: bool = True,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
-    ) -> Engine:
+    ) -> Engine | EngineChain:
         """Build a TensorRT engine of the converted network, and write it to `path` if one is given.
 
         A `detailed` engine describes its steps. With `tf32`, TensorRT's default, FP32 products may use tensor cores.
+        A model that must be cut gives an engine for each stage, written as `name.1.engine` and so on.
         """
-        from workbench.fusion.building import our_engine
+        from workbench.repair.engines import build_engines, save_engines
 
         options = replace(self._build_options, detailed=detailed, tf32=tf32)
-        engine = self._cached(("engine", detailed, tf32), lambda: our_engine(self._conversion, options, timeout))
+        built = self._cached(
+            ("engine", detailed, tf32), lambda: build_engines(self._conversion, self._inputs.arrays, options, timeout)
+        )
         if path is not None:
-            write_atomically(path, engine.serialized, protect=self._files)
-        return engine
+            save_engines(built, path, self._files)
+        return built
 
     def engine_plan(self, *, parser: bool = False) -> EnginePlan:
         """The steps of the engine and the nodes fused into each. With `parser`, NVIDIA's parser makes the network."""
         from workbench.fusion.building import parser_engine, plan_of
+        from workbench.repair.engines import single_engine
 
         if not parser:
-            return plan_of(self.build(), "the workbench")
+            return plan_of(single_engine(self.build()), "the workbench")
         return self._cached(
             "parser plan", lambda: plan_of(parser_engine(self._conversion, self._build_options), "NVIDIA's parser")
         )
@@ -204,7 +238,19 @@ class Workbench:
 
     @property
     def _verdicts(self) -> list[str]:
-        return ["not asked"] * len(self._conversion)
+        from workbench.diagnosis.verdicts import nvidia_verdicts
+
+        return self._cached("verdicts", lambda: nvidia_verdicts(self._conversion, self._inputs.arrays, self._model))
+
+    def _choose(self, rewrite: str, node: str | None, *, wanted: bool) -> None:
+        known = [*(rule.name for rule in RULES), *(each.name for each in PASSES)]
+        if rewrite not in known:
+            raise BadInput(f"There is no rewrite '{rewrite}'.", hint=suggestion(rewrite, known).strip())
+        names = [each.name or "" for each in self._model.ir.graph.all_nodes()]
+        if node is not None and node not in names:
+            raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
+        self._choices = self._choices.with_choice(rewrite, node, wanted=wanted)
+        self._results = {}
 
     @property
     def _files(self) -> tuple[Path, ...]:

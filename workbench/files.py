@@ -34,3 +34,9 @@ def replacing(path: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]
 def write_atomically(path: PathLike, content: bytes, *, protect: Iterable[Path] = ()) -> None:
     with replacing(path, protect=protect) as scratch:
         scratch.write_bytes(content)
+
+
+def numbered(path: PathLike, count: int) -> list[Path]:
+    """`path` itself for one file, or else `name.1.suffix`, `name.2.suffix` and so on."""
+    base = Path(path).expanduser()
+    return [base] if count == 1 else [base.with_name(f"{base.stem}.{n}{base.suffix}") for n in range(1, count + 1)]

@@ -15,7 +15,7 @@ from dataclasses import asdict
 
 from workbench.errors import BadInput, Unavailable, WorkbenchError
 
-_COMMANDS = ("convert", "compare", "profile")
+_COMMANDS = ("check", "repair", "convert", "compare", "profile")
 _INTERRUPTED = 130
 
 

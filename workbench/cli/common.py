@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from workbench.bench import Workbench
 
 
-def add_model_arguments(parser: ArgumentParser, *, output: str | None = None) -> None:
-    """`output` is the help for `-o`, where the command writes a file."""
+def add_model_arguments(parser: ArgumentParser, *, output: str | None = None, rewrites: bool = False) -> None:
+    """`output` is the help for `-o`, where the command writes a file. `rewrites` lets the user choose them."""
     parser.add_argument("model", help="an ONNX file")
     parser.add_argument("--inputs", help=".npz, .npy or a test_data_set folder (default: seeded values)")
     parser.add_argument("--shapes", action="append", help="as in x:1x3x224x224, x:[1,3,224,224] or batch=4")
@@ -22,6 +22,9 @@ def add_model_arguments(parser: ArgumentParser, *, output: str | None = None) ->
         parser.add_argument(*flags, action="append", metavar="SHAPES", help=f"the {bound} of the engine's profile")
     parser.add_argument("--target", help="rtx or classic, with an optional GPU, as in rtx:sm86")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    if rewrites:
+        parser.add_argument("--apply", action="append", metavar="REWRITE", help="apply one that is only offered")
+        parser.add_argument("--undo", action="append", metavar="REWRITE", help="leave one out")
     if output:
         parser.add_argument("-o", "--output", help=output)
 
@@ -35,6 +38,9 @@ def open_bench(arguments: Namespace) -> Workbench:
     bench = load(arguments.model, arguments.inputs, **options)
     for note in bench.notes:
         print(printable(f"note: {note}"), file=sys.stderr)
+    for choose in (bench.apply, bench.undo):
+        for name in getattr(arguments, choose.__name__, None) or ():
+            choose(name)
     return bench
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from workbench import progress
+from workbench.collector import collector_paused
 from workbench.conversion.converter import Converter
 from workbench.conversion.step import Step
 from workbench.conversion.workspace import Workspace
@@ -25,6 +26,7 @@ _MOST_BLOCKERS_IN_AN_ERROR = 5
 
 
 class Conversion:
+    @collector_paused()
     def __init__(self, model: ir.Model, target: Target | None = None, choices: Choices | None = None) -> None:
         self.model = model
         self.target = target or Target()
@@ -33,11 +35,14 @@ class Conversion:
         self.steps: list[Step] = []
         self._nodes = list(self.workspace.model.graph)
         self._converter = Converter(self.workspace, self.target, choices or Choices())
+        self.choices = self._converter.choices
+        self.sources = self._converter.sources
         self._revisions = (IMPORTERS.revision, RULES.revision)
         self._interrupted = False
         for value in self.workspace.model.graph.inputs:
             if declared := declared_type(value):
                 self.workspace.tensors[value] = Tensor(Value(_with_named_elements(declared)))
+                self.sources.add_input(self.workspace.tensors[value].value)
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -47,6 +52,7 @@ class Conversion:
         """Whether an importer or a rewrite was registered since this began, or a step was cut short."""
         return self._interrupted or self._revisions != (IMPORTERS.revision, RULES.revision)
 
+    @collector_paused()
     def step(self, index: int) -> Step:
         while len(self.steps) <= index:
             progress.report("Converting", len(self.steps), len(self))
@@ -76,7 +82,7 @@ class Conversion:
     def network(self) -> Network:
         """The whole network, unused layers included. Raises, listing the blockers, if a node failed."""
         if self.blockers:
-            raise self._refusal()
+            raise self.refusal()
         graph = self.workspace.model.graph
         inputs, outputs = ({v.name or "": self._value(v) for v in values} for values in (graph.inputs, graph.outputs))
         return Network(inputs, self._converter.builder.calls, outputs)
@@ -92,7 +98,7 @@ class Conversion:
             )
         return tensor.value
 
-    def _refusal(self) -> Unsupported | InvalidModel:
+    def refusal(self) -> Unsupported | InvalidModel:
         only_invalid = all(step.status != "unsupported" for step in self.steps)
         kind = InvalidModel if only_invalid else Unsupported
         if len(self.blockers) == 1:

@@ -19,12 +19,14 @@ from workbench.errors import Cancelled, InternalError, InvalidModel, Location, U
 from workbench.importers.registry import IMPORTERS, Node
 from workbench.network.graph import Value
 from workbench.network.inference import require_representable
+from workbench.network.sources import DataSources, is_size_like
 from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Builder, Note
-from workbench.rewrites.inlining import inline_function
-from workbench.rewrites.registry import RULES, Change, Choices, Rule
+from workbench.rewrites.inlining import copy_bodies, inline_function, settle_bodies
+from workbench.rewrites.passes import REMOVE_DEAD_NODE, SPLIT_AT_SIZE
+from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.schemas import Schema, check_node, declared_type, find_schema, infer_outputs
 
@@ -59,6 +61,8 @@ class Converter:
     def __init__(self, workspace: Workspace, target: Target, choices: Choices) -> None:
         self.workspace, self.target, self.choices = workspace, target, choices
         self.builder = Builder(target)
+        self.sources = DataSources()
+        self._names = [node.name for node in workspace.model.graph]
         self._open: list[_Outcome] = []
         self._within: list[str] = []
         self._rewriting: list[str] = []
@@ -136,7 +140,7 @@ class Converter:
         return step, [new or old for old, new in zip(node.outputs, padded, strict=False)]
 
     def _settle(self, node: ir.Node, outcome: _Outcome) -> None:
-        mark = len(self.builder.calls)
+        mark, bodies = len(self.builder.calls), copy_bodies(node)
         try:
             with _blamed_on("importer"):
                 self._import(node, outcome)
@@ -147,11 +151,19 @@ class Converter:
         if failed := next((step for step in outcome.inner if step.status in ("unsupported", "invalid")), None):
             assert failed.diagnostic is not None
             outcome.refusal = (InvalidModel if failed.status == "invalid" else Unsupported)(failed.diagnostic)
-        if outcome.refusal is None or node.graph is None:
+        # Rewrites inside a body hold for the shapes that it was tried with, so a refused node gets its own back.
+        settle_bodies(node, bodies, restore=outcome.refusal is not None and not outcome.change)
+        if outcome.refusal is None or outcome.change or node.graph is None:
             return
         del self.builder.calls[mark:]
-        if not self._mend(node, outcome, outcome.refusal):
+        if node in self.workspace.dead and self._allows(REMOVE_DEAD_NODE, node):
+            outcome.change, outcome.inner = REMOVE_DEAD_NODE.at(node.name or ""), []
+            self.workspace.lost.update(dict.fromkeys(node.outputs, node.name or ""))
+        elif not self._mend(node, outcome, outcome.refusal):
             self._go_on_from_inferred_types(node, outcome)
+
+    def _allows(self, rule: Choosable, node: ir.Node) -> bool:
+        return self.choices.allow(rule, node.meta.get(ORIGIN) or node.name)
 
     def _import(self, node: ir.Node, outcome: _Outcome) -> None:
         opset = self.opset_of(node)
@@ -171,8 +183,35 @@ class Converter:
                 attributes[name] = _Subgraph(self, f"{name} of '{node.name}'", attribute)
         if entry.call.takes("node"):
             attributes["node"] = Node(node, opset, self.target)
+        mark = len(self.builder.calls)
         with self.builder.active():
-            self._bind(node, _as_list(entry.call(inputs, attributes)))
+            results = _as_list(entry.call(inputs, attributes))
+        if node.graph is self.workspace.model.graph and (deciding := self.sources.follow(self.builder.calls[mark:])):
+            self._meet_size_from_data(node, inputs, outcome, deciding)
+        self._bind(node, results)
+
+    def _meet_size_from_data(
+        self, node: ir.Node, inputs: Sequence[Tensor | None], outcome: _Outcome, deciding: set[Value]
+    ) -> None:
+        culprits = {
+            v: x for v, x in zip(node.inputs, inputs, strict=True) if v and x is not None and x.value in deciding
+        }
+        if not culprits or node in self.workspace.dead:
+            return
+        value, tensor = next(iter(culprits.items()))
+        origin = self.sources.cause(tensor.value)
+        source = "an input of the model" if origin is None else f"the result of '{self._names[origin]}'"
+        refusal = Unsupported(
+            f"The size of the result depends on the values of '{value.name}', which come from {source}. "
+            "TensorRT works out sizes before an engine runs, from shapes and short integer inputs only.",
+            at=tensor,
+            hint="Make the size a constant or an integer input when exporting.",
+        )
+        if not all(is_size_like(x.value) for x in culprits.values()) or not self._allows(SPLIT_AT_SIZE, node):
+            raise refusal
+        outcome.refusal = refusal.located(self._location(node, tensor))
+        outcome.change = SPLIT_AT_SIZE.at(node.name or "")
+        self.workspace.sizes_from_data[node] = list(culprits)
 
     def _bind(self, node: ir.Node, results: Sequence[Any]) -> None:
         for position, value in enumerate(node.outputs):
@@ -215,7 +254,7 @@ class Converter:
             return False
         failed_inner, hints, offer = outcome.inner, [refusal.diagnostic.hint], ""
         for rule in RULES.candidates(node.domain, node.op_type):
-            wanted = self.choices.allow(rule, node.meta.get(ORIGIN) or node.name or "")
+            wanted = self._allows(rule, node)
             outcome.inner = []
             try:
                 if not self._try(rule, node, outcome, keep=wanted):
@@ -272,6 +311,7 @@ class Converter:
             found = inferred or declared_type(value)
             if found is not None and _is_representable(found):
                 self.workspace.tensors[value] = Tensor(Value(found))
+                self.sources.add_unknown(self.workspace.tensors[value].value, self.builder.origin)
             else:
                 self.workspace.lost[value] = culprit
 

@@ -58,6 +58,13 @@ class Step:
         return self.status in CONVERTED
 
     @property
+    def fix(self) -> str:
+        """What was done about the diagnostic, or what could be."""
+        if self.change:
+            return f"{self.change.rule}: {self.change.summary} {self.change.caveat}".strip()
+        return self.diagnostic.hint if self.diagnostic else ""
+
+    @property
     def layers(self) -> list[str]:
         """One line for each TensorRT layer that the node added."""
         names = {port.value: f"'{port.name}'" for port in (*self.inputs, *self.outputs) if port.value is not None}

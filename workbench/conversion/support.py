@@ -30,6 +30,4 @@ def _reason_and_fix(step: Step) -> tuple[str, str]:
     explained = next((inner for inner in step.walk() if inner.diagnostic), None)
     if explained is None or explained.diagnostic is None:
         return "", ""
-    change = explained.change
-    fix = f"{change.rule}: {change.summary} {change.caveat}".strip() if change else explained.diagnostic.hint
-    return explained.diagnostic.cause, fix
+    return explained.diagnostic.cause, explained.fix

@@ -23,11 +23,14 @@ class Workspace:
         self.bridges: set[ir.Value] = set()
         self.lost: dict[ir.Value, str] = {}
         """The values of which nothing is known, each with the node at fault."""
+        self.sizes_from_data: dict[ir.Node, list[ir.Value]] = {}
+        """The nodes that need a size which depends on data, each with the inputs that hold it."""
         self.inserted: list[ir.Node] = []
         graphs = nested_graphs(self.model.graph)
         self._node_names = {node.name for graph in graphs for node in graph}
         self._value_names = {value.name for graph in graphs for value in _defined(graph)}
         self._serials: dict[str, int] = {}
+        self.dead = _dead_nodes(self.model.graph)
 
     def opset_of(self, node: ir.Node) -> int:
         return node.version or self.model.opset_imports.get(node.domain, 1)
@@ -101,3 +104,11 @@ class Workspace:
 
 def _defined(graph: ir.Graph) -> list[ir.Value]:
     return [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+
+
+def _dead_nodes(graph: ir.Graph) -> set[ir.Node]:
+    dead: set[ir.Node] = set()
+    for node in reversed(list(graph.all_nodes())):
+        if all(not y.is_graph_output() and dead.issuperset(y.consumers()) for y in node.outputs):
+            dead.add(node)
+    return dead

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
+from workbench.collector import collector_paused
 from workbench.errors import BadInput
 from workbench.files import PathLike
 from workbench.model import structure
@@ -40,19 +39,7 @@ class Model:
         return f"Model({self.name!r}, {len(self.ir.graph)} nodes)"
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes no garbage, and the collector's passes over a growing graph would make it superlinear."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def load_model(source: PathLike | bytes | onnx.ModelProto) -> Model:
     """Faults of the whole graph are raised here. A node that breaks ONNX's rules is left to the conversion."""
     proto, path = _own_proto(source)

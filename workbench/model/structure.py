@@ -33,6 +33,14 @@ def nested_graphs(root: ir.Graph) -> list[ir.Graph]:
     return graphs
 
 
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and what its subgraphs take from outside, once each."""
+    graphs = [graph for root in subgraphs(node) for graph in nested_graphs(root)]
+    inside = [value for graph in graphs for value in (*graph.outputs, *(x for inner in graph for x in inner.inputs))]
+    outer = [value for value in inside if value is not None and value.graph not in graphs]
+    return list(dict.fromkeys(value for value in (*node.inputs, *outer) if value is not None))
+
+
 def make_names_unique(model: ir.Model) -> list[str]:
     """Outer graphs keep their names, and so does the first holder of a name within one graph."""
     nodes = values = 0

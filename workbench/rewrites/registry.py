@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from workbench.binding import Binding
 
@@ -42,7 +42,14 @@ class Change:
     """What it changes: numbers, a type of the interface, or the speed. Empty if nothing."""
 
     def __str__(self) -> str:
-        return f"{self.node}: {self.summary} {self.caveat}".strip()
+        return f"{self.node or 'The model'}: {self.summary} {self.caveat}".strip()
+
+
+class Choosable(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def offered(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,15 @@ class Choices:
     applied: frozenset[tuple[str, str | None]] = frozenset()
     undone: frozenset[tuple[str, str | None]] = frozenset()
 
-    def allow(self, rule: Rule, node: str) -> bool:
+    def with_choice(self, name: str, node: str | None, *, wanted: bool) -> Choices:
+        """A choice for every node takes the place of earlier ones for single nodes."""
+        applied, undone = (
+            frozenset(key for key in keys if key[0] != name or node not in (None, key[1]))
+            for keys in (self.applied, self.undone)
+        )
+        return Choices(applied | {(name, node)}, undone) if wanted else Choices(applied, undone | {(name, node)})
+
+    def allow(self, rule: Choosable, node: str | None = None) -> bool:
         for key in ((rule.name, node), (rule.name, None)):
             if key in self.applied or key in self.undone:
                 return key in self.applied

@@ -18,7 +18,7 @@ from workbench.errors import BadInput, Location
 from workbench.model import limits, save_model
 from workbench.model.external import all_tensors, replace_tensors
 from workbench.model.saving import inlined
-from workbench.model.structure import nested_graphs, root_graphs, subgraphs
+from workbench.model.structure import nested_graphs, root_graphs, subgraphs, values_read
 from workbench.model.wording import listed
 
 _IR_VERSION = 10
@@ -165,14 +165,6 @@ class Reference:
         function = self._model.functions.get(node.op_identifier())
         bodies = (*subgraphs(node), *([function] if function is not None else []))
         return node.op_type in _RANDOM or any(self._is_random(inner) for body in bodies for inner in body)
-
-
-def values_read(node: ir.Node) -> list[ir.Value]:
-    """The node's inputs, and what its subgraphs take from outside, once each."""
-    graphs = [graph for root in subgraphs(node) for graph in nested_graphs(root)]
-    inside = [value for graph in graphs for value in (*graph.outputs, *(x for inner in graph for x in inner.inputs))]
-    outer = [value for value in inside if value is not None and value.graph not in graphs]
-    return list(dict.fromkeys(value for value in (*node.inputs, *outer) if value is not None))
 
 
 class _Refused(Exception):

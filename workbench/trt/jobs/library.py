@@ -17,6 +17,10 @@ trt: Any = importlib.import_module(sys.argv[1])
 _NO_GPU = re.compile(r"cuda.*(error:? 35\b|driver version is insufficient|InsufficientDriver|no CUDA-capable)", re.I)
 
 
+def without_gpu_noise(text: str) -> str:
+    return " ".join(line.strip() for line in text.splitlines() if not _NO_GPU.search(line)).strip()
+
+
 class Log(trt.ILogger):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 from workbench.trt.jobs.build import build
-from workbench.trt.jobs.library import LOG, new_network, trt
+from workbench.trt.jobs.library import LOG, new_network, trt, without_gpu_noise
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,17 @@ def parse(model: bytes | Path) -> Parsed:
     if parser.parse(model) if isinstance(model, bytes) else parser.parse_from_file(str(model)):
         return Parsed(network, parser, ())
     errors = map(parser.get_error, range(parser.num_errors))
-    refusals = tuple(Refusal(error.desc().strip(), node=error.node_name() or None, stage="parse") for error in errors)
+    refusals = tuple(Refusal(_reason(error.desc()), node=error.node_name() or None, stage="parse") for error in errors)
     return Parsed(network, parser, refusals or (Refusal(" ".join(LOG.errors[:1]), stage="parse"),))
 
 
 def parse_and_build(model: bytes | Path, options: BuildOptions) -> Engine | Refusal:
     parsed = parse(model)
     return parsed.refusals[0] if parsed.refusals else build(parsed.network, options)
+
+
+def _reason(description: str) -> str:
+    """A failed check with no text of its own reads "false", and the log then has the reason."""
+    text = without_gpu_noise(re.sub(r"^Invalid Node - .*\n", "", description))
+    logged = (message for message in LOG.errors if not message.startswith(("While parsing", "---", "input:", "ERROR")))
+    return text if text not in ("", "false") else next(logged, "It gives no reason.")

@@ -1,0 +1,29 @@
+"""Write the model as plain ONNX that NVIDIA's parser builds, and list each change."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from workbench.cli.common import add_model_arguments, open_bench, show
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_model_arguments(parser, output="where to write it (default: NAME.repaired.onnx, here)", rewrites=True)
+
+
+def run(arguments: Namespace) -> int:
+    repaired = open_bench(arguments).repair()
+    paths = [str(path) for path in repaired.save(arguments.output or f"{Path(arguments.model).stem}.repaired.onnx")]
+    written = (f"Wrote {path}{', for the host' * host}." for path, host in zip(paths, repaired.on_host, strict=True))
+    data = {
+        "files": paths,
+        "on_host": repaired.on_host,
+        "changes": [asdict(change) for change in repaired.changes],
+        "error": repaired.error,
+        "built": repaired.built,
+        "notes": repaired.notes,
+    }
+    show(arguments, "\n".join([repr(repaired), *written]), data)
+    return int(any(note.startswith("Warning") for note in repaired.notes))

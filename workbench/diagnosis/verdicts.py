@@ -1,0 +1,88 @@
+"""What NVIDIA's parser says of every node, though it stops at its first error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from workbench.collector import collector_paused
+from workbench.conversion.conversion import Conversion
+from workbench.diagnosis.probes import Probe, Prober
+from workbench.errors import Unavailable
+from workbench.model import Model
+from workbench.model.external import all_tensors
+from workbench.model.reading import serialization_format
+from workbench.network.dtypes import Array
+from workbench.network.target import Target
+from workbench.trt.client import WorkerDied, worker_for
+from workbench.trt.engine import BuildOptions, Refusal
+from workbench.trt.nvidia import saved_for_parser
+
+ACCEPTED = "ok"
+# The parser holds every weight in memory, so a larger model is only probed.
+_MOST_BYTES_PARSED_WHOLE = 2**29
+_PROBE_SECONDS = 120
+
+
+def nvidia_verdicts(conversion: Conversion, inputs: Mapping[str, Array], model: Model) -> list[str]:
+    """One for each node of the main graph."""
+    is_as_stored = model.path is not None and not model.notes and serialization_format(model.path) == "protobuf"
+    file = model.path if is_as_stored else None
+    try:
+        return _verdicts(conversion, inputs, file)
+    except Unavailable as error:
+        return [f"not asked: {error.diagnostic.cause}"] * len(conversion)
+
+
+@collector_paused()
+def _verdicts(conversion: Conversion, inputs: Mapping[str, Array], file: Path | None) -> list[str]:
+    worker_for(conversion.target).start()
+    steps, nodes = conversion.finish(), list(conversion.model.graph)
+    refusals = _parse_whole(conversion.model, file, conversion.target)
+    blamed = {refusal.node: refusal for refusal in reversed(refusals or ())}
+    # A node that we refuse and the parser takes usually fails in the build, so its probe is built too.
+    doubted = [step.status != "native" for step in steps]
+    asked = [
+        index for index, node in enumerate(nodes) if doubted[index] or (refusals != () and node.op_type != "Constant")
+    ]
+    prober = Prober(conversion, inputs) if asked else None
+    probes = {index: (prober and prober.probe(nodes[index]), doubted[index]) for index in asked}
+    unique = [(probe, build) for probe, build in dict.fromkeys(probes.values()) if probe]
+    answers = dict(zip(unique, _ask(unique, conversion.target), strict=True))
+    verdicts = [ACCEPTED] * len(nodes)
+    for index, (probe, build) in probes.items():
+        refusal = blamed.get(nodes[index].name) or (answers[probe, build] if probe else None)
+        if refusal is not None and not (refusals == () and refusal.stage == "parse"):
+            verdicts[index] = f"{'refused' if refusal.stage == 'parse' else 'build fails'}: {refusal.cause}"
+        elif probe is None and refusals != ():
+            verdicts[index] = "not asked: the type of an input is unknown"
+    return verdicts
+
+
+def _parse_whole(model: ir.Model, file: Path | None, target: Target) -> tuple[Refusal, ...] | None:
+    """None where the parser gave no answer."""
+    if sum(t.nbytes for t in all_tensors(model) if t.dtype != ir.DataType.STRING) > _MOST_BYTES_PARSED_WHOLE:
+        return None
+    if file is None:
+        with saved_for_parser(model) as path:
+            return _parse_whole(model, path, target)
+    try:
+        return worker_for(target).call("probe.parse_refusals", file, activity="Parsing with NVIDIA's parser")
+    except WorkerDied:
+        return None
+
+
+def _ask(probes: Sequence[tuple[Probe, bool]], target: Target) -> list[Refusal | None]:
+    """A crash is pinned on its probe by halving."""
+    if not probes:
+        return []
+    jobs = [(p.model, BuildOptions(target, dict(p.shapes), dict(p.values)) if build else None) for p, build in probes]
+    try:
+        seconds = _PROBE_SECONDS + len(jobs)
+        return worker_for(target).call("probe.probe_all", jobs, activity="Asking NVIDIA's parser", timeout=seconds)
+    except WorkerDied as crash:
+        if len(probes) == 1:
+            return [Refusal(crash.diagnostic.cause)]
+        return _ask(probes[: len(probes) // 2], target) + _ask(probes[len(probes) // 2 :], target)

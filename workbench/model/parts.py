@@ -1,0 +1,47 @@
+"""Taking a part of a model out as a model of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from workbench.model.structure import values_read
+
+
+@dataclass(frozen=True)
+class Part:
+    model: ir.Model
+    boundary: list[ir.Value]
+    """The values of the whole model that are the part's inputs."""
+
+
+def extract(model: ir.Model, outputs: Sequence[ir.Value], is_given: Callable[[ir.Value], bool]) -> Part:
+    """What `outputs` are computed from, back to the model's inputs or to the values for which `is_given` holds."""
+    boundary, weights, nodes = [], [], set()
+    pending, seen = list(outputs), set(outputs)
+    for value in pending:
+        producer = value.producer()
+        if value.is_initializer():
+            weights.append(value)
+        elif producer is None or is_given(value):
+            boundary.append(value)
+        elif producer not in nodes:
+            nodes.add(producer)
+            pending += [read for read in values_read(producer) if read not in seen]
+            seen.update(values_read(producer))
+    # A value that is given, though its node is in the part for another output, would be defined twice.
+    boundary = [value for value in boundary if value.producer() not in nodes]
+    position = {value: index for index, value in enumerate(model.graph.inputs)}
+    boundary.sort(key=lambda value: position.get(value, len(position)))
+    view = ir.GraphView(
+        boundary,
+        outputs,
+        nodes=[node for node in model.graph if node in nodes],
+        initializers=weights,
+        opset_imports=dict(model.opset_imports),
+        name=model.graph.name,
+    )
+    functions = [function.clone() for function in model.functions.values()]
+    return Part(ir.Model(view.clone(), ir_version=model.ir_version, functions=functions), boundary)

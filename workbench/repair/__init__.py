@@ -1,0 +1,1 @@
+"""From a conversion to ONNX files that NVIDIA's parser builds."""

@@ -1,0 +1,161 @@
+"""Raising a model's opset. ONNX's own converter can't, as a rewritten graph holds nodes of several opsets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from workbench.errors import Unsupported
+from workbench.model.structure import make_names_unique, root_graphs
+
+Upgrade = Callable[[ir.Node], None]
+
+
+def raise_opset(model: ir.Model, version: int) -> None:
+    """Respell, in place, each node that is older than `version`. Nodes keep their names."""
+    declared = model.opset_imports.get("", version)
+    version = max(version, declared)
+    for root in root_graphs(model):
+        for node in list(root.all_nodes()):
+            if not node.domain:
+                _upgrade(node, node.version or root.opset_imports.get("", declared), version)
+                node.version = None
+        root.opset_imports[""] = version
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)], ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed)
+    make_names_unique(model)
+
+
+def is_respelled(op: str, old: int, new: int) -> bool:
+    return any(old < since <= new for since, _ in _UPGRADES.get(op, ()))
+
+
+def _upgrade(node: ir.Node, old: int, new: int) -> None:
+    for since, upgrade in _UPGRADES.get(node.op_type, ()):
+        if old < since <= new:
+            upgrade(node)
+
+
+def _before(node: ir.Node, op: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+    assert node.graph is not None
+    made = ir.node(op, inputs, attributes, name=f"{node.name}/{op}_{len(node.inputs)}")
+    made.outputs[0].name = f"{node.outputs[0].name}/{op}_{len(node.inputs)}"
+    made.meta.update(node.meta)
+    node.graph.insert_before(node, made)
+    return made.outputs[0]
+
+
+def _set_inputs(node: ir.Node, *inputs: ir.Value | None) -> None:
+    node.resize_inputs(len(inputs))
+    for position, value in enumerate(inputs):
+        node.replace_input_with(position, value)
+
+
+def _to_inputs(names: tuple[str, ...], dtype: type | None, node: ir.Node) -> None:
+    """Attributes that became the next inputs. With no `dtype`, they take the type of the data."""
+    for position, name in enumerate(names, len(node.inputs)):
+        if (attribute := node.attributes.pop(name, None)) is None:
+            continue
+        node.resize_inputs(position)
+        data = node.inputs[0]
+        element = dtype or (data.dtype.numpy() if data is not None and data.dtype else np.float32)
+        values = np.array([attribute.value] if name == "k" else attribute.value, element)
+        _set_inputs(node, *node.inputs, _before(node, "Constant", value=ir.tensor(values)))
+
+
+def _default(node: ir.Node, **values: Any) -> None:
+    for attribute in ir.convenience.convert_attributes(values):
+        node.attributes.setdefault(attribute.name, attribute)
+
+
+def _rename(op: str, node: ir.Node) -> None:
+    node.op_type = op
+
+
+def _resize_11(node: ir.Node) -> None:
+    roi = _before(node, "Constant", value=ir.tensor(np.zeros(0, np.float32)))
+    x, scales = node.inputs
+    _set_inputs(node, x, roi, scales)
+    factors = None if scales is None else ir.convenience.get_const_tensor(scales)
+    shrinks = factors is not None and bool((factors.numpy() < 1).any())
+    _default(node, coordinate_transformation_mode="asymmetric", nearest_mode="ceil" if shrinks else "floor")
+
+
+def _softmax_13(node: ir.Node) -> None:
+    """Before 13, the axes from `axis` on were taken as one."""
+    x, axis = node.inputs[0], node.attributes.get_int("axis", 1)
+    assert x is not None
+    if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
+        _default(node, axis=axis)
+        return
+    inner = _before(node, node.op_type, _before(node, "Flatten", x, axis=axis), axis=-1)
+    _set_inputs(node, inner, _before(node, "Shape", x))
+    node.op_type = "Reshape"
+    node.attributes.clear()
+
+
+def _split_18(node: ir.Node) -> None:
+    if not any(node.inputs[1:]):
+        _default(node, num_outputs=len(node.outputs))
+
+
+def _dft_20(node: ir.Node) -> None:
+    node.resize_inputs(2)
+    _default(node, axis=1)
+    _to_inputs(("axis",), np.int64, node)
+
+
+def _grid_sample_20(node: ir.Node) -> None:
+    mode = node.attributes.get_string("mode", "bilinear")
+    node.attributes["mode"] = ir.AttrString("mode", mode.removeprefix("bi"))
+
+
+def _batch_normalization_9(node: ir.Node) -> None:
+    if (spatial := node.attributes.pop("spatial", None)) is not None and not spatial.value:
+        _no_newer_form(node)
+
+
+def _no_newer_form(node: ir.Node) -> None:
+    raise Unsupported(
+        f"The opset must be raised, but the {node.op_type} '{node.name}' has another meaning in later ones.",
+        hint="Export the model again with opset 21 or later.",
+        stage="rewrite",
+    )
+
+
+def _integers(*names: str) -> Upgrade:
+    return partial(_to_inputs, names, np.int64)
+
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+_UPGRADES: dict[str, list[tuple[int, Upgrade]]] = {
+    "BatchNormalization": [(9, _batch_normalization_9)],
+    "Clip": [(11, partial(_to_inputs, ("min", "max"), None))],
+    "DFT": [(20, _dft_20)],
+    "Dropout": [(12, partial(_to_inputs, ("ratio",), np.float32))],
+    "GridSample": [(20, _grid_sample_20)],
+    "GroupNormalization": [(21, _no_newer_form)],
+    "Pad": [(11, _integers("pads")), (11, partial(_to_inputs, ("value",), None))],
+    "ReduceSum": [(13, _integers("axes"))],
+    "Resize": [(11, _resize_11)],
+    "RoiAlign": [(16, partial(_default, coordinate_transformation_mode="output_half_pixel"))],
+    "Scan": [(9, _no_newer_form)],
+    "Scatter": [(11, partial(_rename, "ScatterElements"))],
+    "Slice": [(10, _integers("starts", "ends", "axes"))],
+    "Split": [(13, _integers("split")), (18, _split_18)],
+    "Squeeze": [(13, _integers("axes"))],
+    "TopK": [(10, _integers("k"))],
+    "Unsqueeze": [(13, _integers("axes"))],
+    "Upsample": [
+        (9, partial(_to_inputs, ("scales",), np.float32)),
+        (10, partial(_rename, "Resize")),
+        (11, _resize_11),
+    ],
+    **{op: [(13, _softmax_13)] for op in ("Softmax", "LogSoftmax", "Hardmax")},
+    **{f"Reduce{kind}": [(18, _integers("axes"))] for kind in _REDUCTIONS},
+}

@@ -1,0 +1,70 @@
+"""Rewrites for nodes whose trouble goes away once constants are worked out."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.errors import Unsupported, WorkbenchError
+from workbench.model.structure import subgraphs
+from workbench.network.dtypes import Array
+from workbench.network.inference import MAX_FOLDED_GROWTH
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+NEVER_FOLDED = frozenset({
+    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+    "DequantizeLinear", "QuantizeLinear",
+})  # fmt: skip
+"""Random operators, and those that tell TensorRT to keep weights in 8 bits or fewer."""
+
+
+@rewrite(priority=-10)
+def fold_parameters(op: Rewriter) -> list[Ref] | None:
+    """Inputs that other nodes compute from constants are stored as constants."""
+    folded = [x is not None and x.is_constant and not x.bridge and _is_computed(x.value) for x in op.inputs]
+    if not any(folded) or any(subgraphs(op.node)):
+        return None
+    inputs = [op.constant(x.numpy()) if x and fold else x for x, fold in zip(op.inputs, folded, strict=True)]
+    try:
+        return op.again(*inputs)
+    except Unsupported:
+        return None
+
+
+@rewrite(priority=80)
+def fold_node(op: Rewriter) -> list[Ref | None] | None:
+    """All inputs are constants, so the node is run once now and its results are stored."""
+    present = [x for x in op.inputs if x is not None]
+    if op.node.op_type in NEVER_FOLDED or any(subgraphs(op.node)) or not present:
+        return None
+    if not all(x.is_constant for x in present):
+        return None
+    try:
+        results = _run_once(op)
+        if sum(y.size for y in results.values()) > max(sum(x.numpy().size for x in present), MAX_FOLDED_GROWTH):
+            return None
+        return [op.constant(results[y.name]) if y.name else None for y in op.node.outputs]
+    except WorkbenchError:
+        return None
+
+
+def _run_once(op: Rewriter) -> dict[str, Array]:
+    from workbench.runners.reference import run_reference  # Loads onnxruntime, which few conversions need.
+
+    feeds = {x.value.name or "": x.numpy() for x in op.inputs if x is not None}
+    inputs = {name: ir.Value(name=name) for name in feeds}
+    outputs = [ir.Value(name=y.name) for y in op.node.outputs]
+    reads = [value and inputs[value.name or ""] for value in op.node.inputs]
+    node = ir.Node(op.node.domain, op.node.op_type, reads, op.node.attributes.values(), outputs=outputs, name="node")
+    named = [y for y, original in zip(outputs, op.node.outputs, strict=True) if original.name]
+    graph = ir.Graph(list(inputs.values()), named, nodes=[node], opset_imports={node.domain: op.opset})
+    results = run_reference(ir.Model(graph, ir_version=10), feeds)
+    if not all(isinstance(y, np.ndarray) for y in results.values()):
+        raise Unsupported("A result is not a tensor.")
+    return results
+
+
+def _is_computed(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.op_type != "Constant"

@@ -1,0 +1,32 @@
+"""Asking NVIDIA's parser about many small models in one job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from workbench import progress
+from workbench.errors import WorkbenchError
+from workbench.trt.engine import BuildOptions, Refusal
+from workbench.trt.jobs.parse import parse, parse_and_build
+
+
+def parse_refusals(model: bytes | Path) -> tuple[Refusal, ...]:
+    return parse(model).refusals
+
+
+def probe_all(probes: Sequence[tuple[bytes, BuildOptions | None]]) -> list[Refusal | None]:
+    """A probe with options is built as well as parsed."""
+    answers = []
+    for done, (model, options) in enumerate(probes):
+        progress.report("Asking NVIDIA's parser", done, len(probes))
+        answers.append(next(iter(parse_refusals(model)), None) if options is None else _build_refusal(model, options))
+    return answers
+
+
+def _build_refusal(model: bytes, options: BuildOptions) -> Refusal | None:
+    try:
+        answer = parse_and_build(model, options)
+    except WorkbenchError:  # The probe's made-up sizes were refused, which says nothing of the node.
+        return None
+    return answer if isinstance(answer, Refusal) else None
