@@ -12,14 +12,29 @@ if TYPE_CHECKING:
     from workbench.bench import Workbench, load
     from workbench.importers.registry import importer
     from workbench.rewrites.registry import rewrite
+    from workbench.runs import read_run
+    from workbench.timing.trtexec import read_profile
 
-__all__ = ["InvalidModel", "Unsupported", "Workbench", "WorkbenchError", "importer", "load", "ops", "rewrite"]
+__all__ = [
+    "InvalidModel",
+    "Unsupported",
+    "Workbench",
+    "WorkbenchError",
+    "importer",
+    "load",
+    "ops",
+    "read_profile",
+    "read_run",
+    "rewrite",
+]
 
 # Imported on first use, so that `import workbench` loads none of the heavy libraries.
 _HOMES = {
     "Workbench": "bench",
     "importer": "importers.registry",
     "load": "bench",
+    "read_profile": "timing.trtexec",
+    "read_run": "runs",
     "rewrite": "rewrites.registry",
 }
 

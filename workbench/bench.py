@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from workbench.fusion.plan import EnginePlan
     from workbench.repair.engines import EngineChain
     from workbench.repair.repair import Repair
+    from workbench.runners.gpu import GpuRunner
     from workbench.timing.profile import Profile
 
 Result = TypeVar("Result")
@@ -148,11 +149,17 @@ class Workbench:
         self._go_to(len(self._conversion))
         return self.steps
 
-    def run(self, inputs: PathLike | Mapping[str, Any] | None = None, *, device: str = "cpu") -> dict[str, Array]:
-        """The outputs of the converted network, for the loaded inputs or for others."""
-        if device not in ("cpu", "auto"):
-            raise BadInput(f"The device '{device}' is unknown.", hint="Use cpu, gpu or auto.")
-        arrays = self._inputs.arrays if inputs is None else load_inputs(self._model, inputs).arrays
+    def run(
+        self, inputs: PathLike | Mapping[str, Any] | None = None, *, device: str = "cpu", tf32: bool = False
+    ) -> dict[str, Array]:
+        """The outputs of the converted network, for the loaded inputs or for others.
+
+        `device` is "cpu" for the interpreter, "gpu" for the real engine, or "auto" for a GPU if there is one.
+        """
+        given = self._inputs if inputs is None else load_inputs(self._model, inputs)
+        arrays = given.arrays
+        if runner := self._gpu_runner(device, tf32):
+            return runner.run(arrays, self._build_options_for(given))
         if self._conversion.blockers and self._choices.allow(KEEP_ON_HOST):
             from workbench.repair.engines import run_on_cpu
 
@@ -193,29 +200,45 @@ class Workbench:
             "parser plan", lambda: plan_of(parser_engine(self._conversion, self._build_options), "NVIDIA's parser")
         )
 
-    def profile(self, *, runs: int | None = None) -> Profile:
-        """Each node's time on the CPU, in onnxruntime and in the interpreter: medians of `runs` after a warm-up."""
-        from workbench.timing.cpu import DEFAULT_RUNS, profile_on_cpu
+    def profile(self, *, device: str = "cpu", runs: int | None = None, tf32: bool = True) -> Profile:
+        """Medians of `runs` after a warm-up: on the CPU for each node, and on a GPU for each step of the engine."""
+        from workbench.timing import cpu, gpu
 
         if runs is not None and runs < 1:
             raise BadInput(f"There must be at least 1 run, not {runs}.")
-        return profile_on_cpu(self._conversion, self._inputs.arrays, runs or DEFAULT_RUNS)
+        arrays = self._inputs.arrays
+        if runner := self._gpu_runner(device, tf32):
+            steps = gpu.profile_on_gpu(runner, arrays, self._build_options, runs or gpu.DEFAULT_RUNS)
+            return cpu.beside_onnxruntime(steps, self._model.ir, arrays)
+        return cpu.profile_on_cpu(self._conversion, arrays, runs or cpu.DEFAULT_RUNS)
 
-    def compare(self, *, tolerance: float | None = None, mask: str | None = None) -> Comparison:
+    def estimate(self, gpu: str | Mapping[str, float]) -> Profile:
+        """Each engine step's FLOPs and bytes at the loaded inputs, and their least time on a `gpu` such as "A100"."""
+        from workbench.timing import cpu, gpus, roofline
+
+        chosen, arrays = gpus.find_gpu(gpu), self._inputs.arrays
+        work = self._cached("work", lambda: roofline.engine_work(self._conversion, arrays, self._build_options))
+        return cpu.beside_onnxruntime(roofline.estimate(work, chosen, self._model.ir), self._model.ir, arrays)
+
+    def compare(
+        self, *, tolerance: float | None = None, mask: str | None = None, device: str = "cpu", tf32: bool = False
+    ) -> Comparison:
         """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out."""
         from workbench.accuracy import comparison, stream
 
         arrays = self._inputs.arrays
+        settings: dict[str, Any] = {
+            "tolerance": comparison.DEFAULT_TOLERANCE if tolerance is None else tolerance,
+            "mask": comparison.padding_mask(arrays, mask),
+            "notes": ["The inputs are generated, not real data."] * self._inputs.generated,
+        }
+        if runner := self._gpu_runner(device, tf32):
+            from workbench.accuracy.gpu import compare_on_gpu
+
+            return compare_on_gpu(runner, arrays, self._build_options, **settings)
+        ours = stream.node_outputs(self._conversion, arrays)
         return self._cached(
-            ("compare", tolerance, mask),
-            lambda: comparison.compare_nodes(
-                self._model.ir,
-                arrays,
-                stream.node_outputs(self._conversion, arrays),
-                tolerance=comparison.DEFAULT_TOLERANCE if tolerance is None else tolerance,
-                mask=comparison.padding_mask(arrays, mask),
-                notes=["The inputs are generated, not real data."] * self._inputs.generated,
-            ),
+            ("compare", tolerance, mask), lambda: comparison.compare_nodes(self._model.ir, arrays, ours, **settings)
         )
 
     def __repr__(self) -> str:
@@ -259,10 +282,22 @@ class Workbench:
 
     @property
     def _build_options(self) -> BuildOptions:
-        ranges = shape_profile(self._model, self._inputs, self._shapes)
-        return BuildOptions.around(
-            self._inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()}
-        )
+        return self._build_options_for(self._inputs)
+
+    def _build_options_for(self, inputs: Inputs) -> BuildOptions:
+        ranges = shape_profile(self._model, inputs, self._shapes)
+        return BuildOptions.around(inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+
+    def _gpu_runner(self, device: str, tf32: bool) -> GpuRunner | None:
+        """None where the job is for the CPU, as "auto" makes it for a model that is not one engine."""
+        if device == "cpu":
+            return None
+        from workbench.runners.gpu import GpuRunner, is_one_engine, uses_gpu
+
+        conversion = self._conversion
+        if not uses_gpu(device, self._target) or (device == "auto" and not is_one_engine(conversion)):
+            return None
+        return self._cached(("gpu", tf32), lambda: GpuRunner(conversion, tf32=tf32))
 
     def _go_to(self, position: int) -> Step | None:
         step = self._conversion.step(position - 1) if position else None

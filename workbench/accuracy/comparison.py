@@ -13,6 +13,7 @@ import onnx_ir as ir
 from workbench import progress
 from workbench.accuracy.metrics import Difference, difference
 from workbench.errors import BadInput
+from workbench.files import PathLike
 from workbench.model.wording import listed
 from workbench.network.dtypes import Array
 from workbench.runners.reference import Reference
@@ -79,6 +80,12 @@ class Comparison:
         from workbench.ui.plots.accuracy import error_by_node
 
         return error_by_node(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write a run file, which `read_run` opens."""
+        from workbench.runs import save_run
+
+        save_run(self, path)
 
     def __repr__(self) -> str:
         return "\n".join((f"Compared {self.source}.", *self._findings(), *self.notes))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
+
+from workbench.stored import finite_json
 
 if TYPE_CHECKING:
     from workbench.bench import Workbench
@@ -45,18 +46,9 @@ def open_bench(arguments: Namespace) -> Workbench:
 
 
 def show(arguments: Namespace, text: str, data: Any) -> None:
-    print(json.dumps(_strict(data), indent=1) if arguments.json else printable(text))
+    print(json.dumps(finite_json(data), indent=1) if arguments.json else printable(text))
 
 
 def printable(text: str) -> str:
     """Names come from the model, and must not steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
-
-
-def _strict(data: Any) -> Any:
-    """JSON has no NaN or infinity, so they become text."""
-    if isinstance(data, dict):
-        return {key: _strict(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_strict(value) for value in data]
-    return str(data) if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,19 +1,55 @@
-"""Time each node on the CPU."""
+"""Time a model on the CPU or a GPU, estimate its time on a GPU, or list the steps of its engine."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workbench.cli.common import add_model_arguments, open_bench, show
+from workbench.errors import BadInput
+
+if TYPE_CHECKING:
+    from workbench.bench import Workbench
+    from workbench.timing.profile import Profile
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument("--runs", type=int, help="how many timed runs to take the median of")
+    add_model_arguments(parser, output="where to write a run file, which workbench.read_run opens on any machine")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--device", choices=("cpu", "gpu", "auto"), default="cpu", help="where to measure")
+    source.add_argument("--estimate", metavar="GPU", help="the engine's steps with a roofline bound, as for A100")
+    source.add_argument("--trtexec", metavar="FILE", help="join the times of trtexec's --exportProfile to the model")
+    parser.add_argument("--layers", metavar="FILE", help="with --trtexec, the file of its --exportLayerInfo")
+    parser.add_argument("--runs", type=int, help="timed runs (default: 5 on the CPU, 100 on a GPU)")
+    parser.add_argument("--no-tf32", "--noTF32", dest="tf32", action="store_false", help="on a GPU, turn TF32 off")
 
 
 def run(arguments: Namespace) -> int:
-    profile = open_bench(arguments).profile(runs=arguments.runs)
-    data = {"sources": profile.sources, "totals": profile.totals, "notes": profile.notes}
-    show(arguments, repr(profile), data | {"rows": profile.table.to_dict("records")})
+    from workbench.runs import save_run
+
+    if arguments.layers and not arguments.trtexec:
+        raise BadInput("--layers goes with --trtexec.")
+    bench = open_bench(arguments)
+    profile = _profile(bench, arguments)
+    if arguments.output:
+        read = (Path(path).expanduser() for path in (arguments.trtexec, arguments.layers) if path)
+        save_run(profile, arguments.output, protect=(*bench._files, *read))
+    findings = profile.plan.findings if profile.plan else ()
+    lines = [repr(profile), *(f"costs speed: {finding}" for finding in findings)]
+    lines += [f"Wrote {arguments.output}."] * bool(arguments.output)
+    data = {name: getattr(profile, name) for name in ("sources", "totals", "latency", "notes")}
+    data |= {"findings": list(map(asdict, findings)), "rows": profile.table.to_dict("records")}
+    show(arguments, "\n".join(lines), data)
     return 0
+
+
+def _profile(bench: Workbench, arguments: Namespace) -> Profile:
+    from workbench.timing.trtexec import read_profile
+
+    if arguments.trtexec:
+        return read_profile(arguments.trtexec, arguments.layers, bench=bench)
+    if arguments.estimate is not None:
+        return bench.estimate(arguments.estimate)
+    return bench.profile(device=arguments.device, runs=arguments.runs, tf32=arguments.tf32)

@@ -10,6 +10,7 @@ from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import ORIGIN
 from workbench.errors import EngineError
 from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.repair.mended import mended_model
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS
 from workbench.trt.engine import BuildOptions, Engine, Refusal, build_engine
 from workbench.trt.nvidia import build_with_parser
@@ -25,8 +26,7 @@ def our_engine(conversion: Conversion, options: BuildOptions, timeout: float = D
 
 def parser_engine(conversion: Conversion, options: BuildOptions) -> Engine:
     """NVIDIA's parser gets the model as the rewrites have left it."""
-    conversion.finish()
-    model = conversion.workspace.model
+    model = mended_model(conversion).model
     engine = build_with_parser(model, options)
     if isinstance(engine, Refusal):
         raise EngineError(f"NVIDIA's parser makes no engine of the model. {engine.cause}", stage=engine.stage)

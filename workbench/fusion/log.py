@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.fusion.plan import EnginePlan
-from workbench.fusion.steps import EngineStep, StepTensor, type_named_in
+from workbench.fusion.steps import EngineStep, StepTensor, short_format, type_named_in
 
 _START = "Layers:\n"
 _END = "\n\nI/O Tensors:\n"
@@ -66,6 +66,5 @@ def _tensor(entry: str) -> StepTensor:
     if not (match := _TENSOR_REST.fullmatch(rest)):
         raise ValueError("not a tensor")
     sizes, datatype, layout = match.groups()
-    short = re.match(r"\((\w+)\)", layout)
     shape = tuple(int(size) for size in sizes.split(",") if size)
-    return StepTensor(name, shape, type_named_in(datatype) or datatype, short[1] if short else layout.strip())
+    return StepTensor(name, shape, type_named_in(datatype) or datatype, short_format(layout))

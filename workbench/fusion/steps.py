@@ -7,8 +7,18 @@ import re
 from dataclasses import dataclass
 
 BITS = {
-    "int64": 64, "fp32": 32, "int32": 32, "fp16": 16, "bf16": 16,
-    "fp8": 8, "e8m0": 8, "int8": 8, "uint8": 8, "bool": 8, "fp4": 4, "int4": 4,
+    "int64": 64,
+    "fp32": 32,
+    "int32": 32,
+    "fp16": 16,
+    "bf16": 16,
+    "fp8": 8,
+    "e8m0": 8,
+    "int8": 8,
+    "uint8": 8,
+    "bool": 8,
+    "fp4": 4,
+    "int4": 4,
 }
 QUANTIZED = ("fp4", "int4", "fp8", "int8")
 _NARROWEST_FIRST = (*QUANTIZED, "fp16", "bf16", "fp32", "int32", "int64", "uint8", "bool")
@@ -25,6 +35,12 @@ def type_named_in(text: str) -> str:
     """Our name of the element type in a text such as "Half" or "Row major linear FP16 format"; "" if there is none."""
     found = match[1].lower() if (match := _TYPE.search(text)) else ""
     return _TYPE_ALIASES.get(found, found)
+
+
+def short_format(text: str) -> str:
+    """Newer releases begin with a short name, as in `(NHWC) Channel major format`."""
+    match = re.match(r"\((\w+)\)", text)
+    return match[1] if match else text.strip()
 
 
 @dataclass(frozen=True)

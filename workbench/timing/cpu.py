@@ -7,6 +7,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,14 +22,17 @@ from workbench.errors import BadInput
 from workbench.model.wording import listed
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import evaluate
+from workbench.network.types import show
 from workbench.runners.cpu import bind_inputs, located_failures
 from workbench.runners.reference import open_session, session_options
 from workbench.timing.profile import Profile
 from workbench.timing.scopes import scopes_of
+from workbench.timing.steps import with_node_times
 
 ONNXRUNTIME = {"onnxruntime_ms": "onnxruntime without optimisation, measured on the CPU"}
 INTERPRETER = {"interpreter_ms": "the workbench's interpreter, measured on the CPU"}
 DEFAULT_RUNS = 5
+_RUNS_BESIDE_STEPS = 3
 _KERNEL_EVENT = "_kernel_time"
 _MOST_EVENTS = 1_000_000  # Past this, onnxruntime's profiler records nothing more.
 
@@ -44,6 +48,15 @@ def profile_on_cpu(conversion: Conversion, inputs: Mapping[str, Array], runs: in
     table = pd.DataFrame(rows, columns=["node", "op", "scope", *ONNXRUNTIME, *INTERPRETER])
     method = f"These are CPU times, not TensorRT's: medians of {runs:,} runs after a warm-up."
     return Profile(table.astype(dict.fromkeys(table.columns[3:], float)), ONNXRUNTIME | INTERPRETER, (method, *notes))
+
+
+def beside_onnxruntime(profile: Profile, model: ir.Model, inputs: Mapping[str, Array]) -> Profile:
+    """Add, to a profile of steps, the time that onnxruntime takes for the nodes of each."""
+    times, notes = onnxruntime_times(model, inputs, _RUNS_BESIDE_STEPS)
+    shapes = ", ".join(f"'{name}' {show(np.shape(array))}" for name, array in inputs.items())
+    method = f"onnxruntime ran on {shapes}. A node in several steps is shared among them, and one in none is left out."
+    profile = with_node_times(profile, times, ONNXRUNTIME) if times else profile
+    return replace(profile, notes=(*profile.notes, *[method] * bool(times), *notes))
 
 
 def interpreter_times(conversion: Conversion, inputs: Mapping[str, Array], runs: int) -> list[float]:

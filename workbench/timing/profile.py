@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from workbench.errors import BadInput
+from workbench.files import PathLike
 from workbench.fusion.plan import EnginePlan
 
 if TYPE_CHECKING:
@@ -51,13 +52,25 @@ class Profile:
             return plot_rows(self.table, self.sources)
         return plot_groups(self.by(str(by), depth=depth), self.sources)
 
+    def compare(self, other: Profile) -> Profile:
+        """The times of both, as `ms_a` and `ms_b`, for each group of nodes that is whole steps in both."""
+        from workbench.timing.steps import compare_profiles
+
+        return compare_profiles(self, other)
+
+    def save(self, path: PathLike) -> None:
+        """Write a run file, which `read_run` opens."""
+        from workbench.runs import save_run
+
+        save_run(self, path)
+
     def __repr__(self) -> str:
-        lines = [f"{total:10.3f} ms  {column}: {self.sources[column]}" for column, total in self.totals.items()]
+        lines = [f"{total:10.4g} ms  {column}: {self.sources[column]}" for column, total in self.totals.items()]
         if self.latency:
-            lines.append("Latency in ms: " + ", ".join(f"{name} {ms:.3f}" for name, ms in self.latency.items()))
+            lines.append("Latency in ms: " + ", ".join(f"{name} {ms:.4g}" for name, ms in self.latency.items()))
         slowest = self.table.nlargest(_ROWS_IN_TEXT, next(iter(self.sources)))[[self._unit, "op", *self.sources]]
         lines.append(f"The slowest of {len(self.table):,} {self._unit}s:")
-        lines.append(slowest.to_string(index=False, float_format="{:.3f}".format, max_colwidth=70))
+        lines.append(slowest.to_string(index=False, float_format="{:.3g}".format, max_colwidth=70))
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
     @property

@@ -32,6 +32,8 @@ class BuildOptions:
     """Whether the engine describes its steps, without which there is no plan."""
     tf32: bool = True
     """Whether FP32 convolutions and matrix products may round their inputs to 10 bits of mantissa."""
+    for_this_gpu: bool = False
+    """Whether to build for the GPU that is present, which RTX's own list of generations may lack."""
 
     @classmethod
     def around(cls, inputs: Mapping[str, Any], target: Target, shapes: Mapping[str, Bounds]) -> BuildOptions:
@@ -53,6 +55,8 @@ class Engine:
     warnings: tuple[str, ...] = ()
     plan: EnginePlan | None = None
     """None where TensorRT gave none that we can read."""
+    size_inputs: tuple[str, ...] = ()
+    """The inputs whose elements decide a size. The engine takes only the values that they had when it was built."""
 
     def __repr__(self) -> str:
         return f"<engine of {len(self.serialized) / 1e6:.2f} MB, built by {self.library} in {self.seconds:.1f} s>"

@@ -31,5 +31,5 @@ def parser_mark_of(node: str) -> str:
 
 def parser_names_in(text: str) -> list[str]:
     """The nodes that NVIDIA's parser names. For a node in a subgraph, the nodes around it are named too."""
-    entries = (entry.partition(SEPARATOR)[0].rpartition("]")[0] for entry in text.split(_PARSER_MARK)[1:])
+    entries = (re.split(r"[\x1e\x1f]|\[node#", entry)[0].rpartition("]")[0] for entry in text.split(_PARSER_MARK)[1:])
     return [name for entry in entries for name in entry.split(" | ") if name]

@@ -10,12 +10,13 @@ from typing import Any
 import workbench.trt.jobs.adapters  # noqa: F401
 from workbench import progress
 from workbench.errors import BadInput, EngineError
-from workbench.fusion.log import plan_in_log
-from workbench.fusion.plan import with_nodes
+from workbench.fusion.log import plan_in_log, with_memory
+from workbench.fusion.plan import EnginePlan, with_nodes
 from workbench.network.graph import Network
 from workbench.trt import marks
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 from workbench.trt.jobs.emit import Emitter
+from workbench.trt.jobs.inspector import inspected_steps, runtime
 from workbench.trt.jobs.library import LOG, builder, trt, version
 
 _SECONDS_BETWEEN_REPORTS = 0.1
@@ -66,9 +67,17 @@ def build(network: Any, options: BuildOptions) -> Engine | Refusal:
         cause = LOG.errors[0] if LOG.errors else "It gave no reason."
         return Refusal(f"TensorRT could not build the engine. {cause}", next(iter(marks.origins_in(cause)), None))
     seconds, warnings = time.perf_counter() - started, tuple(dict.fromkeys(LOG.warnings))
-    plan = plan_in_log(LOG.details) if options.detailed else None
-    plan = plan and with_nodes(plan, lambda step: marks.parser_names_in(step.metadata), {})
-    return Engine(bytes(serialized), version(), seconds, warnings, plan)
+    size_inputs = tuple(x.name for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor)
+    plan = _plan(serialized) if options.detailed else None
+    return Engine(bytes(serialized), version(), seconds, warnings, plan, size_inputs)
+
+
+def _plan(serialized: Any) -> EnginePlan | None:
+    """Classic TensorRT logs no plan that we read, but it builds only on a GPU, where the inspector works."""
+    plan = plan_in_log(LOG.details)
+    if plan is None and (steps := inspected_steps(runtime().deserialize_cuda_engine(serialized))):
+        plan = with_memory(steps, LOG.details)
+    return plan and with_nodes(plan, lambda step: marks.parser_names_in(step.metadata), {})
 
 
 def _name_layers(network: Any, names: Sequence[str]) -> None:
@@ -89,10 +98,11 @@ def _config(network: Any, options: BuildOptions) -> Any:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if not options.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
-    if options.target.sm and hasattr(config, "set_compute_capability"):
+    if (options.for_this_gpu or options.target.sm) and hasattr(config, "set_compute_capability"):
         config.num_compute_capabilities = 1
-        if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{options.target.sm}"), 0):
-            raise EngineError(f"TensorRT can't build for {options.target}.")
+        generation = "CURRENT" if options.for_this_gpu else f"SM{options.target.sm}"
+        if not config.set_compute_capability(getattr(trt.ComputeCapability, generation), 0):
+            raise EngineError(f"TensorRT can't build for {'this GPU' if options.for_this_gpu else options.target}.")
     profile = builder().create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.is_shape_tensor and tensor.name in options.values:

@@ -36,7 +36,7 @@ def plot_rows(table: pd.DataFrame, sources: Mapping[str, str]) -> go.Figure:
         points = go.Scatter(x=timed.index.tolist(), y=timed[column].tolist(), mode="markers", marker=marker)
         figure.add_trace(points.update(_identity(timed, column, source), showlegend=False), 1, 1)
     figure.update_xaxes(title_text=f"{table.columns[0]}s in running order", title_standoff=4, row=1, col=1)
-    figure.update_yaxes(title_text="ms", type="log", dtick=1, exponentformat="none", row=1, col=1)
+    figure.update_yaxes(title_text="ms", type="log", nticks=6, tickformat=".3~g", row=1, col=1)
     _add_bars(figure, slowest, sources, row=2, of=len(table))
     return _finished(figure, _OVERVIEW_PIXELS + bar_pixels, sources)
 
@@ -69,7 +69,7 @@ def _add_bars(figure: go.Figure, rows: pd.DataFrame, sources: Mapping[str, str],
     figure.update_yaxes(zeroline=False, row=row)
     figure.update_yaxes(ticktext=ticks, showticklabels=True, automargin=True, row=row, col=1)
     title = "ms" if len(rows) == of else f"ms, slowest {len(rows)} of {of:,}"
-    figure.update_xaxes(title_text=title, title_standoff=4, row=row)
+    figure.update_xaxes(title_text=title, title_standoff=4, tickformat=".3~g", row=row)
 
 
 def _labels(rows: pd.DataFrame) -> list[str]:
@@ -96,11 +96,11 @@ def _identity(rows: pd.DataFrame, column: str, source: str) -> dict[str, object]
 
 
 def _finished(figure: go.Figure, pixels: int, sources: Mapping[str, str]) -> go.Figure:
-    top = 20 + 22 * len(sources)
+    top = 45 + 22 * len(sources)
     return figure.update_layout(
         height=pixels + top + 45,
         margin={"l": 10, "r": 15, "t": top, "b": 45},
-        legend={"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"},
+        legend={"x": 1, "xanchor": "right", "y": 1.01, "yanchor": "bottom"},
         showlegend=True,
         barmode="group",
     )

@@ -1,0 +1,73 @@
+"""JSON files: reading them with errors that name the file and the cause, and writing what any parser takes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import BadInput
+from workbench.files import PathLike
+
+MAX_JSON_BYTES = 512 * 2**20
+_REQUIRED = object()
+_KINDS = {list: "a list", dict: "an object", str: "text", int: "a whole number", float: "a number"}
+
+
+@contextmanager
+def reading_json(path: PathLike, what: str, *, hint: str = "") -> Iterator[Any]:
+    """Yield the file's content. A `ValueError` in the block becomes an error which says that the file is not `what`."""
+    file = Path(path).expanduser()
+    try:
+        if file.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
+        # TensorRT leaves control characters in its texts unescaped.
+        yield json.loads(file.read_bytes(), strict=False)
+    except OSError as error:
+        raise BadInput(f"Can't read {file}: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{file} is not {what}: {_why_not_json(error)}.", hint=hint) from None
+    except (UnicodeError, RecursionError):
+        raise BadInput(f"{file} is not {what}: it is not JSON in Unicode.", hint=hint) from None
+    except (ValueError, OverflowError) as error:
+        raise BadInput(f"{file} is not {what}: {error}.", hint=hint) from None
+
+
+def field_of(entry: Any, key: str, kind: type, default: Any = _REQUIRED) -> Any:
+    if not isinstance(entry, dict):
+        raise ValueError(f"where an object with '{key}' should be, it has {_KINDS.get(type(entry), 'something else')}")
+    if entry.get(key) is None:
+        if default is _REQUIRED:
+            raise ValueError(f"'{key}' is missing")
+        return default
+    if isinstance(entry[key], bool) or not isinstance(entry[key], int | float if kind is float else kind):
+        raise ValueError(f"'{key}' must be {_KINDS[kind]}, not {entry[key]!r:.40}")
+    return float(entry[key]) if kind is float else entry[key]
+
+
+def items_of(entry: Any, key: str, kind: type, default: Any = _REQUIRED) -> tuple[Any, ...]:
+    items = field_of(entry, key, list, default)
+    if not all(isinstance(item, kind) for item in items):
+        raise ValueError(f"each item of '{key}' must be {_KINDS[kind]}")
+    return tuple(items)
+
+
+def finite_json(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become text."""
+    if isinstance(data, dict):
+        return {key: finite_json(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [finite_json(value) for value in data]
+    return str(data) if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _why_not_json(error: json.JSONDecodeError) -> str:
+    text = error.doc.strip()
+    if not text:
+        return "it is empty"
+    if text[0] in "[{" and (error.msg.startswith("Unterminated") or "\n" not in error.doc[error.pos :].strip()):
+        return f"its JSON is cut off or broken at its end, on line {error.lineno}"
+    return f"it is not JSON ({error.msg}, line {error.lineno})"

@@ -1,0 +1,113 @@
+"""The least time that each step of an engine could take on a GPU, going by its arithmetic and its memory traffic."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from workbench import progress
+from workbench.conversion.conversion import Conversion
+from workbench.fusion.building import our_engine, plan_of
+from workbench.fusion.plan import EnginePlan
+from workbench.fusion.steps import EngineStep
+from workbench.network.dtypes import Array
+from workbench.network.evaluation import array_of, evaluate
+from workbench.network.layer import Layer
+from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
+from workbench.network.layers.windows import Convolution, Deconvolution
+from workbench.runners.cpu import bind_inputs, located_failures
+from workbench.timing.gpus import Gpu
+from workbench.timing.profile import Profile
+from workbench.timing.scopes import scopes_of
+from workbench.timing.steps import step_profile
+from workbench.trt.engine import BuildOptions
+
+_READS_A_PART = {"Gath", "Slic"}
+_METHOD = (
+    "This is an estimate, not a measurement: the greater of a step's FLOPs at the GPU's peak rate and its bytes at "
+    "the peak bandwidth. It leaves out launch times and caches, and real engines are slower."
+)
+
+
+@dataclass(frozen=True)
+class Work:
+    plan: EnginePlan
+    flops: Mapping[str, int]
+    """Of each step."""
+
+
+def engine_work(conversion: Conversion, inputs: Mapping[str, Array], options: BuildOptions) -> Work:
+    """The engine is built for just the shapes of `inputs`, since a plan gives no size for a dynamic axis."""
+    exact = {name: (inputs[name].shape,) * 3 for name in options.shapes}
+    plan = plan_of(our_engine(conversion, replace(options, shapes=exact)), "the engine")
+    flops: Counter[str] = Counter()
+    for node, count in node_flops(conversion, inputs).items():
+        steps = [step for step in plan.steps_of(node) if step.is_heavy] or plan.steps_of(node)[:1]
+        flops.update({step.name: count // len(steps) for step in steps})
+    return Work(plan, flops)
+
+
+def estimate(work: Work, gpu: Gpu, model: ir.Model) -> Profile:
+    plan, flops = work.plan, work.flops
+    moved = [_bytes_moved(step) for step in plan.steps]
+    compute = [flops[step.name] / gpu.operations_per_second(step.precision) * 1e3 for step in plan.steps]
+    memory = [size / gpu.gb_per_s / 1e6 for size in moved]
+    columns: dict[str, Sequence[object]] = {
+        "flops": [flops[step.name] for step in plan.steps],
+        "bytes": moved,
+        "bound": ["compute" if c > m else "memory" if m else "" for c, m in zip(compute, memory, strict=True)],
+        "ms": list(map(max, compute, memory)),
+    }
+    notes = [_METHOD]
+    if any(step.kind == "cjmp" for step in plan.steps):
+        notes.append("Steps in a loop or a branch count once, and their FLOPs are not counted.")
+    profile = step_profile(plan, columns, f"roofline bound of {plan.label} on {gpu.name}, estimated", scopes_of(model))
+    return replace(profile, notes=tuple(notes))
+
+
+def node_flops(conversion: Conversion, inputs: Mapping[str, Array]) -> Counter[str]:
+    """Two for each multiply-add of the convolutions and matrix products. The network is run to learn its shapes."""
+    network, flops = conversion.network.pruned(), Counter[str]()
+    arrays = bind_inputs(network, inputs)
+    with located_failures(conversion.location):
+        for done, call in enumerate(evaluate(network.calls, arrays, ())):
+            progress.report("Counting operations", done, len(network.calls))
+            operands = [array_of(value, arrays) for value in call.inputs if value is not None]
+            if call.outputs and (count := _multiply_adds(call.layer, operands, arrays[call.outputs[0]])):
+                flops[conversion.steps[call.origin].node] += 2 * count
+    return flops
+
+
+def _multiply_adds(layer: Layer, operands: Sequence[Array], result: Array) -> int:
+    if isinstance(layer, MatrixMultiply):
+        return result.size * operands[0].shape[-2 if layer.op0 is MatrixOperation.TRANSPOSE else -1]
+    if isinstance(layer, Einsum) and len(operands) == 2:
+        return _einsum_multiply_adds(layer.equation, operands[0], result)
+    if isinstance(layer, Convolution):
+        return result.size * math.prod(operands[1].shape[1:])
+    if isinstance(layer, Deconvolution):
+        return operands[0].size * math.prod(operands[1].shape[1:])
+    if type(layer).__name__ == "Attention":
+        query, key = operands[:2]
+        return (query.size + result.size) * key.shape[-2]
+    return 0
+
+
+def _einsum_multiply_adds(equation: str, first: Array, result: Array) -> int:
+    terms, _, kept = equation.replace(" ", "").partition("->")
+    left, right = terms.split(",")
+    head, _, tail = left.partition("...")
+    sizes = dict(zip(head, first.shape, strict=False)) | dict(zip(tail[::-1], first.shape[::-1], strict=False))
+    return result.size * math.prod(size for letter, size in sizes.items() if letter in right and letter not in kept)
+
+
+def _bytes_moved(step: EngineStep) -> int:
+    """A step that gathers from a table, such as an embedding, reads no more of it than it writes."""
+    written = sum(tensor.nbytes or 0 for tensor in step.outputs)
+    reads_a_part = not step.is_heavy and not _READS_A_PART.isdisjoint(step.operations)
+    read = (tensor.nbytes or 0 for tensor in {*step.inputs, *step.constants})
+    return written + sum(min(size, written) if reads_a_part else size for size in read)

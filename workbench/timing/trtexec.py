@@ -1,0 +1,151 @@
+"""Reading the files of trtexec's --exportProfile and --exportLayerInfo."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from workbench.errors import BadInput
+from workbench.files import PathLike
+from workbench.fusion.layer_info import steps_in
+from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.steps import EngineStep
+from workbench.model.wording import counted, listed
+from workbench.stored import field_of, reading_json
+from workbench.timing.profile import Profile
+from workbench.timing.scopes import scopes_of
+from workbench.timing.steps import step_profile
+from workbench.trt.marks import parser_names_in, plain_name
+
+if TYPE_CHECKING:
+    from workbench.bench import Workbench
+
+_REFORMAT = "Reformatting CopyNode"
+_MOST_UNDESCRIBED = 0.05
+"""The share of the timed steps that the layer file may lack, and still be of the same engine."""
+
+
+class _Timed(NamedTuple):
+    name: str
+    ms: float
+    median_ms: float
+
+
+def read_profile(path: PathLike, layers: PathLike | None = None, *, bench: Workbench | None = None) -> Profile:
+    """The times in a file of trtexec's --exportProfile. `ms` is each step's average.
+
+    `layers`, from --exportLayerInfo, adds types and formats. `bench` joins the steps to the nodes of its model.
+    """
+    timed = _read_times(path)
+    steps, notes = _described(timed, layers)
+    ops = {} if bench is None else {node.name or "": node.op_type for node in bench._model.ir.graph}
+    label = "/".join(Path(path).expanduser().absolute().parts[-2:])
+    plan = with_nodes(EnginePlan(steps, label=label), _NodeFinder(ops), ops)
+    if bench is not None and not any(step.nodes for step in plan.steps):
+        raise BadInput(
+            f"No step in {path} names a node of '{bench._model.name}'.",
+            hint="Load the model that the engine was built from, and pass the file of --exportLayerInfo as layers.",
+        )
+    columns = {"ms": [entry.ms for entry in timed], "median_ms": [entry.median_ms for entry in timed]}
+    scopes = None if bench is None else scopes_of(bench._model.ir)
+    profile = replace(step_profile(plan, columns, f"{label}, measured on a GPU by trtexec", scopes), notes=notes)
+    if bench is None:
+        return profile
+    from workbench.timing.cpu import beside_onnxruntime
+
+    return beside_onnxruntime(profile, bench._model.ir, bench.inputs)
+
+
+def _read_times(path: PathLike) -> list[_Timed]:
+    hint = "trtexec writes one with --exportProfile=FILE --separateProfileRun."
+    with reading_json(path, "a profile from trtexec", hint=hint) as document:
+        if not isinstance(document, list):
+            raise ValueError(_what_else(document))
+        if any(isinstance(entry, dict) and "computeMs" in entry for entry in document[:1]):
+            raise ValueError("it holds the times of whole runs, from --exportTimes")
+        entries = [entry for entry in document if not isinstance(entry, dict) or entry.keys() != {"count"}]
+        if not entries:
+            raise ValueError("it lists no steps")
+        return list(map(_timed, entries))
+
+
+def _what_else(document: Any) -> str:
+    keys = document if isinstance(document, dict) else ()
+    if "Layers" in keys:
+        return "it describes layers, so pass it as layers"
+    return "it is a run file, which read_run opens" if "format" in keys else "it is not a list of steps"
+
+
+def _timed(entry: Any) -> _Timed:
+    name, ms = field_of(entry, "name", str), field_of(entry, "averageMs", float)
+    if not 0 <= ms < math.inf:
+        raise ValueError(f"the step '{name}' takes {ms} ms")
+    return _Timed(name, ms, field_of(entry, "medianMs", float, math.nan))
+
+
+def _described(timed: Sequence[_Timed], layers: PathLike | None) -> tuple[tuple[EngineStep, ...], tuple[str, ...]]:
+    names = [entry.name for entry in timed]
+    if layers is None:
+        return described_steps(names, ()), ()
+    hint = "trtexec writes one with --exportLayerInfo=FILE --profilingVerbosity=detailed."
+    with reading_json(layers, "a layer file from trtexec", hint=hint) as document:
+        known = steps_in(document)
+    present = {step.name for step in known}
+    missing = [name for name in names if name not in present]
+    if len(missing) > _MOST_UNDESCRIBED * len(names):
+        raise BadInput(
+            f"{layers} describes another engine: it lacks {len(missing):,} of the profile's "
+            f"{counted(len(names), 'step')}, such as '{missing[0]}'.",
+            hint="Export both files from one engine. Two builds of a model may differ.",
+        )
+    notes = [f"The layer file lacks {listed(missing)}."] * bool(missing)
+    if not any(step.kind for step in known):
+        notes.append("The layer file has only names. Build with --profilingVerbosity=detailed for types and formats.")
+    return described_steps(names, known), tuple(notes)
+
+
+def described_steps(names: Sequence[str], known: Sequence[EngineStep]) -> tuple[EngineStep, ...]:
+    """The step for each of a profiler's names. Steps that share a name are taken in order."""
+    waiting: dict[str, deque[EngineStep]] = defaultdict(deque)
+    for step in known:
+        waiting[step.name].append(step)
+    steps = (waiting[name].popleft() if waiting[name] else EngineStep(name) for name in names)
+    return tuple(replace(s, kind="Reformat") if not s.kind and s.name.startswith(_REFORMAT) else s for s in steps)
+
+
+class _NodeFinder:
+    """Finds a step's nodes in its metadata, or else in its name, which joins those of the layers fused into it."""
+
+    def __init__(self, ops: Mapping[str, str]) -> None:
+        self._nodes = list(ops)
+        self._positions = {spelling: i for i, node in enumerate(ops) for spelling in (plain_name(node), node)}
+
+    def __call__(self, step: EngineStep) -> Iterator[str]:
+        if step.name.startswith(_REFORMAT):
+            return
+        names = parser_names_in(step.metadata) or list(self._in_name(step.name))
+        if not self._nodes:
+            yield from names
+        yield from (self._nodes[self._positions[name]] for name in names if name in self._positions)
+
+    def _in_name(self, name: str) -> Iterator[str]:
+        if name in self._positions:
+            yield name
+        elif name.startswith("{ForeignNode[") and name.endswith("]}"):
+            yield from self._span(*name.removeprefix("{ForeignNode[").removesuffix("]}").split("...", 1))
+        elif not name.startswith("__my"):
+            compiled = re.sub(r"_myl\d+_\d+$", "", name)
+            for part in re.split(r" \+ | \|\| |PWN\(|, " if compiled == name else r"\+", compiled):
+                if "Unnamed Layer" not in part and (part := re.sub(r"#\d+$", "", part.rstrip(")"))):
+                    yield part
+
+    def _span(self, *ends: str) -> list[str]:
+        """TensorRT 8 names a compiled region by its first layer and its last."""
+        names = [name for end in ends for name in self._in_name(end)]
+        positions = [self._positions[name] for name in names if name in self._positions]
+        return self._nodes[min(positions) : max(positions) + 1] if positions else names

@@ -1,0 +1,102 @@
+"""The little of CUDA's driver API that running an engine takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from workbench.errors import EngineError, Unavailable
+from workbench.network.dtypes import Array
+
+try:
+    from cuda.bindings import driver
+except ImportError:
+    raise Unavailable(
+        "Running on a GPU needs the package cuda-bindings, which is not installed.",
+        hint="pip install cuda-bindings",
+        stage="run",
+    ) from None
+
+
+def out_of_memory(action: str) -> EngineError:
+    hint = "Use smaller inputs or a smaller max shape, lower the precision, or free the GPU of other work."
+    return EngineError(f"The GPU has too little free memory to {action}.", hint=hint, stage="run")
+
+
+def _checked(result: tuple[Any, ...], action: str) -> Any:
+    """Every call of the bindings returns a status, then its results."""
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise out_of_memory(action)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise EngineError(f"CUDA could not {action}: {status.name}.", stage="run")
+    return values[0] if values else None
+
+
+@cache
+def open_gpu() -> str:
+    """Make the first GPU's primary context current, which is the one that TensorRT uses, and give the GPU's name."""
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        raise Unavailable("There is no GPU to run on: NVIDIA's driver is not installed.", stage="run") from None
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise Unavailable(
+            f"There is no GPU to run on: NVIDIA's driver answers {status.name}.",
+            hint="Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
+            stage="run",
+        )
+    device = _checked(driver.cuDeviceGet(0), "find the GPU")
+    _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device), "start")), "start")
+    return _checked(driver.cuDeviceGetName(256, device), "name the GPU").partition(b"\0")[0].decode()
+
+
+class Stream:
+    """A stream, and memory and events that last until `resources` is closed."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        open_gpu()
+        self._resources = resources
+        self._stream = _checked(driver.cuStreamCreate(0), "make a stream")
+        resources.callback(driver.cuStreamDestroy, self._stream)
+        self._start, self._end = self._event(), self._event()
+
+    @property
+    def handle(self) -> int:
+        return int(self._stream)
+
+    def allocate(self, size: int) -> int:
+        """TensorRT wants an address even for an empty tensor."""
+        memory = _checked(driver.cuMemAlloc(max(size, 1)), f"allocate {size:,} bytes")
+        self._resources.callback(driver.cuMemFree, memory)
+        return int(memory)
+
+    def upload(self, array: Array) -> int:
+        address = self.allocate(array.nbytes)
+        if array.size:
+            _checked(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream), "copy an input")
+            self.wait()
+        return address
+
+    def download(self, address: int, array: Array) -> None:
+        if array.size:
+            _checked(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._stream), "copy an output")
+            self.wait()
+
+    def wait(self) -> None:
+        _checked(driver.cuStreamSynchronize(self._stream), "finish its work")
+
+    def milliseconds(self, enqueue: Callable[[], None]) -> float:
+        """The time on the GPU of the work that `enqueue` puts on this stream."""
+        _checked(driver.cuEventRecord(self._start, self._stream), "start a timer")
+        enqueue()
+        _checked(driver.cuEventRecord(self._end, self._stream), "stop a timer")
+        self.wait()
+        return _checked(driver.cuEventElapsedTime(self._start, self._end), "read a timer")
+
+    def _event(self) -> Any:
+        event = _checked(driver.cuEventCreate(0), "make a timer")
+        self._resources.callback(driver.cuEventDestroy, event)
+        return event
