@@ -11,6 +11,7 @@ from workbench.conversion.step import Step
 from workbench.conversion.support import support_table
 from workbench.errors import BadInput
 from workbench.files import PathLike
+from workbench.locking import one_caller_at_a_time
 from workbench.model import (
     Inputs,
     Model,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
     from workbench.accuracy.comparison import Comparison
     from workbench.diagnosis.blockers import Blocker
+    from workbench.diagnosis.reduction import Reduced
     from workbench.fusion.plan import EnginePlan
     from workbench.repair.engines import EngineChain
     from workbench.repair.repair import Repair
@@ -69,6 +71,7 @@ def load(
     return Workbench(loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen)
 
 
+@one_caller_at_a_time
 class Workbench:
     """Made by `load`. Members with a leading underscore serve the widgets and the command line."""
 
@@ -119,6 +122,12 @@ class Workbench:
         return self._cached(
             "repair", lambda: repair(self._conversion, self._inputs.arrays, self._build_options, self._files)
         )
+
+    def reduce(self, *, random_weights: bool = False) -> Reduced:
+        """The smallest part of the model that shows the same parse error, build error or mismatch."""
+        from workbench.diagnosis.reduction import reduce_model
+
+        return reduce_model(self._conversion, self._inputs.arrays, self._files, random_weights=random_weights)
 
     def step(self) -> Step | None:
         """Convert the next node. None at the end."""
@@ -240,6 +249,23 @@ class Workbench:
         return self._cached(
             ("compare", tolerance, mask), lambda: comparison.compare_nodes(self._model.ir, arrays, ours, **settings)
         )
+
+    def report(self, path: PathLike, *, measure: bool = True) -> None:
+        """Write the app as one offline HTML file. `measure` adds accuracy, timing and the engine's steps."""
+        from workbench.ui.report import write_report
+
+        write_report(self, path, measure=measure)
+
+    def view(self, name: str) -> object:
+        """One tab of the app, such as "graph" or "steps", to display by itself. All views share one selection."""
+        from workbench.ui.widget import view_of
+
+        return view_of(self, name)
+
+    def _ipython_display_(self) -> None:
+        from workbench.ui.widget import view_of
+
+        view_of(self, "app")._ipython_display_()
 
     def __repr__(self) -> str:
         return f"<workbench of '{self._model.name}': {len(self._model.ir.graph):,} nodes>"

@@ -15,7 +15,7 @@ from dataclasses import asdict
 
 from workbench.errors import BadInput, Unavailable, WorkbenchError
 
-_COMMANDS = ("check", "repair", "convert", "compare", "profile")
+_COMMANDS = ("lab", "check", "repair", "reduce", "convert", "compare", "profile", "report")
 _INTERRUPTED = 130
 
 

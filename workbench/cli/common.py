@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from workbench.bench import Workbench
 
 
-def add_model_arguments(parser: ArgumentParser, *, output: str | None = None, rewrites: bool = False) -> None:
+def add_model_arguments(
+    parser: ArgumentParser, *, output: str | None = None, rewrites: bool = False, optional_model: bool = False
+) -> None:
     """`output` is the help for `-o`, where the command writes a file. `rewrites` lets the user choose them."""
-    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("model", nargs="?" if optional_model else None, help="an ONNX file")
     parser.add_argument("--inputs", help=".npz, .npy or a test_data_set folder (default: seeded values)")
     parser.add_argument("--shapes", action="append", help="as in x:1x3x224x224, x:[1,3,224,224] or batch=4")
     for bound in ("min", "opt", "max"):

@@ -62,6 +62,7 @@ class Converter:
         self.workspace, self.target, self.choices = workspace, target, choices
         self.builder = Builder(target)
         self.sources = DataSources()
+        self.made: dict[tuple[str, Value], ir.Value] = {}
         self._names = [node.name for node in workspace.model.graph]
         self._open: list[_Outcome] = []
         self._within: list[str] = []
@@ -114,6 +115,9 @@ class Converter:
 
     def type_of(self, value: ir.Value) -> TensorType | None:
         return self.workspace.type_of(value)
+
+    def tensor_behind(self, value: ir.Value) -> Value:
+        return self._tensor(value).value
 
     def is_bridged(self, value: ir.Value) -> bool:
         return value in self.workspace.bridges

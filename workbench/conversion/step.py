@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from workbench.errors import Diagnostic
 from workbench.network.graph import Call, Value
+from workbench.network.layers.control import bodies_of, nested_calls
 from workbench.network.types import TensorType, show
 from workbench.ops.builder import Note
 from workbench.rewrites.registry import Change
@@ -67,10 +68,17 @@ class Step:
     @property
     def layers(self) -> list[str]:
         """One line for each TensorRT layer that the node added."""
+        lines = self._lines()
+        return [lines[call] for call in self.calls]
+
+    @property
+    def outline(self) -> list[str]:
+        """`layers`, with those of a loop's body or of a branch indented below their own."""
+        return list(self._lines().values())
+
+    def _lines(self) -> dict[Call, str]:
         names = {port.value: f"'{port.name}'" for port in (*self.inputs, *self.outputs) if port.value is not None}
-        for call in self.calls:
-            names.update((value, f"%{len(names)}") for value in call.outputs if value not in names)
-        return [_describe(call, names) for call in self.calls]
+        return dict(_outline(self.calls, names, ""))
 
     @property
     def log(self) -> str:
@@ -83,10 +91,8 @@ class Step:
             lines += [f"warning  {self.change.caveat}"] * bool(self.change.caveat)
         lines += [f"{'warning' if note.is_warning else 'note':8} {note.text}" for note in self.notes]
         lines += [step.log for step in self.inner if step.op != "Constant"]
-        in_inner = {call for step in self.inner for call in step.calls}
-        lines += [
-            f"layer    {line}" for call, line in zip(self.calls, self.layers, strict=True) if call not in in_inner
-        ]
+        in_inner = {call for step in self.inner for call in nested_calls(step.calls)}
+        lines += [f"layer    {line}" for call, line in self._lines().items() if call not in in_inner]
         lines += [f"output {position} {port}" for position, port in enumerate(self.outputs)]
         return f"'{self.node}' ({self.op}): {self.status}\n" + textwrap.indent("\n".join(lines), "  ")
 
@@ -107,6 +113,14 @@ def _elements(x: TensorType) -> str:
     if not x.is_known and all(entry.startswith("?") for entry in entries):
         return ""
     return show(entries) if x.rank else entries[0]
+
+
+def _outline(calls: Sequence[Call], names: dict[Value, str], indent: str) -> Iterator[tuple[Call, str]]:
+    for call in calls:
+        names.update((value, f"%{len(names)}") for value in call.outputs if value not in names)
+        yield call, indent + _describe(call, names)
+        for body in bodies_of(call.layer):
+            yield from _outline(body.calls, names, indent + "  ")
 
 
 def _describe(call: Call, names: Mapping[Value, str]) -> str:

@@ -11,9 +11,7 @@ from workbench.model.structure import nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-
-ORIGIN = "workbench.origin"
-"""The key of a node's metadata that names the node of the user's main graph that it came from."""
+from workbench.rewrites.editing import ORIGIN as ORIGIN
 
 
 class Workspace:

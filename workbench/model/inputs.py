@@ -62,11 +62,11 @@ def load_inputs(
         given, files = _read_folder(model, path) if path.is_dir() else (_read_file(model, path), [path])
         arrays, notes = fit_inputs(model, given, label=path.name)
     else:
-        arrays, notes = fit_inputs(model, _named(model, source))
+        arrays, notes = fit_inputs(model, by_name(model, source))
     return Inputs(arrays, notes=(*notes, *_outside_profile(arrays, requests)), files=tuple(files))
 
 
-def _named(model: Model, source: Any) -> Mapping[str, Any]:
+def by_name(model: Model, source: Any) -> Mapping[str, Any]:
     """A lone array, or a tuple of them as torch.onnx.export takes it, is matched by position."""
     if isinstance(source, Mapping):
         return source
@@ -84,10 +84,10 @@ def _named(model: Model, source: Any) -> Mapping[str, Any]:
 
 
 def _read_file(model: Model, path: Path) -> Mapping[str, Any]:
-    return _named(model, _read_proto(path, None) if path.suffix.lower() == ".pb" else _read_numpy(path))
+    return by_name(model, _read_proto(path, None) if path.suffix.lower() == ".pb" else read_numpy(path))
 
 
-def _read_numpy(path: Path) -> Any:
+def read_numpy(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             start = file.read(32)
@@ -119,7 +119,7 @@ def _read_folder(model: Model, folder: Path) -> tuple[Mapping[str, Any], list[Pa
     if not numbered:
         if not (files := sorted(folder.glob("*.npy"))):
             raise BadInput(f"{folder} holds no input_N.pb or NAME.npy files.", hint=_FORMATS)
-        return {file.stem: _read_numpy(file) for file in files}, files
+        return {file.stem: read_numpy(file) for file in files}, files
     declared = model.ir.graph.inputs
     by_position, by_name = {}, {}
     for index, file in sorted(numbered.items()):

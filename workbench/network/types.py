@@ -34,7 +34,7 @@ class TensorType:
 
     @property
     def is_known(self) -> bool:
-        return self.contents is not None and self.contents.dtype != object
+        return self.contents is not None and (self.contents.dtype != object or self.dtype == object)
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

@@ -1,5 +1,136 @@
-from typing import Any
+"""Boolean-mask indexing without a size that depends on data: compute every row, and let the mask choose at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.workspace import ORIGIN
+from workbench.network import dims
+from workbench.network.graph import Call, Value
+from workbench.repair.mended import Mended, remove_unused
+from workbench.repair.rows import Mixed, RowProof
+from workbench.rewrites.editing import constant_before, node_before
+from workbench.rewrites.passes import MASK_AS_WHERE
+from workbench.rewrites.rules.masks import COORDINATES, PICKED
 
 
-def compute_all_rows(mended: Any, conversion: Any) -> None:
-    pass
+def compute_all_rows(mended: Mended, conversion: Conversion) -> None:
+    """Edit `mended` for each mask whose rows provably don't affect each other."""
+    cuts = [node for node in mended.model.graph if PICKED in node.meta]
+    if not cuts or conversion.blockers:
+        return
+    calls = conversion.network.pruned().calls
+    for cut in cuts:
+        origin = cut.meta[ORIGIN]
+        if not conversion.choices.allow(MASK_AS_WHERE, origin):
+            continue
+        try:
+            selection = _Selection(mended, cut, calls)
+        except Mixed:
+            continue
+        selection.widen()
+        mended.sizes_from_data.pop(cut.name or "", None)
+        mended.changes.append(MASK_AS_WHERE.at(origin))
+    remove_unused(mended.model)
+
+
+class _Selection:
+    """What is computed from the positions that one mask picks."""
+
+    def __init__(self, mended: Mended, cut: ir.Node, calls: Sequence[Call]) -> None:
+        self._graph, self._values, self._cut = mended.model.graph, mended.values, cut
+        positions = self._values[cut.outputs[0].name or ""]
+        self._proof = RowProof(positions.type.shape[0], {positions})
+        self._ends: list[ir.Node] = []
+        makers = {self._known(node.outputs[0]): node for node in reversed(self._graph)}
+        for call in filter(self._proof.touches, calls):
+            node = makers.get(call.outputs[0]) if call.outputs else None
+            if node is not None and self._is_end(node):
+                self._ends.append(node)
+            else:
+                self._proof.follow(call)
+        if any(self._proof.depends(self._known(value)) for value in self._graph.outputs):
+            raise Mixed
+        self._lookups = [node for node in self._graph if node.op_type.startswith("Gather") and self._has_rows(node, 1)]
+        if any(node.op_type == "GatherND" and not self._indexes_by_mask(node) for node in self._lookups):
+            raise Mixed
+
+    def widen(self) -> None:
+        by_name = {value.name: value for value in (*self._graph.inputs, *(y for n in self._graph for y in n.outputs))}
+        mask, everywhere = (by_name[name] for name in self._cut.meta[PICKED])
+        for node in self._lookups:
+            if node.op_type != "GatherND":
+                _clamp_indices(node)
+        for node in self._ends:
+            if node.op_type == "ScatterND":
+                self._select(node, mask)
+            else:
+                self._zero_unpicked(node, mask)
+        self._cut.outputs[0].replace_all_uses_with(everywhere)
+
+    def _known(self, value: ir.Value | None) -> Value | None:
+        return value and self._values.get(value.name or "")
+
+    def _has_rows(self, node: ir.Node, position: int) -> bool:
+        return self._known(node.inputs[position]) in self._proof.rows
+
+    def _is_end(self, node: ir.Node) -> bool:
+        """A sum over the rows, or writing them back where they came from."""
+        if node.domain or self._proof.depends(data := self._known(node.inputs[0] if node.inputs else None)):
+            is_sum = node.op_type == "ReduceSum" and not node.domain and self._has_rows(node, 0)
+            result = self._known(node.outputs[0])
+            return is_sum and result is not None and result.type.static_shape is not None
+        if node.op_type != "ScatterND" or data is None or node.attributes.get_string("reduction", "none") != "none":
+            return False
+        updates = self._known(node.inputs[2])
+        if updates not in self._proof.rows and updates is not None:
+            self._proof.require_same_in_every_row(updates)
+        return self._indexes_by_mask(node)
+
+    def _indexes_by_mask(self, node: ir.Node) -> bool:
+        """Whether the indices are the mask's coordinates, and the data begins with the mask's axes."""
+        data, turn = self._known(node.inputs[0]), node.inputs[1] and node.inputs[1].producer()
+        source = turn.inputs[0].producer() if turn and turn.op_type == "Transpose" and turn.inputs[0] else None
+        if data is None or source is None or COORDINATES not in source.meta or not self._has_rows(node, 1):
+            return False
+        indices, shape = self._known(node.inputs[1]), source.meta[COORDINATES]
+        is_turned = indices is not None and self._proof.axis(indices) == 0
+        return is_turned and data.type.shape[: len(shape)] == shape and not node.attributes.get_int("batch_dims", 0)
+
+    def _select(self, node: ir.Node, mask: ir.Value) -> None:
+        data, indices, updates = node.inputs
+        known, depth = self._known(data), self._known(indices)
+        assert known is not None and depth is not None
+        covered = dims.evaluate(depth.type.shape[1], {}) or 0
+        make, constant = partial(node_before, node), partial(constant_before, node)
+        shape = make("Shape", data)
+        leading = make("Gather", shape, constant(np.arange(covered)))
+        spread = make("Concat", leading, constant(np.ones(known.type.rank - covered, np.int64)), axis=0)
+        inputs = (make("Reshape", mask, spread), make("Reshape", updates, shape), data)
+        node.op_type = "Where"
+        node.attributes.clear()
+        for position, value in enumerate(inputs):
+            node.replace_input_with(position, value)
+
+    def _zero_unpicked(self, node: ir.Node, mask: ir.Value) -> None:
+        rows = self._known(node.inputs[0])
+        assert rows is not None
+        along = np.where(np.arange(rows.type.rank) == self._proof.axis(rows), -1, 1)
+        spread = node_before(node, "Reshape", mask, constant_before(node, along))
+        zero = constant_before(node, np.zeros((), rows.type.dtype))
+        node.replace_input_with(0, node_before(node, "Where", spread, node.inputs[0], zero))
+
+
+def _clamp_indices(node: ir.Node) -> None:
+    """A row that the mask leaves out may give an index that the model was never meant to meet."""
+    make, (data, indices) = partial(node_before, node), node.inputs
+    axis = constant_before(node, np.array(node.attributes.get_int("axis", 0)))
+    length = make("Gather", make("Shape", data), axis)
+    last = make("Sub", length, constant_before(node, np.array(1)))
+    wide = make("Cast", indices, to=int(ir.DataType.INT64))
+    node.replace_input_with(1, make("Max", make("Min", wide, last), make("Neg", length)))

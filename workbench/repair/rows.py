@@ -32,15 +32,18 @@ class Mixed(Exception):
 
 @dataclass
 class RowProof:
-    counts: set[dims.Dim]
-    """The symbolic numbers of rows, which are all equal."""
+    count: dims.Dim
+    """The symbol for the number of rows."""
     rows: set[Value]
     """The values with one entry for each row, computed from that row's data."""
     counted: dict[Value, tuple[Array, ...]] = field(default_factory=dict)
     """The values computed from the number of rows, each with its elements at the trial counts."""
 
     def touches(self, call: Call) -> bool:
-        return any(value in self.rows or value in self.counted for value in call.inputs)
+        return any(map(self.depends, call.inputs))
+
+    def depends(self, value: Value | None) -> bool:
+        return value in self.rows or value in self.counted
 
     def follow(self, call: Call) -> None:
         """Take in a call that `touches`, or raise `Mixed`."""
@@ -60,7 +63,7 @@ class RowProof:
         return all(self._size(size, trial) == trial for trial in (0, 1, *_TRIAL_COUNTS))
 
     def _size(self, size: dims.Dim, trial: int) -> int | None:
-        return dims.evaluate(size, dict.fromkeys(map(str, self.counts), trial))
+        return dims.evaluate(size, {str(self.count): trial})
 
     def _count(self, call: Call) -> None:
         """A result that the trials can't work out, since it mixes in other data, is of no use as an index."""
@@ -94,7 +97,7 @@ class RowProof:
             return
         if not isinstance(layer, layout.Shuffle | layout.Slice):
             for value in filter(None, call.inputs):
-                self._require_like_rows(value)
+                self.require_same_in_every_row(value)
         if isinstance(layer, pointwise.ElementWise) and "DIV" in layer.op.name and first.type.dtype.kind == "i":
             _require(others[0] not in self.rows)  # A row left out might hold the zero that the mask avoids.
         elif isinstance(layer, reduction.Reduce | reduction.SoftMax | reduction.Normalization | reduction.TopK):
@@ -112,7 +115,7 @@ class RowProof:
         else:
             _require(isinstance(layer, _EACH_ELEMENT))
 
-    def _require_like_rows(self, value: Value) -> None:
+    def require_same_in_every_row(self, value: Value) -> None:
         """Of what is made from the number of rows, only a tensor that is the same in every row may be data."""
         if value in self.counted:
             axis = self.axis(value)
@@ -150,8 +153,8 @@ class RowProof:
         assert isinstance(call.layer, indexing.Scatter) and data and indices and updates
         _require(call.layer.mode is indexing.ScatterMode.ND and indices in self.counted)
         _require(self.axis(data) == self.axis(indices) == self.axis(updates) == 0)
-        self._require_like_rows(data)
-        self._require_like_rows(updates)
+        self.require_same_in_every_row(data)
+        self.require_same_in_every_row(updates)
         for array in self.counted[indices]:
             _require(bool((np.arange(len(array)) == array[..., 0].T).all()))
             _require(bool((array[..., 1:] == self.counted[indices][0][:1, ..., 1:]).all()))

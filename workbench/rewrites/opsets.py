@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from workbench.errors import Unsupported
 from workbench.model.structure import make_names_unique, root_graphs
+from workbench.rewrites.editing import constant_before, node_before
 
 Upgrade = Callable[[ir.Node], None]
 
@@ -41,15 +42,6 @@ def _upgrade(node: ir.Node, old: int, new: int) -> None:
             upgrade(node)
 
 
-def _before(node: ir.Node, op: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-    assert node.graph is not None
-    made = ir.node(op, inputs, attributes, name=f"{node.name}/{op}_{len(node.inputs)}")
-    made.outputs[0].name = f"{node.outputs[0].name}/{op}_{len(node.inputs)}"
-    made.meta.update(node.meta)
-    node.graph.insert_before(node, made)
-    return made.outputs[0]
-
-
 def _set_inputs(node: ir.Node, *inputs: ir.Value | None) -> None:
     node.resize_inputs(len(inputs))
     for position, value in enumerate(inputs):
@@ -65,7 +57,7 @@ def _to_inputs(names: tuple[str, ...], dtype: type | None, node: ir.Node) -> Non
         data = node.inputs[0]
         element = dtype or (data.dtype.numpy() if data is not None and data.dtype else np.float32)
         values = np.array([attribute.value] if name == "k" else attribute.value, element)
-        _set_inputs(node, *node.inputs, _before(node, "Constant", value=ir.tensor(values)))
+        _set_inputs(node, *node.inputs, constant_before(node, values))
 
 
 def _default(node: ir.Node, **values: Any) -> None:
@@ -78,7 +70,7 @@ def _rename(op: str, node: ir.Node) -> None:
 
 
 def _resize_11(node: ir.Node) -> None:
-    roi = _before(node, "Constant", value=ir.tensor(np.zeros(0, np.float32)))
+    roi = constant_before(node, np.zeros(0, np.float32))
     x, scales = node.inputs
     _set_inputs(node, x, roi, scales)
     factors = None if scales is None else ir.convenience.get_const_tensor(scales)
@@ -93,8 +85,8 @@ def _softmax_13(node: ir.Node) -> None:
     if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
         _default(node, axis=axis)
         return
-    inner = _before(node, node.op_type, _before(node, "Flatten", x, axis=axis), axis=-1)
-    _set_inputs(node, inner, _before(node, "Shape", x))
+    inner = node_before(node, node.op_type, node_before(node, "Flatten", x, axis=axis), axis=-1)
+    _set_inputs(node, inner, node_before(node, "Shape", x))
     node.op_type = "Reshape"
     node.attributes.clear()
 

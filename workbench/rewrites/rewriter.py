@@ -15,6 +15,7 @@ from workbench.binding import plain_attributes
 from workbench.errors import Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, Array, DType
+from workbench.network.graph import Value
 from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.schemas import find_schema, onnx_dtype
@@ -27,7 +28,9 @@ class Site(Protocol):
     """The place in a conversion where a rule works."""
 
     target: Target
+    made: dict[tuple[str, Value], ir.Value]
 
+    def tensor_behind(self, value: ir.Value) -> Value: ...
     def opset_of(self, node: ir.Node) -> int: ...
     def type_of(self, value: ir.Value) -> TensorType | None: ...
     def is_bridged(self, value: ir.Value) -> bool: ...
@@ -73,6 +76,13 @@ class Ref:
     @property
     def is_constant(self) -> bool:
         return self.is_tensor and self.type.is_known
+
+    @property
+    def node(self) -> ir.Node:
+        """The node that gives a value which the rule made."""
+        producer = self.value.producer()
+        assert producer is not None
+        return producer
 
     @property
     def bridge(self) -> ir.Node | None:
@@ -136,6 +146,19 @@ class Rewriter:
     def caveat(self, text: str) -> None:
         """Tell the user that the rewrite changes numbers, a type of the interface, or the speed."""
         self.caveats.append(text)
+
+    def once(self, purpose: str, x: Ref, make: Callable[[], Ref]) -> Ref:
+        """What `make` gave when it was last asked for `purpose` and the same tensor, if that is still at hand."""
+        key = (purpose, self.site.tensor_behind(x.value))
+        earlier = self.site.made.get(key)
+        if earlier is None or (producer := earlier.producer()) is None or producer.graph is not self.node.graph:
+            self.site.made[key] = earlier = make().value
+        return Ref(self, earlier)
+
+    def name_size(self, x: Ref, axis: int) -> None:
+        """Give a size that depends on data a symbol of its own, in place of the long expression for it."""
+        shape = (*x.shape[:axis], dims.fresh_size(), *x.shape[axis + 1 :])
+        self.site.tensor_behind(x.value).type = TensorType(x.dtype, shape)
 
     def __getattr__(self, op: str) -> Callable[..., Ref]:
         if not op[0].isupper():

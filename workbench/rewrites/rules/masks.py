@@ -10,8 +10,10 @@ from workbench.network.types import normal_axis
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 
-MASK = "workbench.mask"
-"""The key, in the metadata of the Slice that makes the last cut, of the names of the flat mask and all positions."""
+PICKED = "workbench.picked"
+"""In the metadata of the Slice that keeps the picked positions: the names of the flat mask and of all positions."""
+COORDINATES = "workbench.coordinates"
+"""In the metadata of the node that gives a mask's coordinates: the mask's shape."""
 
 # Unique compares every element with every other.
 _MOST_UNIQUE_ELEMENTS = 4096
@@ -26,8 +28,9 @@ def positions_where(op: Rewriter, mask: Ref) -> Ref:
     places = op.Where(mask, (op.CumSum(chosen, 0) - 1).astype(INT64), length)
     packed = op.ScatterElements(op.Expand(op.constant(0), length + 1), places, everywhere)
     positions = op.Slice(packed, [0], op.ReduceSum(chosen, [0]).astype(INT64), [0])
-    if cut := positions.value.producer():
-        cut.meta[MASK] = (mask.value.name, everywhere.value.name)
+    if not positions.is_constant:
+        op.name_size(positions, 0)
+        positions.node.meta[PICKED] = (mask.value.name, everywhere.value.name)
     return positions
 
 
@@ -44,15 +47,23 @@ def _coordinates(op: Rewriter, positions: Ref, sizes: Ref, rank: int) -> list[Re
 @rewrite("NonZero")
 def non_zero_as_scatter(op: Rewriter, x: Ref) -> Ref:
     """A running count gives each chosen element its place, a scatter packs them, and a slice keeps that many."""
-    mask = op.Reshape(x.astype(BOOL), [-1])
-    rows = _coordinates(op, positions_where(op, mask), op.Shape(x), max(x.rank, 1))
-    return op.Concat(*(op.Unsqueeze(row, [0]) for row in rows), axis=0)
+
+    def coordinates() -> Ref:
+        positions = positions_where(op, op.Reshape(x.astype(BOOL), [-1]))
+        rows = _coordinates(op, positions, op.Shape(x), max(x.rank, 1))
+        result = op.Concat(*(op.Unsqueeze(row, [0]) for row in rows), axis=0)
+        result.node.meta[COORDINATES] = x.shape
+        return result
+
+    # Exporters repeat NonZero for each use of a mask. Sharing it shows that all uses have one size.
+    return op.once("coordinates", x, coordinates)
 
 
 @rewrite("Compress")
 def compress_as_gather(op: Rewriter, x: Ref, condition: Ref, *, axis: int | None = None) -> Ref:
     """The positions where the condition holds are found, and gathered."""
-    return op.Gather(op.Reshape(x, [-1]) if axis is None else x, positions_where(op, condition), axis=axis or 0)
+    positions = op.once("positions", condition, lambda: positions_where(op, condition))
+    return op.Gather(op.Reshape(x, [-1]) if axis is None else x, positions, axis=axis or 0)
 
 
 @rewrite("Range")

@@ -1,0 +1,87 @@
+"""How a model fails, in a form that tells whether a smaller model fails the same way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.accuracy.comparison import compare_nodes
+from workbench.accuracy.stream import node_outputs
+from workbench.conversion.conversion import Conversion
+from workbench.errors import BadInput, EngineError, Unsupported
+from workbench.network.dtypes import Array
+from workbench.network.target import Target
+from workbench.trt.client import WorkerDied, is_installed, worker_for
+from workbench.trt.engine import BuildOptions, Refusal, build_engine
+from workbench.trt.nvidia import build_with_parser, saved_for_parser
+
+Kind = Literal["parse", "build", "our build", "mismatch"]
+KINDS: tuple[Kind, ...] = ("parse", "build", "our build", "mismatch")
+
+# What changes in a message when other nodes go: sizes, layer numbers and the names of fused regions.
+_INCIDENTAL = re.compile(r"\{ForeignNode\[.*?\]\}|\d+")
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: Kind
+    node: str | None
+    gist: str
+    message: str = field(compare=False)
+
+
+def find_symptom(kind: Kind, model: ir.Model, inputs: Mapping[str, Array], target: Target) -> Symptom | None:
+    if kind == "mismatch":
+        return _mismatch(model, inputs, target)
+    if not is_installed(target):
+        return None
+    fixed = {name: (np.shape(x),) * 3 for name, x in inputs.items() if isinstance(x, np.ndarray)}
+    dynamic = {v.name or "": fixed[v.name] for v in model.graph.inputs if v.name in fixed and _is_dynamic(v)}
+    refusal = _REFUSALS[kind](model, BuildOptions.around(inputs, target, dynamic))  # type: ignore[arg-type]
+    return refusal and Symptom(kind, refusal.node, _INCIDENTAL.sub("", refusal.cause), refusal.cause)
+
+
+def _is_dynamic(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape.is_dynamic()
+
+
+def _parse(model: ir.Model, options: BuildOptions) -> Refusal | None:
+    with saved_for_parser(model) as path:
+        try:
+            refusals = worker_for(options.target).call("probe.parse_refusals", path, activity="Parsing")
+        except WorkerDied as crash:
+            return Refusal(crash.diagnostic.cause)
+    return next(iter(refusals), None)
+
+
+def _build(model: ir.Model, options: BuildOptions) -> Refusal | None:
+    answer = build_with_parser(model, options)
+    return answer if isinstance(answer, Refusal) and answer.stage == "build" else None
+
+
+def _our_build(model: ir.Model, options: BuildOptions) -> Refusal | None:
+    conversion = Conversion(model, options.target)
+    try:
+        build_engine(conversion.network, options, conversion.location)
+    except EngineError as error:
+        return Refusal(error.diagnostic.cause, node=error.diagnostic.location and error.diagnostic.location.node)
+    except (Unsupported, BadInput):
+        pass
+    return None
+
+
+def _mismatch(model: ir.Model, inputs: Mapping[str, Array], target: Target) -> Symptom | None:
+    try:
+        comparison = compare_nodes(model, inputs, node_outputs(Conversion(model, target), inputs))
+    except (Unsupported, BadInput):
+        return None
+    node = comparison.first_divergence
+    return None if node is None else Symptom("mismatch", node, "", f"'{node}' differs from onnxruntime.")
+
+
+_REFUSALS = {"parse": _parse, "build": _build, "our build": _our_build}
