@@ -10,19 +10,25 @@ from workbench.errors import InvalidModel, Unsupported, WorkbenchError
 if TYPE_CHECKING:
     from workbench import ops
     from workbench.bench import Workbench, load
+    from workbench.importers.plugins import plugin
     from workbench.importers.registry import importer
+    from workbench.precision.plan import Plan
+    from workbench.precision.statistics import Calibration
     from workbench.rewrites.registry import rewrite
     from workbench.runs import read_run
     from workbench.timing.trtexec import read_profile
 
 __all__ = [
+    "Calibration",
     "InvalidModel",
+    "Plan",
     "Unsupported",
     "Workbench",
     "WorkbenchError",
     "importer",
     "load",
     "ops",
+    "plugin",
     "read_profile",
     "read_run",
     "rewrite",
@@ -30,9 +36,12 @@ __all__ = [
 
 # Imported on first use, so that `import workbench` loads none of the heavy libraries.
 _HOMES = {
+    "Calibration": "precision.statistics",
+    "Plan": "precision.plan",
     "Workbench": "bench",
     "importer": "importers.registry",
     "load": "bench",
+    "plugin": "importers.plugins",
     "read_profile": "timing.trtexec",
     "read_run": "runs",
     "rewrite": "rewrites.registry",

@@ -34,7 +34,15 @@ class Binding:
     def takes(self, keyword: str) -> bool:
         return keyword in self._attributes
 
+    def accepts(self, attribute: str) -> bool:
+        return self._any_attributes or attribute in self._attributes
+
     def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        arguments, keywords = self.check(inputs, attributes)
+        return self.function(*arguments, **keywords)
+
+    def check(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of the call. Raises if the function can't take them."""
         inputs = list(inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -45,11 +53,11 @@ class Binding:
                 raise InvalidModel(f"The input '{parameter.name}' is missing.")
         keywords = {}
         for name, value in attributes.items():
-            if name not in self._attributes and not self._any_attributes:
+            if not self.accepts(name):
                 raise Unsupported(f"The attribute '{name}' can't be converted.", hint="Export the model without it.")
             is_flag = name in self._attributes and isinstance(self._attributes[name].default, bool)
             keywords[name] = bool(value) if is_flag else value
         for name, parameter in self._attributes.items():
             if parameter.default is parameter.empty and name not in keywords:
                 raise InvalidModel(f"The attribute '{name}' is missing.")
-        return self.function(*inputs, **keywords)
+        return inputs, keywords

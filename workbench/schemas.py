@@ -70,6 +70,8 @@ def check_node(node: ir.Node, schema: Schema, dtypes: Sequence[DType | None]) ->
     if len(dtypes) not in schema.input_counts:
         raise InvalidModel(f"ONNX's {node.op_type} can't have {len(dtypes)} inputs at this opset.")
     for name, attribute in node.attributes.items():
+        if name.startswith("TRT_"):  # Hints to NVIDIA's parser, which the importer binds or refuses.
+            continue
         if name not in schema.attributes:
             raise InvalidModel(f"ONNX's {node.op_type} has no attribute '{name}' at this opset.")
         if attribute.type != schema.attributes[name]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.registry import importer
+from workbench.importers.registry import ANY_DOMAIN, importer
 from workbench.network import dims
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, UINT8, DType, widened
 from workbench.network.layers.quantization import QUANTIZED, Dequantize, DynamicQuantize, Quantize
@@ -100,7 +100,7 @@ def _require_symmetric(code: DType, zero_point: Tensor | None) -> None:
         )
     if zero_point is not None and (offsets := widened(zero_point.numpy("the zero point"))).any():
         raise Unsupported(
-            f"A zero point is {offsets[offsets != 0].flat[0]}, but TensorRT's quantization is symmetric: all must be 0.",
+            f"A zero point is {offsets[offsets != 0].flat[0]}, but TensorRT's are all 0: it is symmetric.",
             at=zero_point,
             hint="Quantize symmetrically.",
         )
@@ -113,7 +113,7 @@ def _check_blocks(x: Tensor, scale: Tensor, axis: int, block_size: int) -> None:
         raise InvalidModel(f"Blocks of {block_size} need scales {show(wanted)}, not {show(scale.shape)}.", at=scale)
     if isinstance(size, int) and size % block_size and size > block_size:
         raise Unsupported(
-            f"Axis {axis} has {size} elements, so the last block of {block_size} is short, but TensorRT's are all full.",
+            f"Axis {axis} has {size} elements, so the last block of {block_size} is short, but TensorRT's are full.",
             hint="Choose a block size that divides the axis.",
         )
     if x.rank == 1 and block_size > 1:
@@ -125,7 +125,7 @@ def _check_blocks(x: Tensor, scale: Tensor, axis: int, block_size: int) -> None:
 def _register_pair(prefix: str, code: DType) -> None:
     """Exporters wrote these before ONNX had the types, so the weights are stored as floats."""
 
-    @importer(f"TRT_{prefix}QuantizeLinear")
+    @importer(f"TRT_{prefix}QuantizeLinear", domain=ANY_DOMAIN)
     def quantize(
         x: Tensor,
         scale: Tensor,
@@ -138,7 +138,7 @@ def _register_pair(prefix: str, code: DType) -> None:
         del output_dtype  # The operator's name fixes it.
         return _quantize(x, scale, zero_point, code, axis, block_size or _implied_block(x, scale, axis))
 
-    @importer(f"TRT_{prefix}DequantizeLinear")
+    @importer(f"TRT_{prefix}DequantizeLinear", domain=ANY_DOMAIN)
     def dequantize(
         x: Tensor,
         scale: Tensor,
@@ -164,7 +164,7 @@ _register_pair("INT4", INT4)
 _register_pair("MXFP8", FLOAT8)
 
 
-@importer("TRT_FP4DynamicQuantize")
+@importer("TRT_FP4DynamicQuantize", domain=ANY_DOMAIN)
 def fp4_dynamic_quantize(
     x: Tensor, outer_scale: Tensor, *, axis: int = -1, block_size: int = 16, scale_type: int = 17
 ) -> tuple[Tensor, ...]:
@@ -173,7 +173,7 @@ def fp4_dynamic_quantize(
     return add_many(layer, x, outer_scale)
 
 
-@importer("TRT_MXFP8DynamicQuantize")
+@importer("TRT_MXFP8DynamicQuantize", domain=ANY_DOMAIN)
 def mxfp8_dynamic_quantize(
     x: Tensor, *, axis: int = -1, block_size: int = 32, output_dtype: int = 17
 ) -> tuple[Tensor, ...]:

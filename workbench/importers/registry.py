@@ -14,6 +14,9 @@ from workbench.ops import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+ANY_DOMAIN = "*"
+"""For TensorRT's own operators and for plugins, which NVIDIA's parser knows by name alone."""
+
 
 @dataclass(frozen=True)
 class Node:
@@ -68,7 +71,8 @@ class Registry:
 
     def find(self, domain: str, op: str, opset: int) -> Importer | None:
         """A user's importer before ours, then the newest version not above `opset`, then the last registered."""
-        suited = [entry for entry in reversed(self._importers.get((domain, op), ())) if entry.since <= opset]
+        entries = (*self._importers.get((ANY_DOMAIN, op), ()), *self._importers.get((domain, op), ()))
+        suited = [entry for entry in reversed(entries) if entry.since <= opset]
         return max(suited, key=lambda entry: (not entry.is_ours, entry.since), default=None)
 
     def __iter__(self) -> Iterator[Importer]:

@@ -119,7 +119,7 @@ def _sampling(mode: str, coordinates: str, nearest_mode: str) -> Resize:
     if coordinates == "tf_half_pixel_for_nn":
         if interpolation is not InterpolationMode.NEAREST or rounding not in _HALF_A_PIXEL_ON:
             raise Unsupported(
-                f"tf_half_pixel_for_nn comes with the mode {mode} and the rounding {nearest_mode}, but TensorRT matches "
+                f"tf_half_pixel_for_nn comes with {mode} and {nearest_mode}, but TensorRT matches "
                 "it only for nearest with floor or round_prefer_floor. NVIDIA's parser would shift the image.",
                 hint="Use half_pixel.",
             )

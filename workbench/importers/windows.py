@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
+from workbench.network.dims import Shape
 from workbench.network.layers.windows import (
     Convolution,
     Deconvolution,
@@ -21,6 +23,7 @@ from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add
 
+_WINDOW_DEFAULTS = {"auto_pad": "NOTSET", "pads": (), "strides": (), "dilations": ()}
 _SAME = (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER)
 
 
@@ -38,16 +41,16 @@ class Window:
     @classmethod
     def of(
         cls,
-        x: Tensor,
+        shape: Shape,
         size: Sequence[int],
         auto_pad: str,
         pads: Sequence[int],
         strides: Sequence[int],
         dilations: Sequence[int],
     ) -> Window:
-        spatial = x.rank - 2
+        spatial = len(shape) - 2
         if spatial < 1 or len(size) != spatial:
-            raise InvalidModel(f"A window {show(size)} needs an input of rank {len(size) + 2}, not {show(x.shape)}.")
+            raise InvalidModel(f"A window {show(size)} needs an input of rank {len(size) + 2}, not {show(shape)}.")
         if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
             raise InvalidModel(f"auto_pad is '{auto_pad}', which ONNX does not define.")
         pads = _listed("pads", pads if auto_pad == "NOTSET" else (), 2 * spatial, 0)
@@ -63,6 +66,22 @@ class Window:
     @property
     def spans(self) -> list[int]:
         return [(size - 1) * step + 1 for size, step in zip(self.size, self.dilations, strict=True)]
+
+    def overhangs(self, shape: Shape) -> bool:
+        """Whether rounding up can add a window that reaches past the padding."""
+        return any(reach > 0 for reach, _ in self._last_windows(shape))
+
+    def drops_last(self, shape: Shape) -> bool:
+        """Whether rounding up can give a window that starts past the input."""
+        return any(reach >= inside for reach, inside in self._last_windows(shape))
+
+    def _last_windows(self, shape: Shape) -> Iterator[tuple[int, int]]:
+        """For each axis: how far the last window overhangs at most, and how much of it the end's padding leaves."""
+        if self.mode not in _SAME:
+            for size, span, stride, before, after in zip(
+                shape[2:], self.spans, self.strides, self.before, self.after, strict=True
+            ):
+                yield (span - size - before - after) % stride if isinstance(size, int) else stride - 1, span - after
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -91,7 +110,7 @@ def _slide(layer: Windowed, x: Tensor, *weights: Tensor | None) -> Tensor:
     return ops.squeeze(add(layer, ops.expand_dims(x, 3), *lifted), 3)
 
 
-def _kernel_size(x: Tensor, kernel: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
+def kernel_size(x: Tensor, kernel: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
     sizes = kernel.value.type.static_shape
     if sizes is None:
         raise Unsupported(
@@ -121,7 +140,7 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = Window.of(x, _kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
+    window = Window.of(x.shape, kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
     layer = Convolution(dilation_nd=_lifted(window.dilations, 1), num_groups=group, **window.settings())
     return _slide(layer, x, kernel, bias)
 
@@ -141,8 +160,14 @@ def conv_transpose(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = Window.of(x, _kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
-    before, after = _crops(x, window, _listed("output_padding", output_padding, x.rank - 2, 0), output_shape)
+    window = Window.of(x.shape, kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
+    before, after = transposed_crops(x.shape, window, output_padding, output_shape)
+    if _parser_crops_otherwise(window, before, output_padding, output_shape):
+        raise Unsupported(
+            f"By ONNX's rules the pads before the image come to {show(before)}, but NVIDIA's parser derives them "
+            "otherwise, and may shift the image.",
+            hint="Give the pads themselves.",
+        )
     window = replace(window, before=before, after=tuple(max(n, 0) for n in after), mode=PaddingMode.EXPLICIT_ROUND_DOWN)
     layer = Deconvolution(dilation_nd=_lifted(window.dilations, 1), num_groups=group, **window.settings())
     if min(after) >= 0:
@@ -152,22 +177,30 @@ def conv_transpose(
     return y if bias is None else y + ops.reshape(bias, [-1, *[1] * (x.rank - 2)])
 
 
-def _crops(
-    x: Tensor, window: Window, extra: Sequence[int], output_shape: Sequence[int]
+def _parser_crops_otherwise(
+    window: Window, before: Sequence[int], output_padding: Sequence[int], output_shape: Sequence[int]
+) -> bool:
+    return False
+
+
+def transposed_crops(
+    shape: Shape, window: Window, output_padding: Sequence[int], output_shape: Sequence[int]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """What a transposed convolution cuts from each end of its full result. A negative amount adds."""
-    if output_shape and len(output_shape) not in (x.rank - 2, x.rank):
-        raise InvalidModel(f"output_shape is {show(output_shape)}, but there are {x.rank - 2} spatial axes.")
+    rank = len(shape)
+    extra = _listed("output_padding", output_padding, rank - 2, 0)
+    if output_shape and len(output_shape) not in (rank - 2, rank):
+        raise InvalidModel(f"output_shape is {show(output_shape)}, but there are {rank - 2} spatial axes.")
     crops = []
     for axis, (span, stride, added) in enumerate(zip(window.spans, window.strides, extra, strict=True)):
-        before, after, size = window.before[axis], window.after[axis], x.shape[2 + axis]
+        before, after, size = window.before[axis], window.after[axis], shape[2 + axis]
         if output_shape:
             if not isinstance(size, int):
                 raise Unsupported(
                     f"output_shape is fixed while axis {2 + axis} has the size {size}, but TensorRT's pads are fixed.",
                     hint="Give pads and output_padding instead, or fix the input's size.",
                 )
-            total = (size - 1) * stride + span + added - output_shape[axis + 2 - x.rank]
+            total = (size - 1) * stride + span + added - output_shape[axis + 2 - rank]
             before, after = window.mode.split(total) if total > 0 else (0, total)
         elif window.mode in _SAME:
             before, after = window.mode.split(max(span + added - stride, 0))
@@ -175,13 +208,13 @@ def _crops(
     return tuple(before for before, _ in crops), tuple(after for _, after in crops)
 
 
-def _register_pool(op: str, kind: PoolingType) -> None:
-    @importer(op)
+def pool_importer(kind: PoolingType) -> Callable[..., Tensor]:
     def pool(
         x: Tensor,
         *,
         kernel_shape: Sequence[int],
         auto_pad: str = "NOTSET",
+        blend: float = 0.0,
         ceil_mode: bool = False,
         count_include_pad: bool = False,
         dilations: Sequence[int] = (),
@@ -190,25 +223,85 @@ def _register_pool(op: str, kind: PoolingType) -> None:
         strides: Sequence[int] = (),
     ) -> Tensor:
         del storage_order  # It concerns the output of indices only.
-        window = Window.of(x, kernel_shape, auto_pad, pads, strides, dilations)
+        window = Window.of(x.shape, kernel_shape, auto_pad, pads, strides, dilations)
         if max(window.dilations) > 1:
-            raise Unsupported(f"The dilations are {list(dilations)}, but TensorRT's pooling has none.")
+            raise Unsupported(
+                f"The dilations are {show(dilations)}, but TensorRT's pooling has none.",
+                hint="Combine strided slices of the input instead.",
+            )
+        if ceil_mode and window.drops_last(x.shape):
+            raise Unsupported(
+                "With ceil_mode, the last window may start beyond the input. ONNX drops such a window, but TensorRT "
+                "keeps it, so its output would be one too long.",
+                hint="Turn ceil_mode off and pad the end instead.",
+            )
         if ceil_mode and window.mode not in _SAME:
+            ops.note("ceil_mode keeps a last window that overhangs the end, which TensorRT calls rounding up.")
             window = replace(window, mode=PaddingMode.EXPLICIT_ROUND_UP)
         layer = Pooling(
             type=kind,
             window_size_nd=_lifted(kernel_shape, 1),
             average_count_excludes_padding=not count_include_pad,
+            blend_factor=blend,
             **window.settings(),
         )
         return _slide(layer, x)
 
+    return pool
 
-_register_pool("MaxPool", PoolingType.MAX)
-_register_pool("AveragePool", PoolingType.AVERAGE)
+
+importer("MaxPool")(pool_importer(PoolingType.MAX))
+average_pool = importer("AveragePool")(pool_importer(PoolingType.AVERAGE))
+
+
+@importer("LpPool", since=2)
+def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **window: Any) -> Tensor:
+    if p not in (1, 2):
+        raise Unsupported(
+            f"p is {p}, but NVIDIA's parser takes only 1 and 2.", hint="Write it as Abs, Pow, AveragePool and Pow."
+        )
+    ops.note("TensorRT has no pooling that sums, so an average is multiplied by the size of the window.")
+    if window.get("ceil_mode"):
+        edges = Window.of(x.shape, kernel_shape, *(window.get(n, default) for n, default in _WINDOW_DEFAULTS.items()))
+        if edges.overhangs(x.shape):
+            raise Unsupported(
+                "With ceil_mode, the last window may overhang the end, and TensorRT's average then can't give its sum.",
+                hint="Turn ceil_mode off and pad the end instead.",
+            )
+    mean = average_pool(abs(x) if p == 1 else x * x, kernel_shape=kernel_shape, count_include_pad=True, **window)
+    total = mean * math.prod(kernel_shape)
+    return total if p == 1 else ops.sqrt(total)
+
+
+def _whole_image(x: Tensor) -> range:
+    ops.note("The window is the whole image, so a Reduce layer does it at any size.")
+    return range(2, x.rank)
 
 
 @importer("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
-    ops.note("The window is the whole image, so a Reduce layer does it at any size.")
-    return ops.reduce("mean", x, range(2, x.rank), keepdims=True)
+    return ops.reduce("mean", x, _whole_image(x), keepdims=True)
+
+
+@importer("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return ops.reduce("max", x, _whole_image(x), keepdims=True)
+
+
+@importer("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    if p < 1:
+        raise InvalidModel(f"p is {p}, but a norm needs at least 1.")
+    if p % 2:
+        ops.warn(f"p is {p}, and NVIDIA's parser leaves out the absolute value: its result is wrong on negative data.")
+    return ops.reduce("sum", abs(x) ** p, _whole_image(x), keepdims=True) ** (1 / p)
+
+
+@importer("LRN")
+def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if x.rank > 4:
+        raise Unsupported(
+            f"The input has {x.rank} axes, so its channels aren't the third-last, where TensorRT's LRN looks for them.",
+            hint="Merge the spatial axes into two.",
+        )
+    return add(LRN(size, alpha, beta, bias), x)

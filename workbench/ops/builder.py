@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from workbench.errors import BadInput
+from workbench.errors import BadInput, Unsupported
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
 from workbench.network.layer import Layer
+from workbench.network.layers.layout import Shape
+from workbench.network.limits import require_within_limits
 from workbench.network.target import Target
 
 
@@ -26,15 +28,30 @@ class Builder:
     calls: list[Call] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     origin: int = 0
+    varying: set[Value | None] = field(default_factory=set)
+    """The values that change from one iteration of a loop to the next."""
 
     def add(self, layer: Layer, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         """Add `layer`, unless its results are known already: then they become constants."""
         types = infer(layer, [value and value.type for value in inputs])
         if types and all(y.is_known for y in types):
             return tuple(Value(y, y.contents) for y in types)
+        require_within_limits(self.target, layer, [*(value.type for value in inputs if value), *types])
         outputs = tuple(map(Value, types))
+        if self.varying and not self.varying.isdisjoint(inputs) and not isinstance(layer, Shape):
+            self._require_steady_sizes(layer, inputs)
+            self.varying.update(outputs)
         self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
         return outputs
+
+    def _require_steady_sizes(self, layer: Layer, inputs: Sequence[Value | None]) -> None:
+        if any(value in self.varying for slot, value in enumerate(inputs) if slot in layer.size_inputs):
+            raise Unsupported(
+                "A size or a position changes with each iteration of the loop, but TensorRT works those out before "
+                "a loop starts. Its parser lets this pass, and the build fails.",
+                hint="Pick elements with Gather (x[i], not x[i:i+1]), and mask instead of cutting.",
+                fix="unroll-loop",
+            )
 
     @contextmanager
     def active(self) -> Iterator[Builder]:

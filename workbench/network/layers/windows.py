@@ -18,6 +18,7 @@ from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 
 MAX_LRN_WINDOW = 15
+MAX_POOLING_AREA = 100_000
 
 
 class PaddingMode(Choice):
@@ -40,7 +41,7 @@ class Windowed(Layer):
     padding_mode: PaddingMode = PaddingMode.EXPLICIT_ROUND_DOWN
 
     def _check(self, x: TensorType, window: Sequence[int]) -> None:
-        require_dtype(x, FLOATS, self)
+        require_dtype(x, (*FLOATS, INT8) if isinstance(self, Pooling) and len(window) == 2 else FLOATS, self)
         if len(window) not in (2, 3):
             raise Unsupported(
                 f"The window has {len(window)} dimensions, but TensorRT slides windows of at most 3.",
@@ -202,17 +203,35 @@ class Pooling(Windowed):
 
     def infer(self, x: TensorType) -> TensorType:
         self._check(x, self.window_size_nd)
+        self._check_pooling()
         lead = x.rank - len(self.window_size_nd)
         counts = (count for *_, count in self._geometry(x.shape[lead:], self.window_size_nd))
         return TensorType(x.dtype, (*x.shape[:lead], *counts))
 
     def run(self, x: Array) -> Array:
+        x = x.astype(np.float32, copy=False)
         if self.type is PoolingType.MAX:
             return self._combine(x, np.maximum, -np.inf)
         average = self._combine(x, np.add, 0) / self._divisors(x.shape[-len(self.window_size_nd) :])
         if self.type is PoolingType.AVERAGE:
             return average
         return (1 - self.blend_factor) * self._combine(x, np.maximum, -np.inf) + self.blend_factor * average
+
+    def _check_pooling(self) -> None:
+        window = self.window_size_nd
+        if len(window) == 2 and math.prod(window) >= MAX_POOLING_AREA:
+            raise Unsupported(
+                f"The window {show(window)} has {math.prod(window)} elements, but TensorRT's have fewer than "
+                f"{MAX_POOLING_AREA}.",
+                hint="Pool one axis after the other, or use a global pooling.",
+            )
+        pads = self.pre_padding + self.post_padding
+        excluding = self.type is not PoolingType.MAX and self.average_count_excludes_padding
+        if excluding and any(pad >= size for pad, size in zip(pads, window * 2, strict=True)):
+            raise Unsupported(
+                f"The pads are {show(pads)}, but an average that leaves them out needs them below the window {show(window)}.",
+                hint="Use smaller pads, or count them in.",
+            )
 
     def _combine(self, x: Array, combine: np.ufunc, fill: float) -> Array:
         view = self._windows(x, self.window_size_nd, [1] * len(self.window_size_nd), fill)
@@ -273,6 +292,11 @@ class LRN(Layer):
         if self.window_size % 2 == 0 or not 1 <= self.window_size <= MAX_LRN_WINDOW:
             raise Unsupported(
                 f"The window spans {self.window_size} channels, but TensorRT's is odd and at most {MAX_LRN_WINDOW}.",
+                hint="Write the normalization as a pooling of squares.",
+            )
+        if not (0.01 <= self.beta <= 1e5 and 1e-5 <= self.k <= 1e10):
+            raise Unsupported(
+                f"beta is {self.beta:g} and the bias {self.k:g}, but TensorRT takes 0.01 to 1e5, and 1e-5 to 1e10.",
                 hint="Write the normalization as a pooling of squares.",
             )
         if x.rank < 4:

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.errors import EngineError
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT4, INT4, Array
+from workbench.network.dtypes import FLOAT4, INT4
 from workbench.network.graph import Call, Network, Value
 from workbench.network.inference import require_representable
 from workbench.network.layer import Choice, Layer
@@ -50,7 +50,7 @@ class Emitter:
         self.tensors: dict[Value, Any] = {}
         self.origin: int | None = None
         """Of the call being emitted, to say where an error lies."""
-        self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive.
+        self.kept_alive: list[Any] = []  # TensorRT neither copies weights nor keeps them alive.
         self._marked = 0
 
     def emit(self, network: Network) -> None:
@@ -101,7 +101,7 @@ class Emitter:
         if dtype in (INT4, FLOAT4):
             nibbles = np.pad(array.reshape(-1).view(np.uint8) & 15, (0, array.size % 2))
             array = nibbles[::2] | nibbles[1::2] << 4
-        self._buffers.append(array)
+        self.kept_alive.append(array)
         return trt.Weights(trt_dtype(dtype), array.ctypes.data, value.weights.size)
 
     def connect(self, made: Any, *inputs: Value | None, first: int = 1) -> Any:

@@ -1,0 +1,156 @@
+"""Operators that classic TensorRT runs as plugins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench import ops
+from workbench.binding import Binding
+from workbench.errors import BadInput, InvalidModel, Unsupported
+from workbench.files import PathLike
+from workbench.importers.registry import ANY_DOMAIN, Importer, Node, importer
+from workbench.network import dims
+from workbench.network.dtypes import INT32, INT64
+from workbench.network.layers.plugin import Plugin
+from workbench.network.limits import LIMITS, refusal
+from workbench.network.types import TensorType, show
+from workbench.ops import Tensor
+from workbench.ops.builder import current
+from workbench.ops.tensor import add_many
+from workbench.schemas import declared_type
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
+_MARKS = ("plugin_version", "plugin_namespace", _SHAPE_INPUTS)
+# These ship with classic TensorRT, and take int32 but not int64.
+_STOCK = (
+    "CustomEmbLayerNormPluginDynamic",
+    "CustomQKVToContextPluginDynamic",
+    "EfficientNMS_Explicit_TF_TRT",
+    "EfficientNMS_Implicit_TF_TRT",
+    "EfficientNMS_ONNX_TRT",
+    "EfficientNMS_TRT",
+    "MultiscaleDeformableAttnPlugin_TRT",
+    "PillarScatterPlugin",
+    "ROIAlign_TRT",
+    "VoxelGeneratorPlugin",
+)
+
+
+def plugin(
+    op: str, *, outputs: Callable[..., Any] | None = None, library: PathLike | None = None
+) -> Callable[[Function], Function]:
+    """Declare that classic TensorRT runs `op` as a plugin, with the decorated NumPy function as its meaning.
+
+    The function takes the node's inputs as arrays, and the plugin's fields, which are the node's attributes, as
+    keyword-only arguments. `outputs` takes the same, with tensors for arrays, and gives a `(dtype, shape)` or a list of
+    them; None is a size that depends on the data. Without it, the one output is like the first input.
+    `library` is the shared library that registers the plugin. Declaring again takes the place of the earlier one.
+    """
+    path = None if library is None else str(Path(library).expanduser().resolve())
+
+    def register(reference: Function) -> Function:
+        meaning = Binding(reference)
+
+        def convert(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
+            layer = _identified(op, attributes, len(inputs))
+            meaning.check(inputs, layer.fields)
+            results = _declared_by(outputs, inputs, layer.fields)
+            if len(results) < node.output_count:
+                raise BadInput(
+                    f"The node has {node.output_count} outputs, but the plugin is declared with {len(results)}.",
+                    hint="Give `outputs` a function that returns a (dtype, shape) for each.",
+                )
+            layer = replace(layer, results=results, library=path, reference=lambda *xs: meaning(xs, layer.fields))
+            return call_plugin(layer, *inputs)
+
+        convert.__module__ = reference.__module__  # It is the user's, so it goes before any importer of ours.
+        importer(op, domain=ANY_DOMAIN)(convert)
+        return reference
+
+    return register
+
+
+def call_plugin(layer: Plugin, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    _require_plugins(layer.name)
+    if layer.name in _STOCK and any(x is not None and x.dtype == INT64 for x in inputs):
+        ops.note(f"{layer.name} takes int32 but not int64, so its integer inputs are cast.")
+        inputs = tuple(x.astype(INT32) if x is not None and x.dtype == INT64 else x for x in inputs)
+    ops.note(f"The engine runs the plugin {layer.name}, version {layer.version}, and can fuse nothing across it.")
+    if layer.reference is None:
+        ops.warn("It has no NumPy reference, so the CPU can't run it: declare one with workbench.plugin.")
+    return add_many(layer, *inputs)
+
+
+def importer_of_marked(node: ir.Node) -> Importer | None:
+    """For an operator that nobody has declared, but whose attributes say that it is a plugin."""
+    return Importer(node.op_type, node.domain, 1, Binding(undeclared)) if node.attributes.keys() & _MARKS else None
+
+
+def undeclared(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
+    layer = _identified(node.source.op_type, attributes, len(inputs))
+    return call_plugin(replace(layer, results=_declared_in_model(layer.name, node)), *inputs)
+
+
+for _name in _STOCK:
+    importer(_name, domain=ANY_DOMAIN)(undeclared)
+
+
+@importer("TRT_PluginV2", domain=ANY_DOMAIN)
+def serialized_plugin(
+    *inputs: Tensor, name: str, version: str, namespace: str = "", data: str | bytes, node: Node
+) -> tuple[Tensor, ...]:
+    saved = data.encode() if isinstance(data, str) else data
+    layer = Plugin(name, version, namespace, results=_declared_in_model(name, node), serialized=saved)
+    return call_plugin(layer, *inputs)
+
+
+def _require_plugins(name: str) -> None:
+    if LIMITS["plugin"].bars(target := current().target):
+        raise refusal(LIMITS["plugin"], target, f"The node needs the plugin {name}.")
+
+
+def _identified(op: str, attributes: Mapping[str, Any], input_count: int) -> Plugin:
+    shape_inputs = tuple(attributes.get(_SHAPE_INPUTS, ()))
+    if not set(shape_inputs) <= set(range(input_count)):
+        raise InvalidModel(f"{_SHAPE_INPUTS} is {show(shape_inputs)}, but the node has {input_count} inputs.")
+    version, namespace = str(attributes.get("plugin_version", "1")), str(attributes.get("plugin_namespace", ""))
+    fields = {name: value for name, value in attributes.items() if name not in _MARKS}
+    return Plugin(op, version, namespace, fields, shape_inputs=shape_inputs)
+
+
+def _declared_by(
+    outputs: Callable[..., Any] | None, inputs: Sequence[Tensor | None], fields: Mapping[str, Any]
+) -> list[TensorType]:
+    if outputs is None:
+        return [TensorType(x.dtype, x.shape) for x in inputs[:1] if x is not None]
+    rule = Binding(outputs)
+    found = rule(inputs, {name: value for name, value in fields.items() if rule.accepts(name)})
+    pairs = found if isinstance(found[0], tuple | list) else [found]
+    return [TensorType(np.dtype(dtype), tuple(map(_size, shape))) for dtype, shape in pairs]
+
+
+def _size(size: Any) -> dims.Dim:
+    if isinstance(size, dims.Expression):
+        return size
+    return dims.fresh_size() if size is None or size < 0 else int(size)
+
+
+def _declared_in_model(name: str, node: Node) -> list[TensorType]:
+    _require_plugins(name)
+    results = []
+    for value in node.source.outputs:
+        if (declared := declared_type(value)) is None:
+            raise Unsupported(
+                f"The node needs the plugin {name}, but the model doesn't give the type and shape of '{value.name}'.",
+                hint="Declare the plugin and its outputs with workbench.plugin.",
+            )
+        results.append(declared)
+    return results

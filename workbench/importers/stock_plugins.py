@@ -1,0 +1,179 @@
+"""ONNX operators for which classic TensorRT ships a plugin, with what those plugins compute."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from workbench import ops
+from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import require_choice
+from workbench.importers.plugins import call_plugin
+from workbench.importers.registry import importer
+from workbench.importers.windows import Window, kernel_size
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT16, FLOAT32, INT64, Array
+from workbench.network.layers.plugin import Plugin
+from workbench.network.types import TensorType, normal_axis, require_dtype, same_size, show
+from workbench.ops import Tensor
+
+_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@importer("RoiAlign", since=10)
+def roi_align_10(
+    x: Tensor, boxes: Tensor, samples: Tensor, *, mode: str = "avg", **settings: float
+) -> tuple[Tensor, ...]:
+    return roi_align(x, boxes, samples, coordinate_transformation_mode="output_half_pixel", mode=mode, **settings)  # type: ignore[arg-type]
+
+
+@importer("RoiAlign", since=16)
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    samples: Tensor,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> tuple[Tensor, ...]:
+    require_choice("coordinate_transformation_mode", coordinate_transformation_mode, "half_pixel", "output_half_pixel")
+    require_choice("mode", mode, "avg", "max")
+    if (x.rank, boxes.rank, samples.rank) != (4, 2, 1) or dims.differ(boxes.shape[1], 4):
+        raise InvalidModel("RoiAlign takes images with 4 axes, a table of boxes with 4 columns, and a list of indices.")
+    if min(output_height, output_width) < 1 or sampling_ratio < 0:
+        raise InvalidModel("The output's height and width must be positive, and sampling_ratio can't be negative.")
+    count = same_size(boxes.shape[0], samples.shape[0], "The numbers of boxes and of batch indices")
+    size, centred = (output_height, output_width), coordinate_transformation_mode == "half_pixel"
+    fields = {
+        "coordinate_transformation_mode": int(centred),
+        "mode": int(mode == "avg"),
+        "output_height": output_height,
+        "output_width": output_width,
+        "sampling_ratio": sampling_ratio,
+        "spatial_scale": spatial_scale,
+    }
+
+    def reference(images: Array, corners: Array, indices: Array) -> Array:
+        corners = corners.reshape(-1, 2, 2)[..., ::-1] * np.float32(spatial_scale) - 0.5 * centred
+        pooled = [
+            _pooled(images[at], box, size, sampling_ratio, centred, mode)
+            for box, at in zip(corners, indices, strict=True)
+        ]
+        return np.array(pooled, images.dtype).reshape(len(corners), images.shape[1], *size)
+
+    result = TensorType(x.dtype, (count, x.shape[1], *size))
+    return call_plugin(Plugin("ROIAlign_TRT", "2", "", fields, [result], reference), x, boxes, samples)
+
+
+def _pooled(image: Array, box: Array, size: Sequence[int], ratio: int, centred: bool, mode: str) -> Array:
+    axes = []
+    for start, end, bins, length in zip(*box, size, image.shape[1:], strict=True):
+        extent = end - start if centred else max(end - start, 1)
+        points = ratio or math.ceil(extent / bins)
+        if points < 1:
+            return np.zeros((len(image), *size))
+        place = start + extent / bins * (np.arange(bins)[:, None] + (np.arange(points) + 0.5) / points)
+        axes.append(_neighbours(place.clip(0, length - 1), length, (place >= -1) & (place <= length)))
+    terms = np.array(
+        [image[:, row][..., column] * np.multiply.outer(a, b) for (row, a), (column, b) in itertools.product(*axes)]
+    )
+    return np.asarray(terms.sum(0).mean((2, 4)) if mode == "avg" else terms.max((0, 3, 5)))
+
+
+def _neighbours(place: Array, length: int, valid: Array | bool = True) -> list[tuple[Array, Array]]:
+    """The two pixels around each place and their weights, which are 0 outside the image."""
+    low = np.floor(place).astype(np.intp)
+    return [
+        (at.clip(0, length - 1), (1 - abs(place - at)) * (valid & (at >= 0) & (at < length))) for at in (low, low + 1)
+    ]
+
+
+@importer("DeformConv", since=19)
+def deform_conv(
+    x: Tensor,
+    kernel: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> tuple[Tensor, ...]:
+    window = Window.of(x.shape, kernel_size(x, kernel, kernel_shape), "NOTSET", pads, strides, dilations)
+    if x.rank != 4 or window.before != window.after:
+        raise Unsupported(
+            f"The input has {x.rank - 2} spatial axes and the pads {show(window.before + window.after)}, but "
+            "TensorRT's plugin takes 2 axes, padded alike at both ends.",
+            hint="Pad the input first, or write the operator as a GridSample and a MatMul.",
+        )
+    points = offset_group * math.prod(window.size)
+    if offsets.rank != 4 or min(group, offset_group) < 1 or dims.differ(offsets.shape[1], 2 * points):
+        raise InvalidModel(f"The offsets {show(offsets.shape)} need 4 axes and {2 * points} channels.", at=offsets)
+    same_size(x.shape[1], kernel.shape[1] * group, "The input's channels and the kernel's")
+    if mask is None:
+        ops.note("The plugin needs a mask, so it gets one of ones.")
+        mask = ops.full([ops.dim(offsets, 0), points, ops.shape(offsets, [2, 3])], 1, x.dtype)
+    fields = {"group": group, "deformable_group": offset_group, "stride": window.strides}
+    fields |= {"padding": window.before, "dilation": window.dilations}
+    result = TensorType(x.dtype, (x.shape[0], kernel.shape[0], *offsets.shape[2:]))
+    layer = Plugin("ModulatedDeformConv2d", "2", "", fields, [result], partial(_deformed, window, group))
+    require_dtype(x.value.type, (FLOAT32, FLOAT16), layer)
+    return call_plugin(layer, x, offsets, mask, kernel, bias)
+
+
+def _deformed(
+    window: Window, groups: int, x: Array, offsets: Array, mask: Array, kernel: Array, bias: Array | None = None
+) -> Array:
+    batch, size = len(x), offsets.shape[2:]
+    offsets = offsets.reshape(batch, -1, *window.size, 2, *size)
+    grid, axes = np.indices((*window.size, *size), sparse=True), []
+    for axis, length in enumerate(x.shape[2:]):
+        place = grid[axis] * window.dilations[axis] + grid[2 + axis] * window.strides[axis] - window.before[axis]
+        axes.append(_neighbours(place + offsets[:, :, :, :, axis], length))
+    # The axes are now: sample, offset group, window, position, and the channels of that offset group.
+    pixels = np.moveaxis(x.reshape(batch, offsets.shape[1], -1, *x.shape[2:]), 2, -1)
+    sample, part = (at.reshape(*at.shape, 1, 1, 1, 1) for at in np.indices(offsets.shape[:2], sparse=True))
+    read = sum(
+        pixels[sample, part, row, column] * (a * b * mask.reshape(a.shape))[..., None]
+        for (row, a), (column, b) in itertools.product(*axes)
+    )
+    columns = np.moveaxis(read, -1, 2).reshape(batch, groups, -1, math.prod(size))
+    result = (kernel.reshape(groups, len(kernel) // groups, -1) @ columns).reshape(batch, len(kernel), *size)
+    return result if bias is None else result + bias.reshape(-1, 1, 1)
+
+
+def scatter_reduced(x: Tensor, indices: Tensor, updates: Tensor, axis: int | None, reduction: str) -> Tensor:
+    """ScatterElements along `axis` with a reduction. Without an axis it is ScatterND, which has no such plugin."""
+    require_choice("reduction", reduction, *_REDUCTIONS)
+    if axis is None:
+        raise Unsupported(
+            f"The reduction is '{reduction}', but TensorRT's Scatter layer can only overwrite.",
+            hint="If no index occurs twice, gather the old values, combine them with the updates, and scatter those.",
+        )
+    along = normal_axis(axis, x.rank)
+    if not x.rank == indices.rank == updates.rank or any(map(dims.differ, indices.shape, updates.shape)):
+        raise InvalidModel(
+            f"The indices {show(indices.shape)} need the updates' shape and the data's rank.", at=indices
+        )
+
+    def reference(data: Array, places: Array, values: Array) -> Array:
+        grid = np.indices(places.shape, sparse=True)
+        _REDUCTIONS[reduction].at(data, (*grid[:along], places, *grid[along + 1 :]), values)
+        return data
+
+    fields = {"reduction": reduction, "axis": along}
+    layer = Plugin("ScatterElements", "2", "", fields, [TensorType(x.dtype, x.shape)], reference)
+    ops.note(f"The reduction is '{reduction}', but TensorRT's Scatter layer can only overwrite.")
+    return call_plugin(layer, x, indices.astype(INT64), updates)[0]

@@ -1,0 +1,119 @@
+"""What builds only on some targets: the one table of it. Limits that hold everywhere are in the layers' type rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from workbench.errors import Unsupported
+from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT32, INT4, DType
+from workbench.network.layer import Layer
+from workbench.network.layers.detection import NMS, NonZero
+from workbench.network.layers.matrix import Einsum, MatrixMultiply
+from workbench.network.layers.windows import Convolution, Deconvolution
+from workbench.network.target import Target
+from workbench.network.types import TensorType
+
+Tensors = Sequence[TensorType]
+"""A layer's inputs, then its outputs."""
+
+ALWAYS, NEVER = 0, math.inf
+
+
+@dataclass(frozen=True)
+class Limit:
+    what: str
+    rtx: float
+    """The first GPU generation on which TensorRT-RTX builds it."""
+    classic: float
+    concerns: Callable[[Layer, Tensors], bool]
+    hint: str
+
+    def first_generation(self, target: Target) -> float:
+        return self.rtx if target.library == "rtx" else self.classic
+
+    def bars(self, target: Target) -> bool:
+        first = self.first_generation(target)
+        return first == NEVER or (target.sm is not None and target.sm < first)
+
+
+def _holds(dtype: DType) -> Callable[[Layer, Tensors], bool]:
+    return lambda layer, tensors: any(x.dtype == dtype for x in tensors)
+
+
+def _is_fp32_product(layer: Layer, tensors: Tensors) -> bool:
+    return isinstance(layer, MatrixMultiply | Einsum) and len(tensors) > 2 and tensors[0].dtype == FLOAT32
+
+
+def _is_fp32_3d_convolution(layer: Layer, tensors: Tensors) -> bool:
+    return isinstance(layer, Convolution | Deconvolution) and len(layer.stride_nd) == 3 and tensors[0].dtype == FLOAT32
+
+
+def _is_strided_and_dilated(layer: Layer, tensors: Tensors) -> bool:
+    return isinstance(layer, Deconvolution) and max(layer.stride_nd) > 1 and max(layer.dilation_nd) > 1
+
+
+def _is_bf16_deconvolution(layer: Layer, tensors: Tensors) -> bool:
+    return isinstance(layer, Deconvolution) and tensors[0].dtype == BFLOAT16
+
+
+LIMITS = {
+    "bf16": Limit("bfloat16", 80, 80, _holds(BFLOAT16), "Use float16."),
+    "int4": Limit("int4", 80, ALWAYS, _holds(INT4), "Use int8."),
+    "fp8": Limit("float8_e4m3fn", 89, 89, _holds(FLOAT8), "Use int8."),
+    "fp4": Limit("float4_e2m1fn", 120, 100, _holds(FLOAT4), "Use int4 or int8."),
+    "fp32-product": Limit("a matrix product in float32", 80, ALWAYS, _is_fp32_product, "Use float16."),
+    "fp32-3d-convolution": Limit("a 3-D convolution in float32", 80, ALWAYS, _is_fp32_3d_convolution, "Use float16."),
+    "strided-dilated-deconvolution": Limit(
+        "a transposed convolution with both a stride and a dilation above 1",
+        NEVER,
+        ALWAYS,
+        _is_strided_and_dilated,
+        "Spread the kernel out with zeros, so that its dilation is 1.",
+    ),
+    "bf16-deconvolution": Limit(
+        "a transposed convolution in bfloat16", NEVER, ALWAYS, _is_bf16_deconvolution, "Cast to float32 around it."
+    ),
+    "non-zero": Limit(
+        "NonZero, whose result has a size that depends on the data",
+        NEVER,
+        ALWAYS,
+        lambda layer, _: isinstance(layer, NonZero),
+        "Keep a mask instead of positions, as Where does.",
+    ),
+    "nms": Limit(
+        "non-maximum suppression",
+        NEVER,
+        ALWAYS,
+        lambda layer, _: isinstance(layer, NMS),
+        "End the model before this node and suppress on the host.",
+    ),
+    "plugin": Limit(
+        "a plugin, as it has no plugin API",
+        NEVER,
+        ALWAYS,
+        lambda layer, _: layer.is_plugin,
+        "Write the operator with layers, as an importer or a rewrite.",
+    ),
+}
+
+
+def has_precision(target: Target, precision: str) -> bool:
+    """For "fp32", "fp16", "bf16", "int8", "fp8", "int4" or "fp4". A target that names no GPU has them all."""
+    return precision in ("fp32", "fp16", "int8") or not LIMITS[precision].bars(target)
+
+
+def require_within_limits(target: Target, layer: Layer, tensors: Tensors) -> None:
+    for limit in LIMITS.values():
+        if limit.bars(target) and limit.concerns(layer, tensors):
+            raise refusal(limit, target)
+
+
+def refusal(limit: Limit, target: Target, context: str = "") -> Unsupported:
+    first = limit.first_generation(target)
+    if first == NEVER:
+        cause, other = f"TensorRT-RTX can't build {limit.what}.", "Or choose the target 'classic'."
+    else:
+        cause, other = f"The target is {target}, but {limit.what} needs sm{first} or later.", "Or choose a newer GPU."
+    return Unsupported(f"{context} {cause}".strip(), hint=f"{limit.hint} {other}")

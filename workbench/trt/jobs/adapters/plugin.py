@@ -1,0 +1,98 @@
+"""Plugins, which only classic TensorRT can add to a network."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import EngineError
+from workbench.network.dtypes import BFLOAT16, Array
+from workbench.network.graph import Value
+from workbench.network.layers.plugin import Plugin
+from workbench.trt.jobs.emit import Emitter, emits
+from workbench.trt.jobs.library import LOG, trt
+
+_FIELD_TYPES = {
+    name: np.dtype(name.lower()) for name in ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64")
+}
+_FIELD_TYPES["BF16"] = BFLOAT16
+
+
+@emits(Plugin)
+def plugin(emitter: Emitter, layer: Plugin, *inputs: Value | None) -> Any:
+    if not hasattr(emitter.network, "add_plugin_v3"):
+        raise EngineError(f"{trt.__name__} has no plugin API, so it can't add {layer.name}.")
+    creator = find_creator(layer)
+    instance = create(creator, layer, emitter.kept_alive)
+    tensors = {position: emitter.tensor(value) for position, value in enumerate(inputs) if value is not None}
+    if isinstance(creator, trt.IPluginCreator):
+        made = emitter.network.add_plugin_v2(list(tensors.values()), instance)
+    else:
+        shapes = [tensors.pop(position) for position in sorted(layer.shape_inputs)]
+        made = emitter.network.add_plugin_v3(list(tensors.values()), shapes, instance)
+    if made is not None and made.num_outputs != len(layer.results):
+        raise EngineError(
+            f"The plugin {layer.name} has {made.num_outputs} outputs, not {len(layer.results)} as declared."
+        )
+    return None if made is None else [made.get_output(position) for position in range(made.num_outputs)]
+
+
+def find_creator(layer: Plugin) -> Any:
+    load_stock_plugins()
+    if layer.library:
+        load_library(layer.library)
+    creator = trt.get_plugin_registry().get_creator(layer.name, layer.version, layer.namespace)
+    if creator is None:
+        raise EngineError(
+            f"TensorRT has no plugin {layer.name} of version '{layer.version}' in the namespace '{layer.namespace}'. "
+            "Name its shared library in workbench.plugin(library=...)."
+        )
+    return creator
+
+
+@cache
+def load_stock_plugins() -> None:
+    trt.init_libnvinfer_plugins(LOG, "")
+
+
+@cache
+def load_library(path: str) -> Any:
+    """A library registers its plugins as it is loaded, or else offers them to the registry through getCreators."""
+    try:
+        handle = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        raise EngineError(f"The plugin library could not be loaded: {error}.") from None
+    if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
+        trt.get_plugin_registry().load_library(path)
+        LOG.clear()  # It complains of the plugins that registered themselves a moment ago.
+    return handle
+
+
+def create(creator: Any, layer: Plugin, kept_alive: list[Any]) -> Any:
+    if layer.serialized is not None:
+        instance = creator.deserialize_plugin(layer.name, layer.serialized)
+    else:
+        declared = {field.name: field.type.name for field in creator.field_names}
+        data = {name: _field_data(value, declared.get(name, "")) for name, value in layer.fields.items()}
+        fields = [
+            trt.PluginField(name, array, getattr(trt.PluginFieldType, kind)) for name, (array, kind) in data.items()
+        ]
+        phase = () if isinstance(creator, trt.IPluginCreator) else (trt.TensorRTPhase.BUILD,)
+        instance = creator.create_plugin(layer.name, trt.PluginFieldCollection(fields), *phase)
+        kept_alive += [data, fields]
+    if instance is None:
+        raise EngineError(f"The plugin {layer.name} refused its fields. {' '.join(LOG.errors[:1])}")
+    kept_alive.append(instance)
+    return instance
+
+
+def _field_data(value: Any, declared: str) -> tuple[Array, str]:
+    """In the type that the plugin asks for, since ONNX's attributes have only one width of each kind."""
+    if isinstance(value, str | bytes):
+        return np.frombuffer((value.encode() if isinstance(value, str) else value) + b"\0", np.uint8), "CHAR"
+    kind = declared if declared in _FIELD_TYPES else "FLOAT32" if np.asarray(value).dtype.kind == "f" else "INT32"
+    array = np.array(value, _FIELD_TYPES[kind]).reshape(-1)
+    return array.view(np.uint16) if kind == "BF16" else array, kind
