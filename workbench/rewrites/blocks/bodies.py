@@ -1,0 +1,75 @@
+"""Copying, editing and inlining the subgraphs of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.network.dtypes import DType
+from workbench.rewrites.inlining import inline_subgraph
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import onnx_dtype
+
+
+def inline(op: Rewriter, body: ir.Graph, inputs: Sequence[Ref] = ()) -> list[Ref]:
+    """Convert a copy of the nodes of `body` in place of the node."""
+    results = inline_subgraph(body, [x.value for x in inputs], lambda node: [y.value for y in op.add(node)])
+    return [Ref(op, value) for value in results if value is not None]
+
+
+def copy_of(body: ir.Graph) -> ir.Graph:
+    return body.clone(allow_outer_scope_values=True)
+
+
+def parameter(name: str, dtype: DType, shape: Sequence[int] | None = None) -> ir.Value:
+    return ir.Value(name=name, type=ir.TensorType(onnx_dtype(dtype)), shape=None if shape is None else ir.Shape(shape))
+
+
+def append(body: ir.Graph, op: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+    """For operators that are spelt alike at every opset."""
+    body.append(node := ir.node(op, inputs, attributes))
+    return node.outputs[0]
+
+
+def append_constant(body: ir.Graph, values: Any) -> ir.Value:
+    return append(body, "Constant", value=ir.tensor(np.asarray(values)))
+
+
+def passed_on(body: ir.Graph, value: ir.Value) -> ir.Value:
+    """Each output of a subgraph needs a node of its own."""
+    result = append(body, "Identity", value)
+    result.type = value.type
+    return result
+
+
+def set_outputs(body: ir.Graph, outputs: Sequence[ir.Value]) -> None:
+    """Also drops the nodes that nothing needs any more."""
+    kept = list(outputs)
+    body.outputs.clear()
+    body.outputs.extend(kept)
+    for node in reversed(body):
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            body.remove(node, safe=True)
+
+
+def closed_over(body: ir.Graph, inputs: Sequence[Ref]) -> ir.Graph:
+    """A copy of `body` that takes nothing, and reads `inputs` from the graph around it."""
+    copy = copy_of(body)
+    actual: Mapping[ir.Value, ir.Value] = {old: new.value for old, new in zip(copy.inputs, inputs, strict=True)}
+    for position, value in enumerate(copy.outputs):
+        if value in actual:
+            copy.outputs[position] = passed_on(copy, value)
+    copy.inputs.clear()
+    for old, new in actual.items():
+        old.replace_all_uses_with(new)
+    return copy
+
+
+def giving(values: Sequence[Ref]) -> ir.Graph:
+    """A branch that only passes on values of the graph around it."""
+    branch = ir.Graph([], [], nodes=[], name="unchanged")
+    branch.outputs.extend([passed_on(branch, x.value) for x in values])
+    return branch

@@ -1,0 +1,130 @@
+"""Shape arithmetic for rules: plain numbers where a size is fixed, nodes where it is not."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network.dtypes import INT64
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+Size: TypeAlias = int | Ref
+"""A number, or an int64 scalar."""
+
+_TO_THE_END = np.iinfo(np.int64).max
+
+
+def size(x: Ref, axis: int) -> Size:
+    known = x.shape[axis]
+    return known if isinstance(known, int) else x.op.Gather(x.op.Shape(x), axis % x.rank)
+
+
+def sizes(x: Ref, start: int = 0, stop: int | None = None) -> list[Size]:
+    return [size(x, axis) for axis in range(x.rank)[start:stop]]
+
+
+def entries(x: Ref) -> list[Size]:
+    """The elements of a short tensor of integers."""
+    known = x.type.entries()
+    flat = x if x.rank == 1 or x.is_constant else x.op.Reshape(x, [-1])
+    return [n if isinstance(n, int) else x.op.Gather(flat, i).astype(INT64) for i, n in enumerate(known)]
+
+
+def product(factors: Iterable[Size]) -> Size:
+    return reduce(operator.mul, [n for n in factors if n != 1] or [1])
+
+
+def quotient(a: Size, b: Size) -> Size:
+    """Rounded down, for `a` of zero or more."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    return a if b == 1 else operator.truediv(a, b)
+
+
+def ceil_quotient(a: Size, b: Size) -> Size:
+    return quotient(a + (b - 1), b)
+
+
+def least(op: Rewriter, a: Size, b: Size) -> Size:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else op.Min(a, b)
+
+
+def most(op: Rewriter, a: Size, b: Size) -> Size:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else op.Max(a, b)
+
+
+def as_tensor(op: Rewriter, n: Size | float, dtype: DTypeLike = INT64) -> Ref:
+    return n.astype(dtype) if isinstance(n, Ref) else op.constant(n, dtype)
+
+
+def vector(op: Rewriter, shape: Sequence[Size]) -> Ref:
+    if not any(isinstance(n, Ref) for n in shape):
+        return op.constant(shape, INT64)
+    return op.Concat(*(op.Unsqueeze(n, [0]) if isinstance(n, Ref) else [n] for n in shape), axis=0)
+
+
+def reshape(x: Ref, shape: Sequence[Size]) -> Ref:
+    if all(isinstance(n, int) for n in shape) and tuple(shape) == x.shape:
+        return x
+    return x.op.Reshape(x, vector(x.op, shape), allowzero=1)
+
+
+def expand(x: Ref, shape: Sequence[Size]) -> Ref:
+    return x.op.Expand(x, vector(x.op, shape))
+
+
+def full(op: Rewriter, shape: Sequence[Size], value: Any, dtype: DTypeLike) -> Ref:
+    return expand(op.constant(value, dtype), shape)
+
+
+def arange(op: Rewriter, stop: Size) -> Ref:
+    return op.constant(np.arange(stop, dtype=INT64)) if isinstance(stop, int) else op.Range(0, stop, 1)
+
+
+def unsqueeze(x: Ref, *axes: int) -> Ref:
+    return x.op.Unsqueeze(x, list(axes)) if axes else x
+
+
+def trailing(x: Ref, count: int) -> Ref:
+    """`x` with `count` more axes at its end, so that it lines up with earlier axes of another tensor."""
+    return unsqueeze(x, *range(x.rank, x.rank + count)) if x.rank else x
+
+
+def transpose(x: Ref, *perm: int) -> Ref:
+    return x if list(perm) == sorted(perm) else x.op.Transpose(x, perm=list(perm))
+
+
+def move_axis(x: Ref, source: int, target: int) -> Ref:
+    perm = list(range(x.rank))
+    perm.insert(target % x.rank, perm.pop(source))
+    return transpose(x, *perm)
+
+
+def cut(x: Ref, axis: int, start: Size = 0, stop: Size | None = None) -> Ref:
+    return x.op.Slice(x, vector(x.op, [start]), vector(x.op, [_TO_THE_END if stop is None else stop]), [axis])
+
+
+def clamp(x: Ref, low: Size | float, high: Size | float) -> Ref:
+    return x.op.Min(x.op.Max(x, low), high)
+
+
+def settled(x: Ref) -> Ref:
+    """One constant in place of the nodes that compute `x`, if its value is known."""
+    return x.op.constant(x.numpy()) if x.is_constant else x
+
+
+def require_rank(x: Ref, what: str, *allowed: int) -> None:
+    if x.rank not in allowed:
+        raise InvalidModel(f"{what} must have {' or '.join(map(str, allowed))} dimensions, but has {x.rank}.")
+
+
+def require_at_most(found: Size, limit: int, what: str, hint: str) -> None:
+    """A size that is known only at run time passes."""
+    if isinstance(found, int) and found > limit:
+        raise Unsupported(f"It would need {found:,} {what}, and stops at {limit:,}.", hint=hint)
