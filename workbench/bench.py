@@ -22,16 +22,19 @@ from workbench.model import (
     resolve_shapes,
     shape_profile,
 )
+from workbench.model.size_ranges import SizeRanges, read_size_ranges, value_profile
 from workbench.model.wording import suggestion
 from workbench.network.dtypes import Array
 from workbench.network.target import Target
-from workbench.rewrites.passes import KEEP_ON_HOST, PASSES
+from workbench.rewrites.passes import PASSES
 from workbench.rewrites.registry import RULES, Choices
 from workbench.runners import cpu
+from workbench.runners.gpu import GpuRunner, is_one_engine, uses_gpu
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target
 from workbench.trt.engine import BuildOptions, Engine
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
     from pathlib import Path
 
     import onnx
@@ -41,9 +44,13 @@ if TYPE_CHECKING:
     from workbench.diagnosis.blockers import Blocker
     from workbench.diagnosis.reduction import Reduced
     from workbench.fusion.plan import EnginePlan
+    from workbench.precision.lab import PrecisionLab
+    from workbench.precision.plan import Plan
+    from workbench.precision.scoring import Metric
+    from workbench.precision.statistics import Calibration
+    from workbench.precision.tuning import Tuning
     from workbench.repair.engines import EngineChain
     from workbench.repair.repair import Repair
-    from workbench.runners.gpu import GpuRunner
     from workbench.timing.profile import Profile
 
 Result = TypeVar("Result")
@@ -57,25 +64,28 @@ def load(
     min_shapes: ShapeSpec | None = None,
     opt_shapes: ShapeSpec | None = None,
     max_shapes: ShapeSpec | None = None,
+    size_ranges: Mapping[str, tuple[Any, Any]] | None = None,
     target: str | None = None,
 ) -> Workbench:
     """Open an ONNX model. Without `inputs`, seeded ones are made.
 
-    The shapes are the range that an engine must take. `target` is "rtx" or "classic", with an optional GPU: "rtx:sm86".
+    The shapes are the range that an engine must take. `size_ranges` gives the least and the greatest values of
+    an integer tensor that decides a size. `target` is "rtx" or "classic", with an optional GPU: "rtx:sm86".
     """
     loaded = load_model(model)
     requests = resolve_shapes(
         loaded, shapes=shapes, min_shapes=min_shapes, opt_shapes=opt_shapes, max_shapes=max_shapes
     )
     chosen = default_target() if target is None else Target.parse(target)
-    return Workbench(loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen)
+    return Workbench(loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen, read_size_ranges(loaded, size_ranges))
 
 
 @one_caller_at_a_time
 class Workbench:
     """Made by `load`. Members with a leading underscore serve the widgets and the command line."""
 
-    def __init__(self, model: Model, inputs: Inputs, shapes: Mapping[str, ShapeRequest], target: Target) -> None:
+    def __init__(self, model: Model, inputs: Inputs, shapes: Mapping[str, ShapeRequest], target: Target, size_ranges: SizeRanges | None = None) -> None:
+        self._size_ranges = size_ranges or {}
         self._model, self._inputs, self._shapes, self._target = model, inputs, shapes, target
         self._choices = Choices()
         self._results: dict[Hashable, Any] = {}
@@ -167,13 +177,17 @@ class Workbench:
         """
         given = self._inputs if inputs is None else load_inputs(self._model, inputs)
         arrays = given.arrays
-        if runner := self._gpu_runner(device, tf32):
-            return runner.run(arrays, self._build_options_for(given))
-        if self._conversion.blockers and self._choices.allow(KEEP_ON_HOST):
-            from workbench.repair.engines import run_on_cpu
+        conversion = self._conversion
+        if not is_one_engine(conversion):
+            from workbench.repair.engines import run_in_stages
 
-            return run_on_cpu(self._conversion, arrays)
-        return cpu.run(self._conversion.network, arrays, self._conversion.location)
+            if uses_gpu(device, self._target):
+                return run_in_stages(conversion, arrays, replace(self._build_options_for(given), tf32=tf32))
+            if conversion.blockers:
+                return run_in_stages(conversion, arrays)
+        elif runner := self._gpu_runner(device, tf32):
+            return runner.run(arrays, self._build_options_for(given))
+        return cpu.run(conversion.network, arrays, conversion.location)
 
     def build(
         self,
@@ -230,11 +244,24 @@ class Workbench:
         return cpu.beside_onnxruntime(roofline.estimate(work, chosen, self._model.ir), self._model.ir, arrays)
 
     def compare(
-        self, *, tolerance: float | None = None, mask: str | None = None, device: str = "cpu", tf32: bool = False
+        self,
+        *,
+        precision: Plan | str | None = None,
+        tolerance: float | None = None,
+        mask: str | None = None,
+        device: str = "cpu",
+        tf32: bool = False,
     ) -> Comparison:
-        """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out."""
+        """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out.
+
+        With a `precision` or a plan, that is emulated, and each node's own error stands beside the accumulated one.
+        """
         from workbench.accuracy import comparison, stream
 
+        if precision is not None:
+            if device not in ("cpu", "auto"):
+                raise BadInput("A precision is emulated on the CPU.", hint="For a GPU, export the model and load that.")
+            return self.precision_lab(mask=mask).compare(precision, tolerance=tolerance)
         arrays = self._inputs.arrays
         settings: dict[str, Any] = {
             "tolerance": comparison.DEFAULT_TOLERANCE if tolerance is None else tolerance,
@@ -249,6 +276,44 @@ class Workbench:
         return self._cached(
             ("compare", tolerance, mask), lambda: comparison.compare_nodes(self._model.ir, arrays, ours, **settings)
         )
+
+    def precision_lab(
+        self,
+        data: Any = None,
+        *,
+        validation: Any = None,
+        calibration: Calibration | PathLike | None = None,
+        method: str = "mse",
+        smooth: bool = True,
+        metric: Metric | str | None = None,
+        mask: str | None = None,
+    ) -> PrecisionLab:
+        """Where precision plans are tried on `data`: arrays, a file, a folder or an iterable of batches.
+
+        Some of it is held out for scoring, unless there is `validation` data. `method` is minmax, percentile, entropy
+        or mse, and `smooth` moves outliers into the weights. `metric` is "top1" or a function of outputs and labels.
+        """
+        from workbench.precision.lab import LabOptions, PrecisionLab
+
+        options = LabOptions(data, validation, calibration, method, smooth, metric, mask)
+
+        def make() -> PrecisionLab:
+            return PrecisionLab(self._model, self._inputs, self._conversion, self._build_options, options)
+
+        is_plain = all(given is None for given in (data, validation, calibration, metric))
+        return self._cached(options, make) if is_plain else make()
+
+    def tune(
+        self,
+        precision: str,
+        *,
+        budget: float = 0.01,
+        base: Plan | None = None,
+        executor: Executor | None = None,
+        **lab: Any,
+    ) -> Tuning:
+        """The plan with the most work in `precision` within `budget`. `lab` takes the arguments of `precision_lab`."""
+        return self.precision_lab(**lab).tune(precision, budget=budget, base=base, executor=executor)
 
     def report(self, path: PathLike, *, measure: bool = True) -> None:
         """Write the app as one offline HTML file. `measure` adds accuracy, timing and the engine's steps."""
@@ -312,14 +377,13 @@ class Workbench:
 
     def _build_options_for(self, inputs: Inputs) -> BuildOptions:
         ranges = shape_profile(self._model, inputs, self._shapes)
-        return BuildOptions.around(inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+        options = BuildOptions.around(inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+        return replace(options, values={**options.values, **value_profile(self._size_ranges, inputs.arrays)})
 
     def _gpu_runner(self, device: str, tf32: bool) -> GpuRunner | None:
         """None where the job is for the CPU, as "auto" makes it for a model that is not one engine."""
         if device == "cpu":
             return None
-        from workbench.runners.gpu import GpuRunner, is_one_engine, uses_gpu
-
         conversion = self._conversion
         if not uses_gpu(device, self._target) or (device == "auto" and not is_one_engine(conversion)):
             return None

@@ -15,7 +15,7 @@ from dataclasses import asdict
 
 from workbench.errors import BadInput, Unavailable, WorkbenchError
 
-_COMMANDS = ("lab", "check", "repair", "reduce", "convert", "compare", "profile", "report")
+_COMMANDS = ("lab", "check", "repair", "reduce", "convert", "compare", "profile", "report", "tune")
 _INTERRUPTED = 130
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from typing import Any
 
 from workbench.cli.common import add_model_arguments, open_bench, show
 
@@ -15,22 +16,37 @@ def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, output="where to write a run file, which workbench.read_run opens on any machine")
     parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (default: 0.001)")
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
+    low = parser.add_mutually_exclusive_group()
+    low.add_argument("--precision", help="emulate fp16, bf16, int8, fp8 or int4")
+    low.add_argument("--plan", help="emulate a saved precision plan")
     parser.add_argument("--device", choices=("cpu", "gpu", "auto"), default="cpu", help="gpu runs the real engine")
     parser.add_argument("--tf32", action="store_true", help="on a GPU, allow TF32, as a deployed engine does")
 
 
 def run(arguments: Namespace) -> int:
+    from workbench.precision.plan import Plan
     from workbench.runs import save_run
 
     bench = open_bench(arguments)
-    result = bench.compare(**{name: getattr(arguments, name) for name in ("tolerance", "mask", "device", "tf32")})
+    options = {name: getattr(arguments, name) for name in ("precision", "tolerance", "mask", "device", "tf32")}
+    result = bench.compare(**options | ({"precision": Plan.load(arguments.plan)} if arguments.plan else {}))
     if arguments.output:
         save_run(result, arguments.output, protect=bench._files)
-    measured = [row for row in result.rows if not math.isnan(row.relative_l2)]
-    worst = sorted(measured, key=lambda row: -row.relative_l2)[:_WORST_SHOWN]
-    lines = [repr(result), "", f"{'relative L2':>12}{'largest':>12}  node"]
-    lines += [f"{row.relative_l2:12.3g}{row.max_abs_error:12.3g}  {row.node} ({row.op})" for row in worst]
+    nodes = [asdict(row) for row in result.rows]
     summary = ("source", "passed", "error", "errors", "tolerance", "first_divergence", "notes")
-    data = {name: getattr(result, name) for name in summary}
-    show(arguments, "\n".join(lines), data | {"nodes": [asdict(row) for row in result.rows]})
+    data = {name: getattr(result, name) for name in (*summary, "first_overflow", "misfits") if hasattr(result, name)}
+    show(arguments, "\n".join((repr(result), "", *_worst(nodes))), data | {"nodes": nodes})
     return 0 if result.passed else 1
+
+
+def _worst(nodes: list[dict[str, Any]]) -> list[str]:
+    """By their own error where that is known, which ranks causes above their victims."""
+    columns = [name for name in ("own_error", "relative_l2", "max_abs_error") if all(name in row for row in nodes)]
+    ranked = sorted((row for row in nodes if not math.isnan(row[columns[0]])), key=lambda row: -row[columns[0]])
+    return [
+        "".join(f"{name:>15}" for name in columns) + "  node",
+        *(
+            "".join(f"{x[name]:15.3g}" for name in columns) + f"  {x['node']} ({x['op']})"
+            for x in ranked[:_WORST_SHOWN]
+        ),
+    ]

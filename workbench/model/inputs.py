@@ -121,14 +121,14 @@ def _read_folder(model: Model, folder: Path) -> tuple[Mapping[str, Any], list[Pa
             raise BadInput(f"{folder} holds no input_N.pb or NAME.npy files.", hint=_FORMATS)
         return {file.stem: read_numpy(file) for file in files}, files
     declared = model.ir.graph.inputs
-    by_position, by_name = {}, {}
+    by_position, by_stored_name = {}, {}
     for index, file in sorted(numbered.items()):
         value = declared[index] if index < len(declared) else None
         content = _read_proto(file, value.type if value else None)
         by_position[str(value.name) if value else file.name] = content
-        by_name[getattr(content, "name", "")] = content
+        by_stored_name[getattr(content, "name", "")] = content
     # The stored names are often empty or stale, so they count only when they cover the inputs.
-    return by_name if all(value.name in by_name for value in declared) else by_position, list(numbered.values())
+    return by_stored_name if all(value.name in by_stored_name for value in declared) else by_position, list(numbered.values())
 
 
 def _read_proto(path: Path, kind: ir.TypeProtocol | None) -> Any:

@@ -1,0 +1,74 @@
+"""Find the plan with the most work in low precision inside an error budget, and write it into the model."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from workbench.cli.common import add_model_arguments, open_bench, show
+from workbench.errors import BadInput, Unavailable
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_LAB_OPTIONS = ("data", "validation", "calibration", "method", "smooth", "metric", "mask")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_model_arguments(parser, output="where to write the ONNX model")
+    parser.add_argument("--precision", default="fp16", help="fp16, bf16, int8, fp8 or int4 (default: fp16)")
+    parser.add_argument("--budget", type=float, default=0.01, help="the error or the loss allowed (default: 0.01)")
+    parser.add_argument("--data", help="samples to calibrate and score on: .npz, .npy or a folder (default: --inputs)")
+    parser.add_argument("--validation", metavar="DATA", help="samples to score on (default: a part of --data)")
+    parser.add_argument("--metric", choices=["top1"], help="bound the loss of accuracy on the data's 'labels'")
+    parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
+    parser.add_argument("--method", default="mse", help="minmax, percentile, entropy or mse (default: mse)")
+    parser.add_argument("--no-smooth", dest="smooth", action="store_false", help="don't move outliers into weights")
+    parser.add_argument("--calibration", metavar="FILE", help="use saved statistics")
+    parser.add_argument("--save-calibration", metavar="FILE", help="write the statistics, as .npz")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--base", metavar="PLAN", help="a plan whose precisions the kept nodes, and all it names, keep")
+    start.add_argument("--plan", help="score and apply this plan, with no search")
+    parser.add_argument("--save-plan", metavar="FILE", help="write the plan, as JSON")
+    parser.add_argument("--dask", metavar="ADDRESS", help="run the sensitivity trials on this Dask scheduler")
+
+
+def run(arguments: Namespace) -> int:
+    from workbench.files import write_atomically
+    from workbench.precision.plan import Plan, plan_bytes, plan_content
+    from workbench.precision.statistics import calibration_bytes
+    from workbench.precision.tuning import applied
+
+    given = arguments.plan or arguments.base
+    plan = Plan.load(given) if given else None
+    lab = open_bench(arguments).precision_lab(**{name: getattr(arguments, name) for name in _LAB_OPTIONS})
+    with ExitStack() as stack:
+        if plan and arguments.plan:
+            result = applied(lab, plan, arguments.budget)
+        else:
+            executor = _dask_executor(arguments.dask, stack) if arguments.dask else None
+            result = lab.tune(arguments.precision, budget=arguments.budget, base=plan, executor=executor)
+    if arguments.output:
+        result.save(arguments.output)
+    if arguments.save_plan:
+        write_atomically(arguments.save_plan, plan_bytes(result.plan), protect=lab._files)
+    if arguments.save_calibration:
+        write_atomically(arguments.save_calibration, calibration_bytes(lab.calibration), protect=lab._files)
+    ending = f"Wrote {arguments.output}." if arguments.output else "Pass -o to write the model."
+    fields = ("precision", "budget", "met", "interrupted", "error", "share", "notes")
+    data = {name: getattr(result, name) for name in fields} | {"model": arguments.output, "kept": result._reasons}
+    show(arguments, f"{result!r}\n{ending}", data | {"plan": plan_content(result.plan)})
+    return 0 if result.met else 1
+
+
+def _dask_executor(address: str, stack: ExitStack) -> Executor:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise Unavailable("Dask is not installed.", hint="Install the workbench with its 'dask' extra.") from None
+    try:
+        client = stack.enter_context(Client(address, timeout=10))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"No Dask scheduler answers at {address}: {error}") from None
+    return client.get_executor()

@@ -1,0 +1,134 @@
+"""Each node's accumulated error beside its own, so that a cause stands apart from its victims."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench import progress
+from workbench.accuracy.comparison import Comparison, Ledger, Row
+from workbench.accuracy.metrics import difference, is_numeric
+from workbench.network.dtypes import Array
+from workbench.network.evaluation import LayerFailed
+from workbench.precision.emulator import Emulator
+from workbench.precision.formats import FORMATS, Setting
+from workbench.precision.pieces import Piece
+from workbench.runners.reference import Reference
+
+EMULATED = "the plan, emulated on the CPU, against onnxruntime in FP32"
+
+_LARGEST_SETTING = 8
+"""A constant this small is a setting such as an epsilon. In a larger one, a few weights near zero do no harm."""
+_MOST_MISFITS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class PrecisionRow(Row):
+    own_error: float = math.nan
+    """The relative L2 error when the node is fed the reference's inputs."""
+    precision: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class PrecisionComparison(Comparison):
+    _misfits: Mapping[str, str] = field(default_factory=dict)
+    _faults: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that give NaN or infinity from right inputs, each with the cause."""
+
+    @property
+    def misfits(self) -> tuple[str, ...]:
+        """A sentence for each node with a constant that its type can't hold."""
+        return tuple(f"'{node}': {text}" for node, text in self._misfits.items())
+
+    @property
+    def first_overflow(self) -> str | None:
+        """The first node with a NaN or an infinity that the reference doesn't have."""
+        return next((row.node for row in self.rows if row.relative_l2 == math.inf and row.nans + row.infs), None)
+
+    def _findings(self) -> list[str]:
+        lines = super()._findings()
+        if (first := self.first_overflow) is not None:
+            lines.append(f"The first NaN or infinity is at '{first}'. {self._faults.get(first, '')}".strip())
+        if len(misfits := self.misfits) > _MOST_MISFITS_SHOWN:
+            rest = f"{len(misfits) - _MOST_MISFITS_SHOWN:,} more nodes have constants that don't fit."
+            misfits = (*misfits[:_MOST_MISFITS_SHOWN], rest)
+        return [*lines, *misfits]
+
+
+def compare_plan(
+    model: ir.Model, emulator: Emulator, settings: Mapping[str, Setting], inputs: Mapping[str, Array], ledger: Ledger
+) -> PrecisionComparison:
+    program, subject = emulator.program(settings), emulator.subject
+    groups: dict[str, list[Piece]] = {}
+    for piece in program:
+        groups.setdefault(subject.origins[piece.node], []).append(piece)
+    last_reader = {name: subject.origins[piece.node] for piece in program for name in (*piece.writes, *piece.reads)}
+    reference, precisions = Reference(model, inputs), subject.precisions(settings)
+    ours, truth, rows, faults = dict(inputs), dict(inputs), list[Row](), dict[str, str]()
+    for node in reference.nodes:
+        progress.report("Comparing", len(rows), len(reference.nodes))
+        pieces, precision = groups.get(name := node.name or "", []), precisions.get(name, "")
+        own = _run(pieces, ChainMap(truth, ours))
+        ours |= (found := _run(pieces, ours))
+        wanted = reference.run(node, own)
+        truth |= {key: value for key, value in wanted.items() if key in last_reader}
+        alone, touched = difference(own, wanted, ledger.mask), [key for p in pieces for key in (*p.reads, *p.writes)]
+        if alone and alone.relative_l2 == math.inf and alone.nans + alone.infs and precision:
+            faults[name] = _fault((truth.get(key) for key in touched), precision)
+        row = asdict(ledger.row(node, found, wanted))
+        rows.append(PrecisionRow(**row, own_error=alone.relative_l2 if alone else math.nan, precision=precision))
+        for key in (key for key in touched if last_reader[key] == name):
+            ours.pop(key, None)
+            truth.pop(key, None)
+    errors = {value.name or "": math.inf for value in model.graph.outputs if value.name in last_reader} | ledger.errors
+    notes = (*reference.notes, *ledger.notes)
+    return PrecisionComparison((*rows,), errors, ledger.tolerance, EMULATED, notes, misfits(emulator, settings), faults)
+
+
+def misfits(emulator: Emulator, settings: Mapping[str, Setting]) -> dict[str, str]:
+    """The nodes with a constant that overflows their type, or that rounds to zero. Overflows come first."""
+    subject, overflows, underflows = emulator.subject, {}, {}
+    for site in (subject.sites[name] for name, setting in settings.items() if setting.floats != "fp32"):
+        precision = settings[site.name].floats
+        form = FORMATS[precision]
+        for value in filter(None, (subject.nodes[site.name].inputs[position] for position in site.inputs)):
+            if (array := subject.constant(value.name)) is None:
+                continue
+            start = f"The constant '{value.name}' holds"
+            if (peak := _peak(array)) > form.largest:
+                overflows[site.origin] = f"{start} {peak:.3g}, which is infinite in {precision.upper()}."
+            elif array.size <= _LARGEST_SETTING and (lost := (array != 0) & (abs(array) <= form.smallest / 2)).any():
+                underflows[site.origin] = f"{start} {array[lost].flat[0]:.3g}, which is zero in {precision.upper()}."
+    return overflows | underflows | overflows
+
+
+def _run(pieces: Iterable[Piece], known: Mapping[str, Array]) -> dict[str, Array]:
+    """Nothing, where rounding has changed a size or an index so that this node or an earlier one can't run."""
+    results: dict[str, Array] = {}
+    named = ChainMap(results, known)  # type: ignore[arg-type]
+    for piece in pieces:
+        if not all(name in named for name in piece.reads):
+            return {}
+        try:
+            results |= piece.run(named)
+        except LayerFailed:
+            return {}
+    return results
+
+
+def _peak(array: Array) -> float:
+    peak = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    return peak if math.isfinite(peak) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _fault(arrays: Iterable[Any], precision: str) -> str:
+    peak = max((_peak(array) for array in arrays if is_numeric(array) and array.dtype.kind == "f"), default=0.0)
+    if precision in ("fp16", "bf16") and peak > (largest := FORMATS[precision].largest):
+        return f"Its values reach {peak:.3g}, past the {largest:.5g} that {precision.upper()} holds."
+    return f"In {precision.upper()} it gives NaN or infinity from right inputs, as 0/0 does after an underflow."

@@ -1,0 +1,48 @@
+"""The precisions that a node can be given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from workbench.network.dtypes import BFLOAT16, FLOAT8, FLOAT16, FLOAT32, INT4, INT8, DType
+
+
+@dataclass(frozen=True)
+class Format:
+    dtype: DType
+    largest: float
+    smallest: float
+    """The least magnitude above zero."""
+    opset: int
+    """The first that can spell it."""
+    first_gpu: int
+    """The lowest compute capability that computes in it."""
+
+
+FORMATS = {
+    "fp32": Format(FLOAT32, 3.4028234663852886e38, 2.0**-149, 1, 0),
+    "fp16": Format(FLOAT16, 65504.0, 2.0**-24, 6, 0),
+    "bf16": Format(BFLOAT16, 3.3895313892515355e38, 2.0**-133, 13, 80),
+    "int8": Format(INT8, 127.0, 1.0, 13, 0),
+    "fp8": Format(FLOAT8, 448.0, 2.0**-9, 19, 89),
+    "int4": Format(INT4, 7.0, 1.0, 21, 80),
+}
+FLOATS = ("fp32", "fp16", "bf16")
+CALIBRATED = ("int8", "fp8")
+"""Those that quantize activations, and so need statistics of them."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one node computes."""
+
+    floats: str = "fp32"
+    """The type of its tensors, which a quantized node dequantizes to."""
+    quantized: str | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.quantized or self.floats
+
+
+FULL = Setting()

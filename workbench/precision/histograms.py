@@ -1,0 +1,81 @@
+"""A node's values against the range of its type, and its error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+from workbench.accuracy.metrics import unpadded
+from workbench.errors import BadInput
+from workbench.network.dtypes import Array
+from workbench.precision.emulator import Emulator
+from workbench.precision.formats import CALIBRATED, FORMATS, FULL, Setting
+from workbench.precision.pieces import Replay
+from workbench.precision.statistics import BIN_EDGES, magnitude_counts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MERGED_BINS = 64
+"""Half an octave."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Histograms:
+    node: str
+    precision: str
+    tensor: str
+    """Whose values are counted: the input that a quantized node quantizes, or else the output."""
+    limits: tuple[float, float]
+    """The magnitudes that the precision holds. Smaller ones lose digits or vanish; larger ones overflow or clip."""
+    not_finite: int
+    """How many elements of the output are NaN or infinite under the plan."""
+    _values: Array
+    _errors: Array
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """How many FP32 values, and how many errors of the output, have a magnitude from `low` up to `high`."""
+        import pandas as pd
+
+        values, errors = (counts.reshape(-1, _MERGED_BINS).sum(1) for counts in (self._values, self._errors))
+        edges = BIN_EDGES[::_MERGED_BINS]
+        table = pd.DataFrame({"low": edges[:-1], "high": edges[1:], "values": values, "errors": errors})
+        return table[values + errors > 0].reset_index(drop=True)
+
+    def plot(self) -> Any:
+        from workbench.ui.plots.precision import node_histograms
+
+        return node_histograms(self)
+
+
+def histograms(
+    emulator: Emulator, settings: Mapping[str, Setting], node: str, inputs: Mapping[str, Array], mask: Array | None
+) -> Histograms:
+    subject = emulator.subject
+    sites = [site for site in subject.sites.values() if site.origin == node]
+    written = [name for piece in emulator.full if sites and piece.node == sites[-1].name for name in piece.writes]
+    if not written:
+        raise BadInput(f"The node '{node}' computes no floats from the model's inputs, so it has no histogram.")
+    site = next((each for each in sites if settings.get(each.name, FULL).quantized in CALIBRATED), sites[-1])
+    setting, output = settings.get(site.name, FULL), written[0]
+    operand = next((each for each in site.operands if not each.is_weight and setting.quantized in CALIBRATED), None)
+    tensor = operand.name if operand else output
+    exact, low = (Replay(inputs, {output, tensor}, 0).run(emulator.program(each)) for each in ({}, settings))
+    values, form = exact[tensor].astype(np.float32), FORMATS[setting.precision if operand else setting.floats]
+    if operand:
+        scaling = emulator.quantizers.activation(site, operand, setting)
+        values = values if scaling.smoothing is None else values * scaling.smoothing.astype(np.float32)
+        limits = (form.smallest * float(scaling.scale) / 2, form.largest * float(scaling.scale))
+    else:
+        limits = (float(ml_dtypes.finfo(form.dtype).smallest_normal), form.largest)
+    found = low[output].astype(np.float32)
+    with np.errstate(all="ignore"):
+        errors = found - exact[output] if found.shape == exact[output].shape else np.zeros(0)
+    counts = (magnitude_counts(x if mask is None else unpadded(x, mask)) for x in (values, errors))
+    return Histograms(node, setting.precision, tensor, limits, int((~np.isfinite(found)).sum()), *counts)

@@ -1,0 +1,126 @@
+"""Which precision each node is to have."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from workbench.errors import BadInput
+from workbench.files import PathLike, write_atomically
+from workbench.model.reading import existing_path
+from workbench.model.wording import listed, suggestion
+from workbench.precision.formats import FORMATS
+
+PRECISIONS = tuple(FORMATS)
+
+_FORMAT, _VERSION = "workbench precision plan", 1
+_RULES = ("ops", "scopes", "nodes")
+_MAX_FILE_BYTES = 2**26
+_ALIASES = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+
+
+def precision_named(name: object) -> str:
+    plain = name.strip().lower() if isinstance(name, str) else ""
+    if (plain := _ALIASES.get(plain, plain)) not in PRECISIONS:
+        raise BadInput(f"The precision {name!r:.60} is unknown.", hint=f"Use one of {', '.join(PRECISIONS)}.")
+    return plain
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A node takes the first precision that suits it: by its name, its scopes (innermost first), its op, the default.
+
+    A scope is the start of node names, up to a `/` or a `.`. A quantized node's tensors have the next float precision
+    in that order, so `Plan("fp16", ops={"Conv": "int8"})` is INT8 with FP16 around it.
+    """
+
+    default: str = "fp32"
+    _: KW_ONLY
+    ops: Mapping[str, str] = field(default_factory=dict)
+    scopes: Mapping[str, str] = field(default_factory=dict)
+    nodes: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "default", precision_named(self.default))
+        for kind in _RULES:
+            rules = getattr(self, kind)
+            if not isinstance(rules, Mapping) or not all(isinstance(name, str) for name in rules):
+                raise BadInput(f"A plan's '{kind}' must map names to precisions.")
+            object.__setattr__(self, kind, {name: precision_named(value) for name, value in rules.items()})
+
+    def __hash__(self) -> int:
+        return hash((self.default, *(frozenset(getattr(self, kind).items()) for kind in _RULES)))
+
+    def with_node(self, node: str, precision: str | None) -> Plan:
+        """A plan that gives `node` that precision, or with None leaves it to the other rules."""
+        others = {name: value for name, value in self.nodes.items() if name != node}
+        return replace(self, nodes=others if precision is None else others | {node: precision})
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, plan_bytes(self))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Plan:
+        file = existing_path(path)
+        try:
+            if file.stat().st_size > _MAX_FILE_BYTES:
+                raise ValueError(f"it is over {_MAX_FILE_BYTES >> 20} MB")
+            return _from_json(json.loads(file.read_bytes(), object_pairs_hook=_without_twins))
+        except (OSError, ValueError, RecursionError) as error:
+            raise BadInput(f"{file.name} can't be read as a plan in JSON: {error}") from None
+        except BadInput as error:
+            raise BadInput(f"{file.name}: {error.diagnostic.cause}", hint=error.diagnostic.hint) from None
+
+
+def as_plan(plan: Plan | str) -> Plan:
+    return plan if isinstance(plan, Plan) else Plan(plan)
+
+
+def plan_content(plan: Plan) -> dict[str, Any]:
+    rules = {kind: getattr(plan, kind) for kind in _RULES}
+    return {"format": _FORMAT, "version": _VERSION, "default": plan.default, **rules}
+
+
+def plan_bytes(plan: Plan) -> bytes:
+    return (json.dumps(plan_content(plan), indent=2) + "\n").encode()
+
+
+def preferences(plan: Plan, node: str, op: str) -> list[str]:
+    """The precisions that `plan` names for a node, the most specific first."""
+    scopes = sorted((scope for scope in plan.scopes if _is_within(node, scope)), key=len, reverse=True)
+    found = (plan.nodes.get(node), *map(plan.scopes.get, scopes), plan.ops.get(op), plan.default)
+    return [precision for precision in found if precision]
+
+
+def check_names(plan: Plan, ops: Mapping[str, str]) -> None:
+    """A misspelt name must not pass as a rule that does nothing. `ops` maps the model's nodes to their operators."""
+    for name in plan.nodes.keys() - ops.keys():
+        raise BadInput(f"The plan names the node '{name}', which the model lacks.", hint=suggestion(name, ops).strip())
+    for scope in plan.scopes:
+        if not any(_is_within(node, scope) for node in ops):
+            raise BadInput(f"The plan names the scope '{scope}', but no node's name starts so.")
+
+
+def _is_within(node: str, scope: str) -> bool:
+    node, scope = node.lstrip("/"), scope.strip("/").rstrip(".")
+    return node.startswith(scope) and node[len(scope) : len(scope) + 1] in ("", "/", ".")
+
+
+def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise BadInput(f"'{key}' is given twice, with different values.")
+    return found
+
+
+def _from_json(content: Any) -> Plan:
+    if not isinstance(content, dict) or content.pop("format", _FORMAT) != _FORMAT:
+        raise BadInput("It is not a precision plan.")
+    if (version := content.pop("version", _VERSION)) not in (_VERSION, str(_VERSION)):
+        raise BadInput(f"It has version {version!r:.20}, but this release reads {_VERSION}.", hint="Upgrade it.")
+    if unknown := content.keys() - {"default", *_RULES}:
+        raise BadInput(f"A plan has no field {listed(sorted(unknown))}.", hint="Use default, ops, scopes and nodes.")
+    return Plan(**{key: value for key, value in content.items() if value is not None})

@@ -1,0 +1,130 @@
+"""Which samples calibrate and which score."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator, Sized
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workbench import progress
+from workbench.accuracy.comparison import padding_mask
+from workbench.accuracy.metrics import unpadded
+from workbench.model import Inputs, Model
+from workbench.model.wording import counted
+from workbench.precision.data import Batch, read_batches
+from workbench.precision.pieces import Program, stream
+from workbench.precision.quantizers import matrix_readers
+from workbench.precision.statistics import Calibration, Statistics
+from workbench.precision.subject import Subject
+
+MOST_SCORED = 1024
+
+_HELD_OUT_EVERY = 4
+_FEW_SAMPLES = 32
+_MOST_SCORED_BYTES = 2**27
+
+
+class Samples:
+    """Every fourth batch of `data` is held out for scoring, up to `most_scored` samples. The rest is streamed."""
+
+    def __init__(self, model: Model, loaded: Inputs, data: Any, validation: Any, most_scored: int) -> None:
+        self._model, self._loaded, self._data, self._validation = model, loaded, data, validation
+        self._most_scored = most_scored
+        self._held_out: list[Batch] = []
+        self._first: list[Batch] = []
+        self._cut_short = False
+
+    @property
+    def reads_once(self) -> bool:
+        return isinstance(self._data, Iterator)
+
+    @property
+    def generated(self) -> bool:
+        return self._data is None and self._loaded.generated
+
+    def for_calibration(self) -> Iterator[Batch]:
+        held_out, first, seen = list[Batch](), list[Batch](), 0
+        total = len(self._data) if isinstance(self._data, Sized) and not _is_one_set(self._data) else None
+        for index, batch in enumerate(self._batches()):
+            progress.report(f"Calibrating, {counted(seen, 'sample')} read", index, total and max(total, index))
+            seen += batch.size
+            if index < _HELD_OUT_EVERY - 1:
+                first.append(batch)
+            if self._validation is None and (index + 1) % _HELD_OUT_EVERY == 0 and self._has_room(held_out):
+                held_out.append(batch)
+            else:
+                yield batch
+        self._held_out, self._first = held_out, first
+
+    @cached_property
+    def scored(self) -> list[Batch]:
+        if self._validation is not None:
+            return self._some(read_batches(self._model, self._validation, "validation data"))
+        if not self._first:
+            for _ in self.for_calibration():
+                pass
+        return self._held_out or self._first
+
+    def notes(self, calibration: Calibration | None, *, own: bool) -> list[str]:
+        """`calibration` is None where the plan needs none, and `own` if it was made from this data."""
+        notes = []
+        if (self.generated and self._validation is None) or (calibration and calibration.generated):
+            notes.append("WARNING: the data is generated, so ranges and errors say little of real use. Give real data.")
+        if calibration and calibration.samples < _FEW_SAMPLES:
+            used = counted(calibration.samples, "sample")
+            notes.append(f"WARNING: calibrated on only {used}, so other data may be clipped. Give 100 or more.")
+        if calibration and own and self._validation is None and not self._held_out:
+            notes.append("WARNING: no sample is held out from calibration, so the error is likely to be too low.")
+        if self._cut_short:
+            count = sum(batch.size for batch in self.scored)
+            notes.append(f"Only the first {counted(count, 'sample')} of the validation data are scored.")
+        return notes
+
+    def _batches(self) -> Iterable[Batch]:
+        if self._data is None:
+            return [Batch(self._loaded.arrays)]
+        return read_batches(self._model, self._data, "calibration data")
+
+    def _some(self, batches: Iterable[Batch]) -> list[Batch]:
+        taken: list[Batch] = []
+        for batch in batches:
+            if sum(map(_bytes, taken)) >= _MOST_SCORED_BYTES or sum(each.size for each in taken) >= MOST_SCORED:
+                self._cut_short = True
+                break
+            taken.append(batch)
+        return taken
+
+    def _has_room(self, batches: list[Batch]) -> bool:
+        count = sum(batch.size for batch in batches)
+        return count < self._most_scored and sum(map(_bytes, batches)) < _MOST_SCORED_BYTES
+
+
+def _bytes(batch: Batch) -> int:
+    return sum(array.nbytes for array in batch.inputs.values())
+
+
+def _is_one_set(data: Any) -> bool:
+    return isinstance(data, str | dict) or hasattr(data, "shape") or hasattr(data, "keys")
+
+
+def calibrate(subject: Subject, program: Program, samples: Samples, mask: str | None) -> Calibration:
+    operands = (operand for site in subject.sites.values() for operand in site.operands)
+    tensors = {operand.name: Statistics() for operand in operands if not operand.is_weight}
+    by_channel, count = matrix_readers(subject), 0
+    for batch in samples.for_calibration():
+        named, pending, real = dict(batch.inputs), set(tensors), padding_mask(batch.inputs, mask)
+        for piece in stream(program, named):
+            for name in pending.intersection(piece.reads):
+                array = np.asarray(named[name], np.float32)
+                tensors[name].add(array if real is None else unpadded(array, real), by_channel=name in by_channel)
+                pending.remove(name)
+        count += batch.size
+    return Calibration(tensors, count, samples.generated, weights_checksum(subject))
+
+
+def weights_checksum(subject: Subject) -> int:
+    weights = (subject.constant(site.weight.name) for site in subject.sites.values() if site.weight)
+    return zlib.crc32(b"".join(array.flat[:64].tobytes() for array in weights if array is not None))

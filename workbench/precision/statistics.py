@@ -1,0 +1,106 @@
+"""What calibration keeps of the activations, in one pass and in memory that doesn't grow with the data."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.errors import BadInput
+from workbench.files import PathLike, write_atomically
+from workbench.model.inputs import read_numpy
+from workbench.model.reading import existing_path
+from workbench.network.dtypes import Array
+
+_FORMAT, _VERSION = "workbench calibration", 1
+_FINITE_BINS = 0x7F80
+_CHUNK = 2**16
+
+BIN_EDGES: Array = (np.arange(_FINITE_BINS + 1, dtype=np.uint32) << 16).view(np.float32).astype(float)
+"""A magnitude's bin is the upper half of its FP32 bits. Bins are under 1% wide and need no range known beforehand."""
+BIN_EDGES[-1] = 2.0**128
+
+
+def magnitude_counts(array: Array) -> Array:
+    """How many finite elements lie in each bin."""
+    bits = np.ascontiguousarray(array, np.float32).reshape(-1).view(np.uint32)
+    counts = np.zeros(2**15, np.int64)
+    for start in range(0, bits.size, _CHUNK):
+        counts += np.bincount((bits[start : start + _CHUNK] >> 16) & 0x7FFF, minlength=counts.size)
+    return counts[:_FINITE_BINS]
+
+
+@dataclass
+class Statistics:
+    """Of one tensor."""
+
+    counts: Array = field(default_factory=lambda: np.zeros(_FINITE_BINS, np.int64))
+    peaks: Array = field(default_factory=lambda: np.zeros(1))
+    """The largest magnitude of each channel of the last axis, or of the whole tensor."""
+    energies: Array = field(default_factory=lambda: np.zeros(1))
+    """The sum of squares, likewise."""
+
+    def add(self, array: Array, *, by_channel: bool) -> None:
+        counts = magnitude_counts(array)
+        if counts.sum() != array.size:
+            array = np.nan_to_num(array, posinf=0, neginf=0)
+        if array.size:
+            rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
+            self.counts += counts
+            self.peaks = np.maximum(self.peaks, np.maximum(rows.max(0), -rows.min(0)))
+            self.energies = self.energies + np.einsum("ij,ij->j", rows, rows, dtype=float)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """Statistics of a model's activations. They serve every method and precision, so data is read only once."""
+
+    _tensors: Mapping[str, Statistics]
+    samples: int
+    generated: bool
+    """Whether they come from made-up inputs."""
+    _weights: int
+    """A checksum that tells a retrained model."""
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, calibration_bytes(self))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Calibration:
+        file = existing_path(path)
+        arrays = read_numpy(file)
+        try:
+            header = json.loads(arrays["header"].tobytes())
+            if header["format"] != _FORMAT:
+                raise KeyError(_FORMAT)
+            if header["version"] != _VERSION:
+                cause = f"{file.name} has version {header['version']}, but this release reads {_VERSION}."
+                raise BadInput(cause, hint="Upgrade the workbench.")
+            tensors = {name: _stored(arrays, index) for index, name in enumerate(header["tensors"])}
+            return cls(tensors, int(header["samples"]), bool(header["generated"]), int(header["weights"]))
+        except (LookupError, TypeError, ValueError):
+            hint = "If it holds samples, pass it as the data."
+            raise BadInput(f"{file.name} does not hold saved calibration statistics.", hint=hint) from None
+
+    def __repr__(self) -> str:
+        return f"<calibration of {len(self._tensors):,} tensors on {self.samples:,} samples>"
+
+
+def calibration_bytes(calibration: Calibration) -> bytes:
+    header = {"format": _FORMAT, "version": _VERSION, "tensors": list(calibration._tensors)}
+    header |= {"samples": calibration.samples, "generated": calibration.generated, "weights": calibration._weights}
+    arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    for index, each in enumerate(calibration._tensors.values()):
+        arrays |= {f"counts{index}": each.counts, f"peaks{index}": each.peaks, f"energies{index}": each.energies}
+    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
+    return content.getvalue()
+
+
+def _stored(arrays: Mapping[str, Array], index: int) -> Statistics:
+    counts, peaks, energies = (arrays[f"{part}{index}"] for part in ("counts", "peaks", "energies"))
+    if not all((np.isfinite(part) & (part >= 0)).all() for part in (counts, peaks, energies)):
+        raise ValueError(index)
+    return Statistics(counts.reshape(_FINITE_BINS), peaks.reshape(-1), energies.reshape(peaks.size))

@@ -1,0 +1,224 @@
+"""The model that plans apply to, and what each of its nodes can be lowered to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.workspace import ORIGIN
+from workbench.model.structure import subgraphs, values_read
+from workbench.network.dtypes import FLOAT32, Array
+from workbench.precision.formats import CALIBRATED, FLOATS, FULL, Setting
+from workbench.precision.plan import PRECISIONS, Plan, check_names, preferences
+from workbench.repair.mended import mended_model
+from workbench.schemas import Schema, find_schema
+
+READS_ANY_TYPE = ("Cast", "Shape", "Size")
+
+_ONLY_MOVES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_KEEP_THEIR_TYPE = ("CastLike", "DequantizeLinear", "QuantizeLinear", "Range")
+_POSITIONS = ("roi", "rois", "ratio")
+"""Float inputs that say where or how much, which TensorRT wants in FP32."""
+_BFLOAT16_OPSETS = (13, 14, 15, 16, 22)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An input that can be quantized."""
+
+    position: int
+    name: str
+    is_weight: bool = False
+    channel_axis: int | None = None
+    """Of a weight: the axis of the output channels, each of which gets a scale."""
+
+    inner_axis: int | None = None
+    """Of a weight matrix: the axis that meets the activation's last."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node that computes in FP32 and need not."""
+
+    name: str
+    origin: str
+    op: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    """The positions that take the node's float type."""
+    opsets: Mapping[str, int]
+    """The float precisions that it can have, each with the opset that it then needs."""
+    operands: tuple[Operand, ...]
+
+    @property
+    def weight(self) -> Operand | None:
+        return next((operand for operand in self.operands if operand.is_weight), None)
+
+
+class Subject:
+    """The model as the rewrites left it. Plans name the user's nodes, and a rewrite's nodes follow their origin."""
+
+    def __init__(self, conversion: Conversion) -> None:
+        self.network = conversion.network
+        self.target = conversion.target
+        self.ops = {node.name or "": node.op_type for node in conversion.model.graph}
+        """The user's nodes, in order."""
+        mended = mended_model(conversion)
+        self.model, self.values = mended.model, mended.values
+        self.nodes = {node.name or "": node for node in self.model.graph}
+        self.origins = {name: node.meta.get(ORIGIN, name) for name, node in self.nodes.items()}
+        self.refused: set[tuple[str, str]] = set()
+        """Nodes with a precision that ONNX allows them and TensorRT does not."""
+        self._from_data = self._values_from_data()
+        self.sites = {site.name: site for site in map(self._site, self.nodes.values()) if site}
+
+    def constant(self, name: str | None) -> Array | None:
+        return self.values[name].weights if name in self.values else None
+
+    def allows(self, site: Site, precision: str) -> bool:
+        if (site.name, precision) in self.refused:
+            return False
+        if precision in FLOATS:
+            return precision in site.opsets
+        return bool(site.operands) if precision in CALIBRATED else site.weight is not None
+
+    def settings(self, plan: Plan) -> dict[str, Setting]:
+        """How each site computes under `plan`. Those that stay in FP32 are left out."""
+        check_names(plan, self.ops)
+        chosen = {name: self._setting(site, plan) for name, site in self.sites.items()}
+        for name in self._stranded(chosen, plan):
+            chosen[name] = FULL
+        return {name: setting for name, setting in chosen.items() if setting != FULL}
+
+    def precisions(self, settings: Mapping[str, Setting]) -> dict[str, str]:
+        """For each of the user's nodes that has a site, the lowest precision among its sites."""
+        found: dict[str, list[str]] = {}
+        for name, site in self.sites.items():
+            found.setdefault(site.origin, []).append(settings.get(name, FULL).precision)
+        return {node: max(each, key=PRECISIONS.index) for node, each in found.items()}
+
+    def _setting(self, site: Site, plan: Plan) -> Setting:
+        suited = [each for each in preferences(plan, site.origin, self.ops[site.origin]) if self.allows(site, each)]
+        # A product of two activations is attention, which fuses better in floats, so it must be asked for by name.
+        if len(site.operands) == 2 and site.weight is None and plan.nodes.get(site.origin) not in CALIBRATED:
+            suited = [each for each in suited if each in FLOATS]
+        floats = next((each for each in suited if each in FLOATS), "fp32")
+        return Setting(floats, suited[0] if suited and suited[0] not in FLOATS else None)
+
+    def _stranded(self, chosen: Mapping[str, Setting], plan: Plan) -> set[str]:
+        """Nodes that only move data from FP32 to FP32, where a low type would cost two casts and save nothing."""
+
+        def is_full(node: ir.Node | None) -> bool:
+            return node is None or chosen.get(node.name or "", FULL).floats == "fp32"
+
+        fed_full: dict[ir.Node | None, ir.Node] = {}
+        for name, site in self.sites.items():
+            node = self.nodes[name]
+            if site.op in _ONLY_MOVES and site.origin not in plan.nodes and (source := node.inputs[0]) is not None:
+                if is_full(source.producer()) or source.producer() in fed_full:
+                    fed_full[node] = node
+        stranded: set[ir.Node] = set()
+        for node in reversed(fed_full.values()):
+            if all(is_full(reader) or reader in stranded for reader in node.outputs[0].consumers()):
+                stranded.add(node)
+        return {node.name or "" for node in stranded}
+
+    def _values_from_data(self) -> set[ir.Value]:
+        found = set(self.model.graph.inputs)
+        for node in self.nodes.values():
+            if node.op_type not in ("Shape", "Size") and not found.isdisjoint(values_read(node)):
+                found.update(node.outputs)
+        return found
+
+    def _is_single(self, value: ir.Value | None) -> bool:
+        return value is not None and value.name in self.values and self.values[value.name].type.dtype == FLOAT32
+
+    def _is_fixed(self, node: ir.Node) -> bool:
+        """Constants follow their readers; arithmetic on sizes must stay exact; a cast would part Q/DQ from its node."""
+        if node.domain or node.op_type in (*_KEEP_THEIR_TYPE, "Shape", "Size") or any(subgraphs(node)):
+            return True
+        if (result := self.values.get(node.outputs[0].name or "")) is None or result.weights is not None:
+            return True
+        if node.outputs[0] not in self._from_data and math.prod(result.type.static_shape or (math.inf,)) <= 8:
+            return True
+        if node.outputs[0] not in self._from_data and result.type.rank == 0:
+            return True
+        return any(x and (maker := x.producer()) and maker.op_type == "DequantizeLinear" for x in node.inputs)
+
+    def _site(self, node: ir.Node) -> Site | None:
+        opset, name = self.model.opset_imports.get("", 1), node.name or ""
+        if (schema := find_schema("", node.op_type, opset)) is None or self._is_fixed(node):
+            return None
+        inputs = [
+            position
+            for position, value in enumerate(node.inputs)
+            if self._is_single(value) and _is_free(schema, position) and node.op_type != "Cast"
+        ]
+        bound = {schema.input(position).type_variable for position in inputs}
+        variables = [formal.type_str for formal in schema.source.outputs]
+        singles = [position for position, value in enumerate(node.outputs) if self._is_single(value)]
+        outputs = [position for position in singles if variables[min(position, len(variables) - 1)] in bound]
+        if node.op_type in ("Cast", "ConstantOfShape"):
+            outputs = singles
+        if not (inputs or outputs) or (0 in singles and 0 not in outputs):
+            return None
+        opsets = {"fp32": opset, "fp16": opset} | _bfloat16_opset(node.op_type, inputs, opset)
+        return Site(name, self.origins[name], node.op_type, (*inputs,), (*outputs,), opsets, self._operands(node))
+
+    def _operands(self, node: ir.Node) -> tuple[Operand, ...]:
+        if node.op_type not in ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul") or not self._is_single(
+            node.inputs[0]
+        ):
+            return ()
+        if node.op_type == "Add":
+            return self._shortcut(node)
+        names = [value.name or "" for value in node.inputs[:2] if value is not None]
+        first, second = (Operand(i, name, self.constant(name) is not None) for i, name in enumerate(names))
+        if second.is_weight and not first.is_weight:
+            second = Operand(1, second.name, True, *_weight_axes(node, self.values[second.name].type.rank))
+        return () if first.is_weight == second.is_weight is True else (first, second)
+
+    def _shortcut(self, node: ir.Node) -> tuple[Operand, ...]:
+        """A residual sum fuses into its INT8 convolution only if the shortcut is INT8 too."""
+        terms = [value for value in node.inputs if value is not None and value in self._from_data]
+        ends = [position for position, value in enumerate(terms) if _ends_convolution(value)]
+        if len(terms) != 2 or not ends:
+            return ()
+        return (Operand(1 - ends[0], terms[1 - ends[0]].name or ""),)
+
+
+def _is_free(schema: Schema, position: int) -> bool:
+    parameter = schema.input(position)
+    return "tensor(float16)" in parameter.allowed and parameter.name not in _POSITIONS
+
+
+def _bfloat16_opset(op: str, inputs: list[int], opset: int) -> dict[str, int]:
+    for version in (max(opset, each) for each in _BFLOAT16_OPSETS):
+        schema = find_schema("", op, version)
+        if schema and all("tensor(bfloat16)" in schema.input(position).allowed for position in inputs):
+            return {"bf16": max(version, 20) if op == "ConstantOfShape" else version}
+    return {}
+
+
+def _weight_axes(node: ir.Node, rank: int) -> tuple[int | None, int | None]:
+    if node.op_type == "Conv":
+        return 0, None
+    if node.op_type == "ConvTranspose":
+        return (1 if node.attributes.get_int("group", 1) == 1 else None), None
+    if rank != 2:
+        return None, None
+    channels = 0 if node.attributes.get_int("transB", 0) else 1
+    return channels, None if node.attributes.get_int("transA", 0) else 1 - channels
+
+
+def _ends_convolution(value: ir.Value) -> bool:
+    maker = value.producer()
+    if maker is None or len(value.uses()) != 1:
+        return False
+    if maker.op_type == "BatchNormalization" and maker.inputs[0] is not None:
+        return _ends_convolution(maker.inputs[0])
+    return maker.op_type == "Conv"

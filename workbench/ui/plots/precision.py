@@ -1,0 +1,100 @@
+"""Sensitivity, the trade between error and low precision, and a node's histograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.ui.plots.common import BLUE, GREEN, ORANGE, RED, figure, text
+
+if TYPE_CHECKING:
+    from workbench.precision.histograms import Histograms
+    from workbench.precision.sensitivity import Curve, Sensitivity
+
+_LOG = {"type": "log", "exponentformat": "power"}
+_WIDEST_RANGE_SHOWN = 16
+
+
+def _ceiling(errors: Iterable[float]) -> float:
+    """Where an infinite error is drawn."""
+    return 3 * max((error for error in errors if 0 < error < math.inf), default=1.0)
+
+
+def _worded(error: float) -> str:
+    return "NaN or infinity" if error == math.inf else f"{error:.3g}"
+
+
+def ranked_sensitivity(sensitivity: Sensitivity, most: int) -> Any:
+    rows = sensitivity.table.head(most)
+    top, ranks = _ceiling(rows.error), list(range(len(rows)))
+    labels = {"tickvals": ranks, "ticktext": [text(node, 38) for node in rows.node], "tickfont": {"size": 10}}
+    drawn = figure(
+        f"Sensitivity to {sensitivity.precision.upper()}",
+        f"Emulated on the CPU, one node at a time: the worst {len(rows)} of {len(sensitivity.errors):,}",
+        xaxis={"title": "the output's relative L2 error", **_LOG},
+        yaxis={"autorange": "reversed", "automargin": True, **labels},
+        height=160 + 17 * len(rows),
+    )
+    facts = zip(rows.node, rows.op, rows.error, rows.share, strict=True)
+    return drawn.add_bar(
+        x=[min(error, top) for error in rows.error],
+        y=ranks,
+        orientation="h",
+        marker_color=[RED if error == math.inf else BLUE for error in rows.error],
+        text=["NaN or infinity" if error == math.inf else "" for error in rows.error],
+        customdata=[[node] for node in rows.node],
+        hovertext=[f"{text(n)} ({text(op)})<br>{_worded(e)}, for {share:.2%} of the work" for n, op, e, share in facts],
+        hoverinfo="text",
+    )
+
+
+def error_against_share(curve: Curve) -> Any:
+    rows, top = curve.table, _ceiling(curve.table.error)
+    drawn = figure(
+        f"Error against the share in {curve.precision.upper()}",
+        "Emulated on the CPU. The share counts multiplications and elements, not time",
+        xaxis={"title": f"share of the work in {curve.precision.upper()}", "tickformat": ".0%"},
+        yaxis={"title": curve._measure, "rangemode": "tozero"},
+    )
+    broken = rows.error == math.inf
+    return drawn.add_scatter(
+        x=list(rows.share),
+        y=[min(error, top) for error in rows.error],
+        mode="lines+markers",
+        line_color=BLUE,
+        marker={"size": 9, "color": np.where(broken, RED, BLUE).tolist(), "symbol": np.where(broken, 4, 0).tolist()},
+        customdata=[[row] for row in range(len(rows))],
+        hovertext=[f"{kept:,} nodes kept<br>{_worded(e)}" for kept, e in zip(rows.kept, rows.error, strict=True)],
+        hoverinfo="text",
+    )
+
+
+def node_histograms(histograms: Histograms) -> Any:
+    """Magnitudes are drawn as powers of ten on a linear axis, where bars keep their width."""
+    rows = histograms.table[histograms.table.low > 0]
+    broken = f"{histograms.not_finite:,} outputs are NaN or infinite. " * bool(histograms.not_finite)
+    drawn = figure(
+        f"{text(histograms.node, 45)} in {histograms.precision.upper()}",
+        f"{broken}Emulated on the CPU. Zeros are not drawn",
+        yaxis={"title": "elements", **_LOG},
+        barmode="overlay",
+        showlegend=True,
+    )
+    low, high = np.log10(rows.low.to_numpy()), np.log10(rows.high.to_numpy())
+    spans = [f"{a:.2g} to {b:.2g}" for a, b in zip(rows.low, rows.high, strict=True)]
+    bars = {"x": ((low + high) / 2).tolist(), "width": (high - low).tolist(), "hovertext": spans, "opacity": 0.7}
+    bars |= {"hovertemplate": "%{hovertext}: %{y:,}<extra></extra>", "marker_line_width": 0}
+    drawn.add_bar(y=rows["values"].tolist(), name=f"values of {text(histograms.tensor, 30)}", marker_color=BLUE, **bars)
+    drawn.add_bar(y=rows.errors.tolist(), name="the output's error", marker_color=ORANGE, **bars)
+    smallest, largest = (math.log10(limit) for limit in histograms.limits)
+    band = {"fillcolor": GREEN, "opacity": 0.15, "line_width": 0, "layer": "below"}
+    drawn.add_vrect(smallest, largest, name=f"{histograms.precision.upper()}'s range", showlegend=True, **band)
+    ends = [*low, *high, *([smallest, largest] if largest - smallest < _WIDEST_RANGE_SHOWN else [])] or [0.0]
+    left, right = math.floor(min(ends) - 0.2), math.ceil(max(ends) + 0.2)
+    ticks = list(range(left, right + 1, (right - left) // 10 + 1))
+    return drawn.update_xaxes(
+        title="magnitude", range=[left, right], tickvals=ticks, ticktext=[f"10<sup>{tick}</sup>" for tick in ticks]
+    )
