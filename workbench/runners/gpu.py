@@ -66,6 +66,7 @@ class GpuRunner:
     def __init__(self, conversion: Conversion, *, tf32: bool) -> None:
         self.conversion, self._tf32 = conversion, tf32
         self._built: tuple[Engine, BuildOptions] | None = None
+        self._builder: object = None
 
     @property
     def source(self) -> str:
@@ -75,8 +76,11 @@ class GpuRunner:
 
     def engine(self, options: BuildOptions) -> Engine:
         options = self._for_this_gpu(options)
-        if self._built is None or not _same_ranges(*self._built, options):
+        worker = worker_for(options.target)
+        # Building is what loads an engine's plugins, so a new process must build again.
+        if self._built is None or worker.process is not self._builder or not _same_ranges(*self._built, options):
             self._built = our_engine(self.conversion, options), options
+            self._builder = worker.process
         return self._built[0]
 
     def run(self, inputs: Mapping[str, Array], options: BuildOptions) -> dict[str, Array]:

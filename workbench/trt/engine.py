@@ -14,6 +14,7 @@ from workbench.network.graph import Network
 from workbench.network.target import Target
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, worker_for
 from workbench.trt.marks import origins_in
+from workbench.trt.parcels import packed
 
 _MOST_SHAPE_VALUES = 4096
 
@@ -81,10 +82,11 @@ def build_engine(
     ops: Mapping[str, str] | None = None,
 ) -> Engine:
     """`ops` gives the operator of each node of the main graph, in order; layers and steps are named by it."""
-    names = list(ops or ())
-    answer: Engine | Refusal = worker_for(options.target).call(
-        "build.build_network", network.pruned(), options, names, activity="Building the engine", timeout=timeout
-    )
+    names, worker = list(ops or ()), worker_for(options.target)
+    with packed(network.pruned()) as parcel:
+        answer: Engine | Refusal = worker.call(
+            "build.build_network", parcel, options, names, activity="Building the engine", timeout=timeout
+        )
     if isinstance(answer, Refusal):
         error = EngineError(answer.cause)
         raise error if answer.origin is None else error.located(locate(answer.origin))

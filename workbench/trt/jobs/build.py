@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +13,12 @@ from workbench import progress
 from workbench.errors import BadInput, EngineError
 from workbench.fusion.log import plan_in_log, with_memory
 from workbench.fusion.plan import EnginePlan, with_nodes
-from workbench.network.graph import Network
 from workbench.trt import marks
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 from workbench.trt.jobs.emit import Emitter
 from workbench.trt.jobs.inspector import inspected_steps, runtime
 from workbench.trt.jobs.library import LOG, builder, trt, version
+from workbench.trt.parcels import Parcel
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 
@@ -47,10 +48,10 @@ class _Progress(trt.IProgressMonitor):  # type: ignore[misc]
             progress.report(f"Building the engine: {phase}", done, self._totals.get(phase) or None)
 
 
-def build_network(network: Network, options: BuildOptions, names: Sequence[str] = ()) -> Engine | Refusal:
+def build_network(network: Parcel, options: BuildOptions, names: Sequence[str] = ()) -> Engine | Refusal:
     emitter = Emitter()
     try:
-        emitter.emit(network)
+        emitter.emit(network.open())
     except EngineError as error:
         return Refusal(error.diagnostic.cause, emitter.origin)
     if names:
@@ -69,7 +70,8 @@ def build(network: Any, options: BuildOptions) -> Engine | Refusal:
     seconds, warnings = time.perf_counter() - started, tuple(dict.fromkeys(LOG.warnings))
     size_inputs = tuple(x.name for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor)
     plan = _plan(serialized) if options.detailed else None
-    return Engine(bytes(serialized), version(), seconds, warnings, plan, size_inputs)
+    content: Any = pickle.PickleBuffer(memoryview(serialized).toreadonly())  # Arrives as bytes, with no copy made here.
+    return Engine(content, version(), seconds, warnings, plan, size_inputs)
 
 
 def _plan(serialized: Any) -> EnginePlan | None:

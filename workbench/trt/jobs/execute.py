@@ -96,7 +96,9 @@ class _Execution:
 
     def _bind_output(self, name: str) -> None:
         shape = self._shape(name)
-        if -1 in shape:
+        if shared := hasattr(self.engine, "get_aliased_input_tensor") and self.engine.get_aliased_input_tensor(name):
+            self._bind(name, self._addresses[shared])  # A cache that is updated in place.
+        elif -1 in shape:
             self._growing[name] = _GrowingOutput(self.stream)
             _required(self.context.set_output_allocator(name, self._growing[name]), f"bind '{name}'")
         else:

@@ -1,0 +1,48 @@
+"""Our engine beside that of NVIDIA's parser: steps, activation memory, and heavy nodes that no step names.
+
+python benchmarks/fusion.py ZOO [MODEL ...] [--precision fp32 fp16]
+
+ZOO holds NAME/model.onnx and NAME/inputs.npz. The exit status is 1 if a figure misses its target.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import workbench as wb
+
+MODELS = ("resnet50", "minilm", "vit", "distilgpt2", "whisper-encoder")
+HEAVY = ("Conv", "MatMul", "Gemm")
+TARGET = 1.05
+
+
+def measure(folder, precision):
+    bench = wb.load(folder / "model.onnx", folder / "inputs.npz")
+    options = {} if precision == "fp32" else {"precision": precision}
+    ours, theirs = bench.engine_plan(**options), bench.engine_plan(parser=True, **options)
+    heavy = [node for node, op in ours.ops.items() if op in HEAVY]
+    mapped = sum(bool(ours.steps_of(node)) for node in heavy)
+    steps, memory = len(ours.steps) / len(theirs.steps), ours.activation_bytes / theirs.activation_bytes
+    print(
+        f"| {folder.name} | {precision} | {len(ours.steps)} / {len(theirs.steps)} = {steps:.2f} "
+        f"| {ours.activation_bytes / 1e6:.1f} / {theirs.activation_bytes / 1e6:.1f} = {memory:.2f} "
+        f"| {mapped} of {len(heavy)} |",
+        flush=True,
+    )
+    return steps <= TARGET and memory <= TARGET and mapped == len(heavy)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("zoo", type=Path)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--precision", nargs="+", default=("fp32", "fp16"))
+    arguments = parser.parse_args()
+    print("| Model | Precision | Steps, ours / parser's | Activation MB | Conv, MatMul, Gemm in a step |")
+    print("|---|---|---|---|---|")
+    met = [measure(arguments.zoo / name, each) for name in arguments.models for each in arguments.precision]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,47 @@
+"""Handing a network to the worker with one copy of its weights, which the worker maps instead of reading."""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from workbench.errors import EngineError
+
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Parcel:
+    skeleton: bytes
+    """A pickle without the contents of its arrays."""
+    path: Path
+    spans: tuple[slice, ...]
+    """Where each array lies in the file."""
+
+    def open(self) -> Any:
+        with self.path.open("rb") as file:
+            memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return pickle.loads(self.skeleton, buffers=[memory[span] for span in self.spans])
+
+
+@contextmanager
+def packed(content: Any) -> Iterator[Parcel]:
+    buffers: list[pickle.PickleBuffer] = []
+    skeleton, spans = pickle.dumps(content, 5, buffer_callback=buffers.append), []
+    with TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        try:
+            with Path(folder, "weights").open("wb") as file:
+                for buffer in buffers:
+                    start = file.tell()
+                    spans.append(slice(start, start + file.write(buffer.raw())))
+                    file.write(bytes(-file.tell() % _ALIGNMENT))
+                file.write(b"\0")  # An empty file can't be mapped.
+        except OSError as error:
+            raise EngineError(f"The weights could not be passed to TensorRT's process: {error}.") from None
+        yield Parcel(skeleton, Path(file.name), tuple(spans))
