@@ -23,6 +23,13 @@ def add_model_arguments(
     for bound in ("min", "opt", "max"):
         flags = (f"--{bound}-shapes", f"--{bound}Shapes")
         parser.add_argument(*flags, action="append", metavar="SHAPES", help=f"the {bound} of the engine's profile")
+    parser.add_argument(
+        "--size-range",
+        nargs=3,
+        action="append",
+        metavar=("TENSOR", "MIN", "MAX"),
+        help="of integers that decide a size",
+    )
     parser.add_argument("--target", help="rtx or classic, with an optional GPU, as in rtx:sm86")
     parser.add_argument("--json", action="store_true", help="print JSON")
     if rewrites:
@@ -38,7 +45,8 @@ def open_bench(arguments: Namespace) -> Workbench:
     options = {
         name: getattr(arguments, name) for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes", "target")
     }
-    bench = load(arguments.model, arguments.inputs, **options)
+    ranges = {name: (low.split("x"), high.split("x")) for name, low, high in arguments.size_range or ()}
+    bench = load(arguments.model, arguments.inputs, size_ranges=ranges, **options)
     for note in bench.notes:
         print(printable(f"note: {note}"), file=sys.stderr)
     for choose in (bench.apply, bench.undo):

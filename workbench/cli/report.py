@@ -1,0 +1,22 @@
+"""Write one offline HTML file with the verdict, the tables, the graph and the plots."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from workbench.cli.common import add_model_arguments, open_bench, show
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_model_arguments(parser, output="where to write it (default: MODEL-report.html)", rewrites=True)
+    parser.add_argument("--quick", action="store_true", help="leave out accuracy, timing and the engine")
+
+
+def run(arguments: Namespace) -> int:
+    bench = open_bench(arguments)
+    path = arguments.output or f"{bench._model.name}-report.html"
+    bench.report(path, measure=not arguments.quick)
+    converts = not bench.blockers()
+    verdict = "The model converts as it is." if converts else "The model doesn't convert as it is."
+    show(arguments, f"Wrote {path}. {verdict}", {"report": path, "converts": converts})
+    return int(not converts)

@@ -1,0 +1,72 @@
+"""The files of the kernel's machine, for the model picker."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import tempfile
+import uuid
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from workbench.errors import BadInput
+from workbench.files import replacing
+from workbench.ui.graph_data import Json
+
+_SUFFIXES = (".onnx", ".npz", ".npy", ".pb", ".onnxtxt", ".onnxtext", ".textproto", ".pbtxt")
+
+
+def listing(path: str) -> Json:
+    """The folders, models and arrays at `path`, or beside it if it is not a folder."""
+    given = Path(path).expanduser().resolve()
+    folder = next(each for each in (given, *given.parents) if each.is_dir())
+    try:
+        found = sorted((each for each in folder.iterdir() if each.name[0] != "."), key=lambda each: each.name.lower())
+        folders = [{"name": f"{each.name}/", "path": str(each)} for each in found if each.is_dir()]
+        files = [
+            {"name": each.name, "path": short_path(each), "size": f"{each.stat().st_size / 1e6:.2f} MB"}
+            for each in found
+            if each.suffix.lower() in _SUFFIXES and each.is_file()
+        ]
+    except OSError as error:
+        raise BadInput(f"Can't list {folder}: {error.strerror}.") from None
+    return {"folder": str(folder), "entries": [{"name": "../", "path": str(folder.parent)}, *folders, *files]}
+
+
+def short_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def unused(path: str) -> str:
+    """A click must not cost the user a file."""
+    if not path.strip():
+        raise BadInput("The file has no name.")
+    if Path(path).expanduser().exists():
+        raise BadInput(f"{path} exists already.", hint="Give another name, or delete that file first.")
+    return path
+
+
+class Uploads:
+    """Files arrive in pieces, and are kept in `uploads/` so that the notebook can load them again."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, IO[bytes]] = {}
+
+    def begin(self) -> str:
+        token = uuid.uuid4().hex
+        self._open[token] = tempfile.TemporaryFile()  # noqa: SIM115
+        return token
+
+    def add(self, token: str, piece: bytes) -> None:
+        self._open[token].write(piece)
+
+    def end(self, token: str, name: str) -> str:
+        wanted = Path("uploads", PureWindowsPath(name).name)
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+        path = next(each for each in itertools.chain([wanted], numbered) if not each.exists())
+        with self._open.pop(token) as pieces:
+            path.parent.mkdir(exist_ok=True)
+            pieces.seek(0)
+            with replacing(path) as scratch, scratch.open("wb") as file:
+                shutil.copyfileobj(pieces, file)
+        return str(path)

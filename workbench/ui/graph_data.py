@@ -1,0 +1,130 @@
+"""The ONNX graph and TensorRT's layers, as the page draws them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from workbench.conversion.step import Port, Step
+from workbench.model.structure import subgraphs
+from workbench.model.wording import shape_text
+from workbench.network.graph import Value
+from workbench.network.types import TensorType
+from workbench.timing.scopes import scopes_of
+
+Json = dict[str, Any]
+
+_LONGEST_SIZE = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A node of the user's model, at any depth."""
+
+    node: ir.Node
+    step: Step | None
+    """None in a subgraph that was never converted."""
+    index: int
+    within: tuple[str, ...]
+    """The subgraphs around it. A node with subgraphs is drawn in one box with them."""
+
+
+def entries_of(model: ir.Model, steps: Sequence[Step]) -> dict[str, Entry]:
+    def walk(node: ir.Node, known: dict[str, Step], index: int, within: tuple[str, ...]) -> Iterator[Entry]:
+        labels = {id(each.value): name for name, each in node.attributes.items()}
+        graphs = list(subgraphs(node))
+        within += (f"{node.op_type} {node.name}",) * bool(graphs)
+        for number, graph in enumerate(graphs):
+            label = (labels.get(id(graph), f"graph {number}"),) * (len(graphs) > 1)
+            for inner in graph:
+                yield from walk(inner, known, index, within + label)
+        yield Entry(node, known.get(node.name or ""), index, within)
+
+    return {
+        entry.node.name or "": entry
+        for index, (node, step) in enumerate(zip(model.graph, steps, strict=True))
+        for entry in walk(node, {inner.node: inner for inner in step.walk()} | {step.node: step}, index, ())
+    }
+
+
+def port_key(kind: str, value: ir.Value) -> str:
+    """An input or an output may have the name of a node."""
+    return f"\0{kind} {value.name}"
+
+
+def graph_data(model: ir.Model, steps: Sequence[Step], entries: dict[str, Entry]) -> Json:
+    nodes = [_terminal("input", value) for value in model.graph.inputs]
+    sources = {value: (position, _declared(value)) for position, value in enumerate(model.graph.inputs)}
+    scopes, main, edges = scopes_of(model), [], list[list[Any]]()
+    for name, entry in entries.items():
+        node, position = entry.node, len(nodes)
+        read = [*node.inputs, *(value for graph in subgraphs(node) for value in graph.outputs)]
+        feeding = dict(sources[value] for value in read if value in sources)
+        edges += [[source, position, label] for source, label in feeding.items()]
+        labels = {port.name: _label(port.value.type) for port in _outputs(entry) if port.value}
+        sources.update((value, (position, labels.get(value.name or "", _declared(value)))) for value in node.outputs)
+        main += [position] * (node.graph is model.graph)
+        scope = scopes[steps[entry.index].node]
+        kind = _kind(entry, [nodes[source]["kind"] for source in feeding])
+        nodes.append(
+            {"key": name, "name": name, "op": node.op_type, "kind": kind, "step": entry.index}
+            | {"status": entry.step and entry.step.status, "scope": scope.split("/") if scope else []}
+            | {"gives": [value.name for value in node.outputs], "within": entry.within or None}
+        )
+    for value in model.graph.outputs:
+        edges += [[sources[value][0], len(nodes), sources[value][1]]] if value in sources else []
+        nodes.append(_terminal("output", value))
+    return {"nodes": nodes, "edges": edges, "main": main, "layers": _layers(steps)}
+
+
+def _layers(steps: Sequence[Step]) -> Json:
+    nodes: list[Json] = []
+    edges: list[list[Any]] = []
+    sources: dict[Value | None, tuple[int, str]] = {}
+    for step in steps:
+        for call in step.calls:
+            position, (kind, _, settings) = len(nodes), str(call.layer).partition("(")
+            feeding = dict(sources[value] for value in call.inputs if value in sources)
+            edges += [[source, position, label] for source, label in feeding.items()]
+            sources.update((value, (position, _label(value.type))) for value in call.outputs)
+            is_size = all(value.type.could_hold_sizes and value.type.contents is not None for value in call.outputs)
+            detail = settings.removesuffix(")").removeprefix("op=")
+            nodes.append(
+                {"key": str(position), "name": kind, "op": kind, "step": step.index, "kind": "shape" * is_size}
+                | {"detail": f"{detail[:26]}…" if len(detail) > 27 else detail or step.node}
+            )
+    return {"nodes": nodes, "edges": edges}
+
+
+def _outputs(entry: Entry) -> Sequence[Port]:
+    return entry.step.outputs if entry.step else ()
+
+
+def _kind(entry: Entry, feeding: Sequence[str]) -> str:
+    """Constants and shape arithmetic are hidden until they are asked for."""
+    values = [port.value for port in _outputs(entry)]
+    if entry.node.op_type == "Constant" or (values and all(value and value.weights is not None for value in values)):
+        return "constant"
+    from_sizes = "shape" in feeding and all(kind in ("shape", "constant") for kind in feeding)
+    is_small = all(value is None or value.type.could_hold_sizes or value.type.rank == 0 for value in values)
+    return "shape" if entry.node.op_type in ("Shape", "Size") or (from_sizes and is_small) else ""
+
+
+def _terminal(kind: str, value: ir.Value) -> Json:
+    return {"key": port_key(kind, value), "name": value.name, "op": kind, "kind": kind}
+
+
+def _label(x: TensorType) -> str:
+    return _joined([str(size) for size in x.shape])
+
+
+def _declared(value: ir.Value) -> str:
+    return "" if value.shape is None else _joined(shape_text(value.shape).strip("[]").split(", "))
+
+
+def _joined(sizes: Sequence[str]) -> str:
+    short = ("?" if size.startswith("?") else size for size in sizes)
+    return "\N{MULTIPLICATION SIGN}".join(s if len(s) <= _LONGEST_SIZE else f"{s[: _LONGEST_SIZE - 4]}…" for s in short)

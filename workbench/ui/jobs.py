@@ -1,0 +1,67 @@
+"""Long work, one job after another in a thread, so that the kernel stays free to answer."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench import progress
+from workbench.errors import Cancelled
+
+_SECONDS_BETWEEN_REPORTS = 0.15
+
+
+@dataclass(eq=False)
+class _Job:
+    topic: str
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    reported: float = 0.0
+
+
+class Jobs:
+    def __init__(self, publish: Callable[..., None]) -> None:
+        self._publish = publish
+        self._executor = ThreadPoolExecutor(1, "workbench")
+        self._pending: list[_Job] = []
+        self._changed = threading.Condition()
+
+    def submit(self, topic: str, work: Callable[[], Any]) -> Future[Any]:
+        job = _Job(topic)
+        with self._changed:
+            self._pending.append(job)
+            self._announce()
+            return self._executor.submit(self._run, job, work)
+
+    def cancel(self) -> None:
+        """The running job stops at its next report, and those that wait never start."""
+        with self._changed:
+            for job in self._pending:
+                job.cancelled.set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._pending, seconds)
+
+    def _run(self, job: _Job, work: Callable[[], Any]) -> Any:
+        def listen(activity: str, done: int, total: int | None) -> None:
+            if job.cancelled.is_set():
+                raise Cancelled("Cancelled.")
+            if time.monotonic() - job.reported > _SECONDS_BETWEEN_REPORTS:
+                job.reported = time.monotonic()
+                self._publish(progress={"activity": activity, "done": done, "total": total})
+
+        try:
+            with progress.listening(listen):
+                return work()
+        finally:
+            with self._changed:
+                self._pending.remove(job)
+                self._announce()
+                self._changed.notify_all()
+
+    def _announce(self) -> None:
+        self._publish(pending=[job.topic for job in self._pending], progress=None)

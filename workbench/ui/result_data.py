@@ -1,0 +1,126 @@
+"""Comparisons, profiles, plans and repairs in the one form that the page shows: findings, figures and a table."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from workbench.model.wording import counted
+from workbench.ui.graph_data import Json
+
+if TYPE_CHECKING:
+    from workbench.accuracy.comparison import Comparison
+    from workbench.fusion.plan import EnginePlan
+    from workbench.repair.repair import Repair
+    from workbench.timing.profile import Profile
+
+
+def finding(text: str, nodes: Iterable[str | None] = (), tone: str | None = None) -> Json:
+    return {"text": text, "nodes": [node for node in nodes if node], "tone": tone}
+
+
+def figure_data(label: str, figure: Any, **extras: Any) -> Json:
+    return {"label": label, "figure": json.loads(figure.update_layout(template="none").to_json()), **extras}
+
+
+def table_data(frame: pd.DataFrame) -> Json:
+    """Each row selects its `node` or its `nodes`."""
+    nodes = frame["nodes"] if "nodes" in frame else ([node] for node in frame["node"])
+    cells = zip(*([cell(value) for value in frame[column].tolist()] for column in frame), strict=True)
+    rows = [{"cells": row, "nodes": list(keys)} for row, keys in zip(cells, nodes, strict=True)]
+    return {"columns": list(frame.columns), "rows": rows}
+
+
+def cell(value: Any) -> Any:
+    """JSON has neither NaN, which here means that there is no figure, nor infinity."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if isinstance(value, bool):
+        return "yes" * value
+    return ", ".join(value) if isinstance(value, tuple) else None if value is pd.NA else value
+
+
+def overlay(name: str, values: Mapping[str, Any], label: str = "", *, adds: bool = False) -> Json:
+    return {"name": name, "label": label, "adds": adds, "values": [[node, cell(x)] for node, x in values.items()]}
+
+
+def accuracy_data(comparison: Comparison) -> Json:
+    source, verdict, *rest = repr(comparison).splitlines()
+    first = comparison.first_divergence
+    table = comparison.table
+    overlays = [overlay("error", dict(zip(table.node, table.relative_l2, strict=True)), "relative L2")]
+    if "own_error" in table:
+        overlays.append(overlay("own error", dict(zip(table.node, table.own_error, strict=True)), "relative L2"))
+    labels = {"relative_l2": "relative L2", "own_error": "its own", "max_abs_error": "largest", "sqnr_db": "SQNR, dB"}
+    return {
+        "findings": [
+            finding(f"{verdict} {source}", tone="good" if comparison.passed else "blocked"),
+            *(finding(line, [first] if f"'{first}'" in line else []) for line in rest),
+        ],
+        "figures": [figure_data("Plot", comparison.plot())],
+        "table": table_data(table),
+        "facts": [[column, label] for column, label in labels.items() if column in table],
+        "overlays": overlays,
+    }
+
+
+def timing_data(profile: Profile) -> Json:
+    table, leading = table_data(profile.table), next(iter(profile.sources))
+    nodes: list[list[str]] = [row["nodes"] for row in table["rows"]]
+    unit = str(profile.table.columns[0])
+    figures = [figure_data(f"By {unit}", profile.plot(), picks=list(zip(profile.table[unit], nodes, strict=True)))]
+    for key in ("op", "scope"):
+        picks = [[label, _members(profile, key, label, nodes)] for label in profile.by(key)[key]]
+        figures.append(figure_data(f"By {key}", profile.plot(key), picks=picks))
+    # A step's time is shared among its nodes, so that a scope's sum counts it once.
+    times = {node: ms / len(keys) for keys, ms in zip(nodes, profile.table[leading], strict=True) for node in keys}
+    totals = [finding(f"{total:.4g} ms: {profile.sources[column]}") for column, total in profile.totals.items()]
+    latency = ", ".join(f"{name} {ms:.4g} ms" for name, ms in profile.latency.items())
+    return {
+        "findings": [*totals, *[finding(f"Latency: {latency}.")] * bool(latency), *map(finding, profile.notes)],
+        "figures": figures,
+        "table": table,
+        "facts": [[column, column.replace("_", ", ")] for column in profile.sources],
+        "overlays": [overlay("time", times, leading.replace("_", ", "), adds=True)],
+    }
+
+
+def _members(profile: Profile, key: str, label: str, nodes: Sequence[list[str]]) -> list[str]:
+    found = (value == label or value.startswith(f"{label}/") for value in profile.table[key])
+    return [node for keys, is_member in zip(nodes, found, strict=True) if is_member for node in keys]
+
+
+def engine_data(built: str, plan: EnginePlan | None, other: EnginePlan | None = None) -> Json:
+    if plan is None:
+        return {"findings": [finding(built, tone="good"), finding("TensorRT gave no plan of it.")], "figures": []}
+    sizes = {"weights": plan.weight_bytes, "activations": plan.activation_bytes}
+    memory = "".join(f", {size / 1e6:.2f} MB of {what}" for what, size in sizes.items() if size is not None)
+    findings = [finding(f"{built} It has {counted(len(plan.steps), 'step')}{memory}.", tone="good")]
+    steps = plan.table
+    first = ["ops", "precision", "kind"]
+    table = steps[[*first, *(column for column in steps if column not in first)]]
+    table = table.assign(ops=table.ops.where(table.ops != "", "(no node)"))
+    if other is not None:
+        comparison = plan.compare(other)
+        for label, column in comparison.summary.items():
+            figures = ", ".join(f"{value:,} {name}" for name, value in column.dropna().items())
+            findings.append(finding(f"{label}: {figures}."))
+        table = comparison.table[[*comparison.table.columns[1:], "nodes"]]
+    return {
+        "findings": [*findings, *(finding(str(each), each.nodes) for each in plan.findings)],
+        "figures": [],
+        "table": table_data(table),
+        "facts": [[name, name] for name in ("ops", "precision", "kind", "formats", "tactic") if name in table],
+        "groups": [[node, f"step {n}"] for n, step in enumerate(plan.steps, 1) for node in step.nodes],
+    }
+
+
+def repair_data(repair: Repair) -> Json:
+    count, *rest = repr(repair).splitlines()
+    changes = [line.strip() for line in rest if line.startswith(" ")]
+    checks = " ".join(line for line in rest if not line.startswith(" "))
+    return {"findings": [finding(f"{count} {checks}", tone="good" if repair.built else None), *map(finding, changes)]}

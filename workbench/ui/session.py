@@ -1,0 +1,139 @@
+"""What every view of one workbench shows, kept by topic and kept fresh."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from workbench import progress
+from workbench.conversion.conversion import Conversion
+from workbench.diagnosis.blockers import find_blockers
+from workbench.diagnosis.verdicts import ACCEPTED
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.locking import lock_of
+from workbench.ui.disk import Uploads
+from workbench.ui.graph_data import Entry, Json, entries_of, graph_data
+from workbench.ui.jobs import Jobs
+from workbench.ui.node_data import node_detail, problem, terminal_details
+from workbench.ui.result_data import table_data
+from workbench.ui.settings import call_code, loading_code, settings_of
+from workbench.ui.verdict import model_data, verdict_data
+
+if TYPE_CHECKING:
+    from workbench.bench import Workbench
+
+RESULTS = ("verdict", "graph", "support", "repair", "accuracy", "timing", "engine", "precision")
+
+_serials = itertools.count(1)
+
+
+def described(error: BaseException) -> Json:
+    if isinstance(error, WorkbenchError):
+        return problem(error.diagnostic)
+    hint = "This is a bug in the workbench. Run the last line of the Python tab in a cell to see where."
+    return {"cause": f"{type(error).__name__}: {error}", "hint": "" if isinstance(error, OSError) else hint}
+
+
+class Session:
+    def __init__(self, bench: Workbench) -> None:
+        self.bench = bench
+        self.state: Json = {}
+        self.listeners: list[Callable[[Json, str], None]] = []
+        """Each hears the topics that changed, and the view that changed them if one did."""
+        self.jobs = Jobs(self.publish)
+        self.uploads = Uploads()
+        self.kept: dict[str, Any] = {}
+        """The objects behind the results on show, dropped with them."""
+        self._conversion: Conversion | None = None
+        self._entries: dict[str, Entry] = {}
+        self._verdicts: list[str] | None = None
+        self.publishing = threading.RLock()
+        self.introduce(settings_of(bench))
+
+    def publish(self, origin: str = "", /, **topics: Any) -> None:
+        with self.publishing:
+            self.state = self.state | topics
+            for listener in self.listeners:
+                listener(topics, origin)
+
+    def introduce(self, settings: dict[str, str]) -> None:
+        """Start afresh on the workbench's model."""
+        self._forget()
+        choices = self.bench._choices
+        chosen = [("bench.apply", choices.applied), ("bench.undo", choices.undone)]
+        code = [call_code(method, *filter(None, key)) for method, keys in chosen for key in sorted(keys, key=str)]
+        model = model_data(self.bench) | {"settings": settings, "serial": next(_serials)}
+        self.publish(model=model, code=loading_code(settings) + code, selection=[], position=self.bench._position)
+
+    def start(self, topic: str, work: Callable[[], None]) -> None:
+        """Run `work` in the background. Its error, if any, is shown in the view of `topic`."""
+
+        def guarded() -> None:
+            self.publish(errors=self.state["errors"] | {topic: None}, message="")
+            try:
+                self._with_bench(work)
+            except Cancelled:
+                self.publish(message="Cancelled.")
+            except Exception as error:
+                self.publish(errors=self.state["errors"] | {topic: described(error)})
+            self.catch_up()
+
+        self.jobs.submit(topic, guarded)
+
+    def fetch(self, work: Callable[[], Any]) -> Future[Any]:
+        """Run `work` in the background for the one view that asked."""
+        return self.jobs.submit("node", lambda: self._with_bench(work))
+
+    def catch_up(self) -> None:
+        """Follow what a cell or a job did to the workbench: a step, a new importer, a rewrite undone."""
+        lock = lock_of(self.bench)
+        if not lock.acquire(blocking=False):
+            return
+        try:
+            if self.bench._conversion is not self._conversion:
+                self._forget()
+                self._conversion = self.bench._conversion
+                self.start("check", self.check)
+            if (position := self.bench._position) != self.state["position"]:
+                selection = [self.bench._model.ir.graph[position - 1].name] if position else []
+                self.publish(position=position, selection=selection)
+        finally:
+            lock.release()
+
+    def check(self) -> None:
+        """Our own verdict and the graph first, since NVIDIA's parser may take much longer."""
+        bench = self.bench
+        self._conversion = conversion = bench._conversion
+        steps = conversion.finish()
+        progress.report("Drawing the graph")
+        self._entries = entries_of(conversion.model, steps)
+        ours = verdict_data(steps, find_blockers(conversion, [ACCEPTED] * len(steps)), None)
+        self.publish(graph=graph_data(conversion.model, steps, self._entries), verdict=ours)
+        support = table_data(bench.support())
+        self._verdicts = bench._verdicts
+        self.publish(support=support, verdict=verdict_data(steps, bench.blockers(), self._verdicts))
+
+    def record(self, *lines: str) -> None:
+        """Of several moves of the stepper in a row, only the last matters."""
+        code = self.state["code"]
+        repeats = code[-1] == lines[0] or all(line.startswith("bench.run_to(") for line in (code[-1], lines[0]))
+        self.publish(code=[*code[: len(code) - repeats], *lines])
+
+    def detail(self, key: str) -> Json:
+        """This reads only finished steps, so it answers while a job holds the workbench."""
+        if (entry := self._entries.get(key)) is None:
+            return terminal_details(self.bench._model.ir, self.bench._inputs.arrays).get(key, {})
+        verdicts = self._verdicts if entry.node.graph is self.bench._model.ir.graph else None
+        return node_detail(entry, verdicts[entry.index] if verdicts else "")
+
+    def _with_bench(self, work: Callable[[], Any]) -> Any:
+        with lock_of(self.bench):
+            progress.report("Starting")
+            return work()
+
+    def _forget(self) -> None:
+        self._conversion, self._entries, self._verdicts, self.kept = None, {}, None, {}
+        self.publish(**dict.fromkeys(RESULTS), errors={}, message="")

@@ -1,0 +1,176 @@
+// A scene that pans and zooms.
+
+import { fill, html, svg } from "./dom.js";
+import { drawScene, themeOf } from "./drawing.js";
+
+const FONT = { "font-family": "system-ui, sans-serif", "font-size": 12 };
+const MARGIN = 24;
+
+export class Canvas {
+  #view = { x: 0, y: 0, scale: 1 };
+  #size = { width: 0, height: 0 };
+  #drawn = null;
+  #frame = 0;
+  #whenVisible = null;
+  #content = svg("g", FONT);
+  scene = null;
+
+  /** `look()` says how items appear; `clicked(item, event)` hears of a click on one. */
+  constructor(label, look, clicked) {
+    this.look = look;
+    this.element = html("div.canvas", { tabindex: 0, role: "group", "aria-label": label }, svg("svg", {}, this.#content));
+    this.element.addEventListener("pointerdown", (event) => this.#drag(event, clicked));
+    this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    this.element.addEventListener("keydown", (event) => this.#key(event));
+    new ResizeObserver(() => this.#resized()).observe(this.element);
+  }
+
+  show(scene) {
+    this.scene = scene;
+    this.redraw();
+  }
+
+  redraw() {
+    this.#drawn = null;
+    this.#move({});
+  }
+
+  /** All of it if that stays readable, and otherwise its start. */
+  home() {
+    this.#onceVisible(() => {
+      const { width, height } = this.#size;
+      if (this.#fitting() > 0.7) return this.fit();
+      const scale = Math.max(0.7, Math.min(0.9, (width - 2 * MARGIN) / this.scene.width));
+      const top = this.scene.items.filter((item) => item.y * scale < height / 2);
+      const middle = this.scene.width * scale < width ? this.scene.width / 2 : top.reduce((sum, item) => sum + item.x, 0) / (top.length || 1);
+      this.#move({ scale, x: width / 2 - middle * scale, y: MARGIN });
+    });
+  }
+
+  fit() {
+    if (!this.scene) return;
+    const [scale, { width, height }] = [this.#fitting(), this.#size];
+    this.#move({ scale, x: (width - this.scene.width * scale) / 2, y: (height - this.scene.height * scale) / 2 });
+  }
+
+  zoom(factor, atX = this.#size.width / 2, atY = this.#size.height / 2) {
+    if (!this.scene) return;
+    const { x, y, scale: before } = this.#view;
+    const scale = Math.max(Math.min(this.#fitting(), 0.2), Math.min(3, before * factor));
+    this.#move({ scale, x: atX - ((atX - x) * scale) / before, y: atY - ((atY - y) * scale) / before });
+  }
+
+  /** Bring an item into view, if it is not there or too small to read. */
+  reveal(item) {
+    this.#onceVisible(() => {
+      const [{ x, y, scale: before }, { width, height }] = [this.#view, this.#size];
+      const [left, top] = [x + (item.x - item.w / 2) * before, y + item.y * before];
+      const inside = left > 0 && top > 0 && left + item.w * before < width && top + item.h * before < height - MARGIN;
+      if (inside && before >= 0.5) return;
+      const scale = before < 0.5 ? 0.9 : before;
+      this.#move({ scale, x: width / 2 - item.x * scale, y: height / 2 - (item.y + item.h / 2) * scale });
+    });
+  }
+
+  /** After a new layout, put `after` where `before` was. */
+  hold(before, after) {
+    const { x, y, scale } = this.#view;
+    this.#move({ x: x + (before.x - after.x) * scale, y: y + (before.y - after.y) * scale });
+  }
+
+  nearestToCentre() {
+    const { x, y, scale } = this.#view;
+    const distance = (item) => Math.hypot(x + item.x * scale - this.#size.width / 2, y + item.y * scale - this.#size.height / 2);
+    const nodes = this.scene.items.filter((item) => !item.isStub);
+    return nodes.reduce((best, item) => (distance(item) < distance(best) ? item : best), nodes[0]);
+  }
+
+  exported() {
+    const look = { ...this.look(), theme: themeOf(this.element) };
+    const [width, height] = [this.scene.width + 8 * MARGIN, this.scene.height + 2 * MARGIN];
+    const everywhere = { left: -Infinity, right: Infinity, top: -Infinity, bottom: Infinity };
+    const content = svg("g", { transform: `translate(${MARGIN} ${MARGIN})` }, drawScene(this.scene, look, everywhere, 1));
+    const paper = svg("rect", { width, height, fill: look.theme.paper });
+    return new XMLSerializer().serializeToString(svg("svg", { width, height, ...FONT }, paper, content));
+  }
+
+  #fitting() {
+    const { width, height } = this.#size;
+    return Math.min(1, (width - 2 * MARGIN) / this.scene.width, (height - 2 * MARGIN) / this.scene.height);
+  }
+
+  #onceVisible(move) {
+    if (!this.scene) return;
+    this.#measure();
+    this.#whenVisible = this.#size.width ? null : move;
+    if (this.#size.width) move();
+  }
+
+  /** What was in the middle stays there when the pane changes its width. */
+  #measure() {
+    const { clientWidth: width, clientHeight: height } = this.element;
+    if (width && this.lastWidth) this.#view.x += (width - this.lastWidth) / 2;
+    if (width) this.lastWidth = width;
+    this.#size = { width, height };
+  }
+
+  #resized() {
+    this.#measure();
+    if (this.#whenVisible) this.#onceVisible(this.#whenVisible);
+    this.redraw();
+  }
+
+  #move(change) {
+    Object.assign(this.#view, change);
+    this.#frame ||= requestAnimationFrame(() => this.#paint());
+  }
+
+  #paint() {
+    this.#frame = 0;
+    if (!this.scene) return fill(this.#content);
+    if (!this.#size.width) return;
+    const [{ x, y, scale }, { width, height }, drawn] = [this.#view, this.#size, this.#drawn];
+    this.#content.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    const [left, top, w, h] = [-x / scale, -y / scale, width / scale, height / scale];
+    const covered = drawn && drawn.left <= left && drawn.top <= top && drawn.right >= left + w && drawn.bottom >= top + h;
+    if (covered && Math.abs(Math.log(scale / drawn.scale)) < 0.15) return;
+    this.#drawn = { left: left - w / 2, top: top - h / 2, right: left + 1.5 * w, bottom: top + 1.5 * h, scale };
+    fill(this.#content, drawScene(this.scene, { ...this.look(), theme: themeOf(this.element) }, this.#drawn, scale));
+  }
+
+  #drag(start, clicked) {
+    if (start.button) return;
+    const { x, y } = this.#view;
+    const item = start.target.closest(".wb-node, .wb-scope, .wb-stub, .wb-handle")?.closest("g").item;
+    let moved = false;
+    this.element.setPointerCapture(start.pointerId);
+    this.element.onpointermove = (event) => {
+      const [dx, dy] = [event.clientX - start.clientX, event.clientY - start.clientY];
+      if ((moved ||= Math.hypot(dx, dy) > 4)) this.#move({ x: x + dx, y: y + dy });
+    };
+    this.element.onpointerup = this.element.onpointercancel = (event) => {
+      this.element.onpointermove = this.element.onpointerup = this.element.onpointercancel = null;
+      if (!moved && item && event.type === "pointerup") clicked(item, event);
+    };
+  }
+
+  /** The wheel scrolls the notebook until the graph has been clicked. */
+  #wheel(event) {
+    const zooming = event.ctrlKey || event.metaKey;
+    if (!zooming && document.activeElement !== this.element) return;
+    event.preventDefault();
+    const { left, top } = this.element.getBoundingClientRect();
+    if (zooming) this.zoom(Math.exp(-Math.max(-40, Math.min(40, event.deltaY)) / 150), event.clientX - left, event.clientY - top);
+    else this.#move({ x: this.#view.x - event.deltaX, y: this.#view.y - event.deltaY });
+  }
+
+  #key(event) {
+    const pan = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] }[event.key];
+    const factor = { "+": 1.3, "=": 1.3, "-": 1 / 1.3 }[event.key];
+    if (pan) this.#move({ x: this.#view.x + pan[0], y: this.#view.y + pan[1] });
+    else if (factor) this.zoom(factor);
+    else if (event.key === "0") this.fit();
+    else return;
+    event.preventDefault();
+  }
+}

@@ -1,0 +1,68 @@
+// What a node's colour means. Categories take Okabe and Ito's colours, which colour-blind readers can tell apart.
+
+import { html, shown } from "./dom.js";
+
+/** The gravest first, since a closed scope takes the colour of the first that it holds. */
+export const STATUSES = {
+  unsupported: { colour: "#d55e00", mark: "✕" },
+  invalid: { colour: "#cc79a7", mark: "!" },
+  blocked: { colour: "#8c8c8c", mark: "…" },
+  rewritten: { colour: "#e69f00", mark: "↻" },
+  plugin: { colour: "#009e73", mark: "◆" },
+  native: { colour: "#56b4e9", mark: "" },
+};
+const PRECISIONS = { fp32: "#d55e00", bf16: "#009e73", fp16: "#56b4e9", fp8: "#cc79a7", int8: "#0072b2", int4: "#f0e442" };
+const RAMP = ["#fff3b0", "#fed976", "#feb24c", "#fd8d3c", "#f03b20", "#bd0026"];
+const NOT_FINITE = "#7b3294";
+
+export function needsAttention(node) {
+  return ["unsupported", "invalid", "rewritten"].includes(node.status);
+}
+
+export function swatch(colour, label) {
+  return html("span.key", html("i", { style: `background:${colour}` }), label);
+}
+
+function byCategory(colours, valueOf, nodes) {
+  const present = new Set(nodes.map(valueOf));
+  const categories = Object.keys(colours).filter((category) => present.has(category));
+  return {
+    colourOf: (members) => colours[categories.find((category) => members.some((node) => valueOf(node) === category))],
+    legend: () => categories.map((name) => swatch(colours[name], `${name} ${STATUSES[name]?.mark ?? ""}`)),
+  };
+}
+
+/** A logarithmic scale. A value that is text is NaN or infinite. */
+function byAmount({ values, label, adds }) {
+  const amounts = [...values.values()].filter((value) => typeof value === "number" && value > 0);
+  const high = amounts.reduce((most, value) => Math.max(most, value), 0);
+  const low = Math.max(amounts.reduce((least, value) => Math.min(least, value), high), high / 1e4);
+  const colourOf = (members) => {
+    const found = members.map((node) => values.get(node.key)).filter((value) => value != null);
+    if (!found.length) return undefined;
+    if (found.some((value) => typeof value === "string")) return NOT_FINITE;
+    const amount = found.reduce((a, b) => (adds ? a + b : Math.max(a, b)));
+    const share = amount > low ? Math.log(amount / low) / Math.log(high / low) : 0;
+    return RAMP[Math.min(Math.floor(share * RAMP.length), RAMP.length - 1)];
+  };
+  const ramp = () => html("span.ramp", RAMP.map((colour) => html("i", { style: `background:${colour}` })));
+  const broken = [...values.values()].some((value) => typeof value === "string");
+  const legend = () => [html("span.key", `${label} ${shown(low)}`, ramp(), shown(high)), broken && swatch(NOT_FINITE, "NaN or inf")];
+  return { colourOf, legend };
+}
+
+/** The colourings that the results so far allow, by name. */
+export function overlays(state) {
+  const results = [state.accuracy, state.timing, state.engine, state.precision];
+  return new Map(results.flatMap((result) => result?.overlays ?? []).map((overlay) => [overlay.name, overlay]));
+}
+
+export function colouring(overlay, nodes) {
+  if (!overlay) {
+    const colours = Object.fromEntries(Object.entries(STATUSES).map(([status, { colour }]) => [status, colour]));
+    return byCategory(colours, (node) => node.status, nodes);
+  }
+  const values = new Map(overlay.values);
+  if (overlay.name === "precision") return byCategory(PRECISIONS, (node) => values.get(node.key), nodes);
+  return byAmount({ ...overlay, values });
+}

@@ -1,0 +1,133 @@
+// A scene as SVG. Colours are attributes rather than styles, so that an exported file stands alone.
+
+import { STATUSES } from "./colours.js";
+import { append, svg } from "./dom.js";
+import { BOX_HEADER } from "./scene.js";
+
+const ARROW = 6;
+
+export function themeOf(element) {
+  const style = getComputedStyle(element);
+  const names = ["paper", "panel", "ink", "muted", "line", "accent"];
+  return Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--wb-${name}`).trim()]));
+}
+
+/** Edges that enter one node spread along its top. */
+function entry(from, to) {
+  const reach = Math.min(to.w / 2 - 10, 30);
+  return to.x + Math.max(-reach, Math.min(reach, (from.x - to.x) / 4));
+}
+
+function curve({ cells }) {
+  let [x, y] = [cells[0].x, cells[0].rowEnd];
+  let path = `M${x} ${cells[0].y + cells[0].h}V${y}`;
+  cells.slice(1).forEach((cell, index) => {
+    const [endX, endY] = cell.isBend ? [cell.x, cell.y] : [entry(cells[index], cell), cell.y - ARROW];
+    const middle = (y + endY) / 2;
+    path += `C${x} ${middle} ${endX} ${middle} ${endX} ${endY}${cell.isBend ? `V${cell.rowEnd}` : ""}`;
+    [x, y] = [endX, cell.rowEnd];
+  });
+  return path;
+}
+
+function arrowhead({ cells }) {
+  return `M${entry(cells.at(-2), cells.at(-1))} ${cells.at(-1).y}l-3.5 ${-ARROW - 1}h7z`;
+}
+
+function lines(routes, colour, width) {
+  return [
+    svg("path", { d: routes.map(curve).join(""), fill: "none", stroke: colour, "stroke-width": width }),
+    svg("path", { d: routes.map(arrowhead).join(""), fill: colour }),
+  ];
+}
+
+/** One label for each item's output, however many edges carry it. */
+function shapeLabels(routes, theme) {
+  const labels = new Map(routes.filter((route) => route.label).map((route) => [route.cells[0], route.label]));
+  const halo = { stroke: theme.paper, "stroke-width": 3, "paint-order": "stroke", fill: theme.muted, "font-size": 9.5 };
+  return svg("g", halo, [...labels].map(([from, label]) => svg("text", { x: from.x + 6, y: from.y + from.h + 13 }, label)));
+}
+
+function frame(item, attributes) {
+  return svg("rect", { width: item.w, height: item.h, rx: 6, ...attributes });
+}
+
+function shape(item, attributes, ...children) {
+  const transform = `translate(${item.x - item.w / 2} ${item.y})`;
+  return Object.assign(svg("g", { transform, ...attributes }, children), { item });
+}
+
+function drawBox(box, theme) {
+  return shape(
+    box,
+    { class: "wb-box" },
+    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": 0.06, stroke: theme.line }),
+    svg("rect", { class: "wb-handle", width: box.w, height: BOX_HEADER - 6, fill: "transparent" }, svg("title", {}, "Close")),
+    svg("text", { class: "wb-handle", x: 10, y: 17, fill: theme.muted, "font-weight": 600 }, `▾ ${box.title}`),
+  );
+}
+
+function drawStub(item, theme) {
+  return shape(
+    item,
+    { class: "wb-stub" },
+    svg("title", {}, item.targets.slice(0, 12).map((node) => node.name).join("\n")),
+    frame(item, { rx: 9, fill: theme.paper, stroke: theme.muted, "stroke-dasharray": "3 2" }),
+    svg("text", { x: item.w / 2, y: 12.5, "text-anchor": "middle", "font-size": 10, fill: theme.muted }, item.title),
+  );
+}
+
+function drawItem(item, { theme, colourOf, isSelected, isFaded }) {
+  if (item.isStub) return drawStub(item, theme);
+  const [colour, selected, rx] = [colourOf(item.members), isSelected(item), item.subtitle ? 6 : 13];
+  const mark = Object.entries(STATUSES).find(([status]) => item.members.some((node) => node.status === status))?.[1].mark;
+  const title = `${item.node ? "" : "▸ "}${item.title}${mark ? ` ${mark}` : ""}`;
+  const text = (y, attributes, words) => svg("text", { x: item.w / 2, y, "text-anchor": "middle", ...attributes }, words);
+  const classes = `${item.node ? "wb-node" : "wb-scope"}${selected ? " wb-selected" : ""}`;
+  return shape(
+    item,
+    { class: classes, opacity: isFaded(item) && 0.4, "data-name": item.name },
+    svg("title", {}, item.node ? item.name : `Open ${item.name}`),
+    !item.node && frame(item, { x: 3, y: 3, fill: theme.paper, stroke: colour ?? theme.line }),
+    selected && frame(item, { x: -3.5, y: -3.5, width: item.w + 7, height: item.h + 7, rx: rx + 3, fill: "none", stroke: theme.accent, "stroke-width": 2.5 }),
+    frame(item, { rx, fill: theme.paper }),
+    frame(item, { rx, fill: colour ?? theme.muted, "fill-opacity": colour ? 0.3 : 0.12, stroke: colour ?? theme.muted }),
+    text(item.subtitle ? item.h / 2 - 3 : 17, { "font-weight": 600, fill: theme.ink }, title),
+    item.subtitle && text(item.h / 2 + 11, { "font-size": 10, fill: theme.ink, "fill-opacity": 0.75 }, item.subtitle),
+  );
+}
+
+/** From far away, all the nodes of one colour are one path, and none is smaller than a few pixels. */
+function drawFromAfar(items, routes, { theme, colourOf, isSelected }, scale) {
+  const byColour = new Map();
+  const taken = new Set();
+  for (const item of items) {
+    const colour = item.isStub ? theme.line : isSelected(item) ? theme.accent : (colourOf(item.members) ?? theme.muted);
+    const pixel = `${colour} ${Math.round(item.x * scale)} ${Math.round(item.y * scale)}`;
+    if (taken.has(pixel)) continue;
+    taken.add(pixel);
+    const [w, h] = [Math.max(item.w, 6 / scale), Math.max(item.h, 2 / scale)];
+    append(byColour, colour, `M${item.x - w / 2} ${item.y}h${w}v${h}h${-w}z`);
+  }
+  const commonFirst = [...byColour].sort((a, b) => b[1].length - a[1].length);
+  const edges = scale > 0.03 && lines(routes, theme.line, 1 / scale)[0];
+  return [edges, commonFirst.map(([colour, parts]) => svg("path", { d: parts.join(""), fill: colour }))];
+}
+
+/** Only what touches `region` is drawn, so the cost follows the screen and not the model. */
+export function drawScene(scene, look, region, scale) {
+  const inRows = (top, bottom) => top <= region.bottom && bottom >= region.top;
+  const inView = (item) => inRows(item.y, item.y + item.h) && item.x + item.w / 2 >= region.left && item.x - item.w / 2 <= region.right;
+  const boxes = scene.boxes.filter(inView).map((box) => drawBox(box, look.theme));
+  const items = scene.items.filter((item) => inView(item) && look.exists(item));
+  const routes = scene.routes.filter(({ cells }) => inRows(cells[0].y, cells.at(-1).y) && look.exists(cells[0]) && look.exists(cells.at(-1)));
+  if (scale < 0.25) return [boxes, drawFromAfar(items, routes, look, scale)];
+  const touched = routes.filter(({ cells }) => look.isSelected(cells[0]) || look.isSelected(cells.at(-1)));
+  return [
+    boxes,
+    lines(routes, look.theme.muted, 1),
+    lines(touched, look.theme.accent, 1.8),
+    scale > 0.5 && shapeLabels(routes, look.theme),
+    items.map((item) => drawItem(item, look)),
+  ];
+}

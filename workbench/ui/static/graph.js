@@ -1,0 +1,191 @@
+// The ONNX graph with its tools: search, scopes, colours and export.
+
+import { Canvas } from "./canvas.js";
+import { colouring, needsAttention, overlays } from "./colours.js";
+import { button, download, dropdown, fill, html, options, textbox } from "./dom.js";
+import { buildScene, scopesOf, scopesWorthOpening } from "./scene.js";
+
+const MOST_NODES_UNGROUPED = 150;
+
+/** Constants and shape arithmetic, unless something is the matter with them. */
+export function isClutter(node) {
+  return (node.kind === "constant" || node.kind === "shape") && !needsAttention(node);
+}
+
+export function zoomButtons(canvas) {
+  return html(
+    "div.zoom",
+    button("+", () => canvas.zoom(1.4), { "aria-label": "Zoom in", title: "Zoom in (Ctrl and the wheel)" }),
+    button("−", () => canvas.zoom(1 / 1.4), { "aria-label": "Zoom out" }),
+    button("Fit", () => canvas.fit()),
+  );
+}
+
+export class GraphView {
+  #open = new Set();
+  #pinned = new Set();
+  #selected = new Set();
+  #isStepping = false;
+  #legend = html("div.legend");
+  #matches = html("span.muted");
+  #colourBy = dropdown("Colour by", [], "", () => this.#recolour());
+  #groupBy = dropdown("Group by", [], "", () => this.#regroup());
+
+  constructor(store) {
+    this.store = store;
+    this.canvas = new Canvas("ONNX graph", () => this.#look(), (item, event) => this.#clicked(item, event));
+    this.element = html("section.graph", this.#toolbar(), html("div.stage", this.canvas.element, zoomButtons(this.canvas)), this.#legend);
+    store.watch(["engine"], () => this.#listGroupings());
+    store.watch(["graph"], () => this.#load());
+    store.watch(["graph", "accuracy", "timing", "engine", "precision"], () => this.colourBy(this.#colourBy.value));
+    store.watch(["showClutter"], () => this.#layOutInPlace());
+    store.watch(["selection"], () => this.revealSelection());
+    store.watch(["position", "theme"], () => this.canvas.redraw());
+  }
+
+  /** While stepping, the nodes still to come are faded. */
+  set stepping(value) {
+    this.#isStepping = value;
+    this.canvas.redraw();
+  }
+
+  colourBy(wanted) {
+    const names = ["status", ...overlays(this.store.state).keys()];
+    fill(this.#colourBy, options(names.map((name) => [name, `Colour: ${name}`]), wanted));
+    this.#recolour();
+  }
+
+  revealSelection() {
+    const nodes = this.store.state.selection.map((key) => this.store.node(key)).filter(Boolean);
+    this.#selected = new Set(nodes);
+    if (!this.canvas.scene || !nodes.length) return this.canvas.redraw();
+    const wanted = nodes.length > 1 && !nodes.every(isClutter) ? nodes.filter((node) => !isClutter(node)) : nodes;
+    const hidden = wanted.slice(0, 40).filter((node) => this.canvas.scene.itemOf.get(node.key)?.node !== node);
+    for (const node of hidden) {
+      this.#pinned.add(node);
+      for (const { key } of scopesOf(node, this.#grouping())) this.#open.add(key);
+    }
+    if (hidden.length) this.#layOutInPlace();
+    this.canvas.reveal(this.canvas.scene.itemOf.get(wanted[0].key));
+    this.canvas.redraw();
+  }
+
+  #toolbar() {
+    const onkeydown = (event) => event.key === "Enter" && this.#find(event.target.value, event.shiftKey);
+    const oninput = (event) => this.#count(event.target.value);
+    const clutter = html("input", { type: "checkbox", onchange: () => this.store.update({ showClutter: clutter.checked }) });
+    const save = () => this.canvas.scene && download(`${this.store.state.model.name}.svg`, "image/svg+xml", this.canvas.exported());
+    return html(
+      "div.toolbar",
+      textbox("Search the graph", { type: "search", placeholder: "Find a node, op or tensor", onkeydown, oninput }),
+      this.#matches,
+      this.#colourBy,
+      this.#groupBy,
+      html("label.wide", { title: "Show constants and shape arithmetic" }, clutter, "Shape ops"),
+      html("span.wide.jump", button("Next failure", () => this.#cycle(this.store.state.graph?.nodes.filter(needsAttention) ?? []))),
+      html("span.wide", button("SVG", save, { title: "Export the graph as SVG" })),
+    );
+  }
+
+  #matching(query) {
+    const words = query.trim().toLowerCase();
+    const has = (text) => text.toLowerCase().includes(words);
+    return words ? (this.store.state.graph?.nodes.filter((node) => has(node.name) || has(node.op) || node.gives?.some(has)) ?? []) : [];
+  }
+
+  #count(query) {
+    fill(this.#matches, query.trim() && `${this.#matching(query).length} found`);
+  }
+
+  #find(query, backwards) {
+    const found = this.#matching(query);
+    const exact = found.filter((node) => node.name === query.trim());
+    this.#cycle([...new Set([...exact, ...found])], backwards);
+  }
+
+  #cycle(nodes, backwards = false) {
+    const current = nodes.findIndex((node) => this.#selected.has(node));
+    const next = backwards ? (current < 1 ? nodes.length : current) - 1 : (current + 1) % nodes.length;
+    fill(this.#matches, nodes.length ? `${next + 1} of ${nodes.length}` : "none");
+    if (nodes.length) this.store.select([nodes[next].key]);
+  }
+
+  #listGroupings() {
+    const wanted = this.#groupBy.value;
+    const groups = this.store.state.engine?.groups;
+    this.stepOf = new Map(groups);
+    const choices = [["none", "Flat"], ["scope", "By scope"], ...(groups ? [["step", "By engine step"]] : [])];
+    fill(this.#groupBy, options(choices, wanted));
+    if (wanted === "step") this.#regroup();
+  }
+
+  #grouping() {
+    if (this.#groupBy.value === "scope") return (node) => node.scope ?? [];
+    if (this.#groupBy.value === "step") return (node) => (this.stepOf.has(node.key) ? [this.stepOf.get(node.key)] : []);
+    return () => [];
+  }
+
+  /** The same model converted anew keeps its place and its open scopes. */
+  #load() {
+    const { graph, model } = this.store.state;
+    this.#pinned.clear();
+    fill(this.#matches);
+    if (!graph) return this.canvas.show(null);
+    this.#recolour();
+    if (this.loaded === model.serial) return this.#layOut(), this.revealSelection();
+    this.loaded = model.serial;
+    this.#groupBy.value = graph.nodes.filter((node) => !isClutter(node)).length > MOST_NODES_UNGROUPED ? "scope" : "none";
+    this.#regroup();
+  }
+
+  #regroup() {
+    const { graph } = this.store.state;
+    if (!graph) return;
+    this.#open = scopesWorthOpening(graph.nodes.filter((node) => !isClutter(node)), this.#grouping());
+    if (this.#groupBy.value === "step") for (const label of this.stepOf.values()) this.#open.add(`\n${label}`);
+    this.#layOut();
+    this.canvas.home();
+    this.revealSelection();
+  }
+
+  #layOut() {
+    const { graph, showClutter } = this.store.state;
+    const isShown = (node) => showClutter || !isClutter(node) || this.#pinned.has(node);
+    this.canvas.show(buildScene(graph, { isShown, grouping: this.#grouping(), open: this.#open }));
+  }
+
+  #layOutInPlace(scope) {
+    if (!this.canvas.scene) return;
+    const before = scope ?? this.canvas.nearestToCentre();
+    this.#layOut();
+    const { boxes, items, itemOf } = this.canvas.scene;
+    const after = scope ? [...boxes, ...items].find((item) => item.key === scope.key) : itemOf.get(before?.members[0].key);
+    if (after) this.canvas.hold(before, after);
+    else this.canvas.home();
+  }
+
+  #recolour() {
+    const { state } = this.store;
+    this.colours = colouring(overlays(state).get(this.#colourBy.value), state.graph?.nodes ?? []);
+    fill(this.#legend, this.colours.legend());
+    this.canvas.redraw();
+  }
+
+  #look() {
+    const { position } = this.store.state;
+    return {
+      colourOf: this.colours.colourOf,
+      isSelected: (item) => !item.layout && item.members?.some((node) => this.#selected.has(node)),
+      isFaded: (item) => this.#isStepping && item.members[0].step >= position,
+      exists: () => true,
+    };
+  }
+
+  #clicked(item, event) {
+    const { selection } = this.store.state;
+    if (item.isStub) return this.store.select(item.targets.map((node) => node.key));
+    if (item.node) return this.store.select(event.shiftKey ? [...new Set([...selection, item.node.key])] : [item.node.key]);
+    if (!this.#open.delete(item.key)) this.#open.add(item.key);
+    this.#layOutInPlace(item);
+  }
+}

@@ -1,0 +1,53 @@
+// The forms that start a comparison, a profile, a build and a search for a precision plan.
+
+import { button, dropdown, fill, html, textbox } from "./dom.js";
+import { pathField } from "./picker.js";
+import { resultView, saver } from "./results.js";
+
+export const NODE_PRECISIONS = ["fp32", "fp16", "bf16", "int8", "fp8", "int4"];
+const DEVICES = [["cpu", "on the CPU"], ["gpu", "on the GPU"]];
+
+export function accuracyView(store) {
+  const precision = dropdown("Precision to compare", [["", "as it is"], ...NODE_PRECISIONS.slice(1)], "");
+  const device = dropdown("Device to compare on", DEVICES, "cpu");
+  const run = () => store.act("compare", { precision: precision.value, device: device.value });
+  return resultView(store, "accuracy", {
+    about: "Runs the converted network and onnxruntime on the same inputs, and compares every node's output.",
+    form: html("div.toolbar", button("Compare", run, { primary: true }), precision, device),
+  });
+}
+
+export function timingView(store) {
+  const device = dropdown("Device to time on", DEVICES, "cpu");
+  const gpu = textbox("GPU to estimate for", { placeholder: "or estimate for a GPU, as in RTX 4090", size: 30 });
+  const run = () => store.act("profile", { device: device.value, gpu: gpu.value });
+  return resultView(store, "timing", {
+    about: "Times every node. A CPU's times show where the work is, and are not TensorRT's.",
+    form: html("div.toolbar", button("Profile", run, { primary: true }), device, gpu),
+  });
+}
+
+export function engineView(store) {
+  const others = [["", "alone"], ["nvidia", "beside NVIDIA's parser's"], ["fp16", "beside FP16"]];
+  const beside = dropdown("Build to compare with", others, "");
+  const run = () => store.act("build", { beside: beside.value });
+  return resultView(store, "engine", {
+    about: "Builds a real engine, which needs no GPU, and shows which nodes TensorRT fused into each step.",
+    form: html("div.toolbar", button("Build", run, { primary: true }), beside),
+    extras: () => saver(store, "Save engine", "save_engine", ".engine"),
+  });
+}
+
+export function precisionView(store) {
+  const precision = dropdown("Precision to tune for", NODE_PRECISIONS.slice(1), "fp16");
+  const budget = textbox("Error budget", { value: "0.01", size: 6, title: "The largest relative L2 error of any output" });
+  const run = () => store.act("tune", { precision: precision.value, budget: budget.value, data: data.input.value });
+  const data = pathField(store, "Data", "", "samples to calibrate and score on; empty for the inputs");
+  const slot = html("div");
+  store.watch(["model"], ({ model }) => ((data.input.value = model?.calibration ?? ""), fill(slot, data.element)));
+  return resultView(store, "precision", {
+    about: "Finds the plan with the most work in low precision whose error stays within the budget. Then select a node to change its precision.",
+    form: [html("div.toolbar", button("Tune", run, { primary: true }), precision, html("label", "within", budget)), slot],
+    extras: () => [saver(store, "Export model", "save_tuned", "-tuned.onnx"), saver(store, "Save plan", "save_plan", "-plan.json")],
+  });
+}

@@ -1,0 +1,144 @@
+// A layered layout of one level of a graph: ranks, then the order within each rank, then positions.
+
+const RANK_GAP = 36;
+const ITEM_GAP = 22;
+const LONGEST_EDGE = 24;
+const SWEEPS = 4;
+
+/** Sort topologically. Collapsing scopes makes cycles, which are broken at the item that comes first in the model. */
+function sorted(items) {
+  const order = [];
+  const place = (item) => (item.turn = order.push(item));
+  for (const item of items) if (!(item.waiting = item.ins.length)) place(item);
+  for (let next = 0, earliest = 0; next < items.length; next++) {
+    while (next === order.length) if (!items[earliest++].turn) place(items[earliest - 1]);
+    for (const { to } of order[next].outs) if (--to.waiting === 0 && !to.turn) place(to);
+  }
+  return order;
+}
+
+function assignRanks(order) {
+  const forward = (edge) => edge.from.turn < edge.to.turn;
+  for (const item of order) {
+    item.rank = item.ins.reduce((rank, edge) => (forward(edge) ? Math.max(rank, edge.from.rank + 1) : rank), 0);
+  }
+  // Side branches move down to where they are used.
+  for (const item of order.toReversed()) {
+    const outs = item.outs.filter(forward);
+    if (!outs.length || item.ins.length > outs.length) continue;
+    item.rank = outs.reduce((rank, edge) => Math.min(rank, edge.to.rank - 1), Infinity);
+  }
+}
+
+/** Give each edge the cells that it passes through. A long or backward edge becomes a stub at either end. */
+function route(order, makeStub) {
+  const cells = [...order];
+  const routes = [];
+  const join = (upper, lower) => (upper.below.push(lower), lower.above.push(upper));
+  const add = (cell, rank) => (cells.push(Object.assign(cell, { rank, above: [], below: [] })), cell);
+  const direct = (from, to, label) => (join(from, to), routes.push({ cells: [from, to], label }));
+  for (const from of order) {
+    const trunk = [from];
+    const far = [];
+    for (const { to, label } of from.outs) {
+      const span = to.rank - from.rank;
+      if (span < 1 || span > LONGEST_EDGE) {
+        far.push(to);
+        direct(add(makeStub("from", [from]), to.rank - 1), to, label);
+        continue;
+      }
+      while (trunk.length < span) {
+        trunk.push(add({ w: 0, h: 0, isBend: true }, from.rank + trunk.length));
+        join(trunk.at(-2), trunk.at(-1));
+      }
+      join(trunk[span - 1], to);
+      routes.push({ cells: [...trunk.slice(0, span), to], label });
+    }
+    if (far.length) direct(from, add(makeStub("to", far), from.rank + 1), "");
+  }
+  return { cells, routes };
+}
+
+function sweep(rows, visit) {
+  for (let round = 0; round < SWEEPS; round++) {
+    for (let rank = rows.length - 1; rank >= 0; rank--) visit(rows[rank], "below");
+    for (const row of rows) visit(row, "above");
+  }
+}
+
+function pack(row) {
+  let x = -row.reduce((sum, cell) => sum + cell.w + ITEM_GAP, 0) / 2;
+  for (const cell of row) [cell.x, x] = [x + (cell.w + ITEM_GAP) / 2, x + cell.w + ITEM_GAP];
+}
+
+function untangle(row, side) {
+  if (row.length === 1) return;
+  for (const cell of row) {
+    const others = cell[side];
+    cell.wish = others.length ? others.reduce((sum, other) => sum + other.x, 0) / others.length : cell.x;
+  }
+  pack(row.sort((a, b) => a.wish - b.wish));
+}
+
+/** A node lines up with nodes rather than with the edges that bypass them, which keeps the main path straight. */
+function wish(cell, side) {
+  const alike = cell[side].filter((other) => !other.isBend === !cell.isBend && !other.isStub);
+  const others = alike.length ? alike : cell[side];
+  const weight = !others.length ? 0.01 : cell.isStub ? 0.1 : cell.isBend ? (alike.length ? 0.6 : 0.05) : 1;
+  return [others.length ? others.reduce((sum, other) => sum + other.x, 0) / others.length : cell.x, weight];
+}
+
+/** The positions nearest to the cells' wishes that keep their order and gaps: an isotonic regression. */
+function align(row, side) {
+  const pools = [];
+  let offset = 0;
+  row.forEach((cell, index) => {
+    cell.offset = offset += index ? (row[index - 1].w + cell.w) / 2 + ITEM_GAP : 0;
+    const [x, weight] = wish(cell, side);
+    const pool = { start: index, sum: (x - offset) * weight, weight };
+    while (pools.length && pools.at(-1).sum / pools.at(-1).weight > pool.sum / pool.weight) {
+      const last = pools.pop();
+      Object.assign(pool, { start: last.start, sum: pool.sum + last.sum, weight: pool.weight + last.weight });
+    }
+    pools.push(pool);
+  });
+  let pool = 0;
+  row.forEach((cell, index) => {
+    if (pools[pool + 1]?.start === index) pool++;
+    cell.x = pools[pool].sum / pools[pool].weight + cell.offset;
+  });
+}
+
+/** Items have `w` and `h`, and get their centre `x` and top `y`. Edges have `from`, `to` and `label`. */
+export function layOut(items, edges, makeStub) {
+  for (const item of items) Object.assign(item, { ins: [], outs: [], above: [], below: [], turn: 0 });
+  for (const edge of edges) edge.from.outs.push(edge), edge.to.ins.push(edge);
+  const order = sorted(items);
+  assignRanks(order);
+  const { cells, routes } = route(order, makeStub);
+  const sparse = [];
+  for (const cell of cells) (sparse[cell.rank + 1] ??= []).push(cell);
+  const rows = sparse.filter(Boolean);
+  rows.forEach(pack);
+  sweep(rows, untangle);
+  sweep(rows, align);
+  for (const row of rows.toReversed()) if (row.some((cell) => !cell.above.length)) settleSources(row);
+  const left = cells.reduce((least, cell) => Math.min(least, cell.x - cell.w / 2), Infinity);
+  let [width, y] = [0, 0];
+  for (const row of rows) {
+    const height = row.reduce((most, cell) => Math.max(most, cell.h), 0);
+    for (const cell of row) {
+      cell.x -= left;
+      Object.assign(cell, { y: y + (cell.above.length ? 0 : height - cell.h), rowEnd: y + height });
+      width = Math.max(width, cell.x + cell.w / 2);
+    }
+    y += height + RANK_GAP;
+  }
+  return { cells, routes, width, height: Math.max(y - RANK_GAP, 0) };
+}
+
+/** The last sweep went downwards, which leaves a cell with nothing above it wherever it was. */
+function settleSources(row) {
+  for (const cell of row) cell.anchor = cell.above.length ? [cell] : cell.below;
+  align(row, "anchor");
+}

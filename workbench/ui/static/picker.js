@@ -1,0 +1,73 @@
+// Choosing the model, its inputs, its shapes and the target.
+
+import { button, dropdown, fill, html, labelled, problem, textbox } from "./dom.js";
+
+// Jupyter's server closes the connection on a message above 10 MB.
+const CHUNK_BYTES = 4 << 20;
+const SHAPE_FIELDS = { min_shapes: "Smallest", opt_shapes: "Usual", max_shapes: "Largest" };
+
+async function upload(store, file, progress) {
+  const { token } = await store.ask("begin_upload");
+  for (let offset = 0; offset < file.size; offset += CHUNK_BYTES) {
+    progress(`Uploading ${file.name}: ${Math.round((100 * offset) / file.size)}%`);
+    await store.ask("upload", { token }, [await file.slice(offset, offset + CHUNK_BYTES).arrayBuffer()]);
+  }
+  return store.ask("end_upload", { token, name: file.name });
+}
+
+/** A path on the kernel's machine: typed, browsed to, or uploaded. */
+export function pathField(store, label, value, placeholder, changed = () => {}) {
+  const input = textbox(label, { value, placeholder, onchange: changed });
+  const below = html("div.listing");
+  const failed = (error) => fill(below, problem(error));
+  const choose = (path) => ((input.value = path), fill(below), changed());
+  const browse = async (path) => {
+    const { folder, entries } = await store.ask("browse", { path });
+    const entry = ({ name, path, size }) =>
+      button([name, html("span.muted", size)], () => (size ? choose(path) : browse(path).catch(failed)));
+    fill(below, html("div.muted", folder), entries.map(entry));
+  };
+  const onchange = () => {
+    if (file.files[0]) upload(store, file.files[0], (text) => fill(below, text)).then(choose, failed);
+    file.value = "";
+  };
+  const file = html("input", { type: "file", hidden: true, "aria-label": `Upload ${label.toLowerCase()}`, onchange });
+  const toggle = () => (below.firstChild ? fill(below) : browse(input.value).catch(failed));
+  const row = html("div.field", html("span", label), input, button("Browse", toggle), button("Upload", () => file.click()), file);
+  return { input, element: html("div", row, below) };
+}
+
+export function picker(store) {
+  const element = html("section.picker");
+  const errors = html("div");
+  store.watch(["errors"], (state) => fill(errors, problem(state.errors.open)));
+  store.watch(["model"], ({ model }) => {
+    if (!model) return;
+    const { settings } = model;
+    const example = model.dimensions.map((name) => `${name}=…`).join(",") || "x:1x3x224x224";
+    const shapes = Object.keys(SHAPE_FIELDS).map((name) => [name, textbox(`${SHAPE_FIELDS[name]} shapes`, { value: settings[name], placeholder: example })]);
+    // Another model's inputs and shapes would only be refused.
+    const forget = () => [inputs.input, ...shapes.map(([, box]) => box)].forEach((box) => (box.value = ""));
+    const path = pathField(store, "Model", settings.model, "the model that is open", forget);
+    const inputs = pathField(store, "Inputs", settings.inputs, ".npz, .npy or a folder; empty for seeded values");
+    const target = dropdown("Target", model.targets, settings.target);
+    const open = () => {
+      const sizes = Object.fromEntries(shapes.map(([name, box]) => [name, box.value]));
+      store.act("open", { model: path.input.value, inputs: inputs.input.value, target: target.value, ...sizes });
+    };
+    const sample = ([name, about]) => button([html("b", name), html("span.muted", about)], () => store.act("open_sample", { name }));
+    fill(
+      element,
+      html("h4", "A sample"),
+      html("div.samples", model.samples.map(sample)),
+      html("h4", "Your model"),
+      path.element,
+      inputs.element,
+      shapes.map(([name, box]) => labelled(SHAPE_FIELDS[name], box)),
+      labelled("Target", target),
+      errors,
+      html("div.toolbar", button("Load", open, { primary: true })),
+    );
+  });
+  return element;
+}

@@ -1,0 +1,53 @@
+// Plotly figures in the page's theme. The library comes from the installed package, once for each page.
+
+import { html, problem } from "./dom.js";
+import { themeOf } from "./drawing.js";
+
+const COLOURWAY = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
+
+function plotlyLibrary(store) {
+  if (!store.live) return Promise.resolve(globalThis.Plotly);
+  return (globalThis.workbenchPlotly ??= store.ask("plotly").then(
+    // The bundle would register with RequireJS or take over `window.Plotly`, unless it finds a module to fill.
+    (source) => new Function("module", "exports", "define", `const own = globalThis.Plotly; ${source}\n;globalThis.Plotly = own; return module.exports`)({}, {}),
+    (error) => ((globalThis.workbenchPlotly = undefined), Promise.reject(error)),
+  ));
+}
+
+function themed(layout, theme) {
+  const axis = { gridcolor: theme.panel, zerolinecolor: theme.line, linecolor: theme.line, automargin: true, exponentformat: "e" };
+  const template = {
+    layout: {
+      paper_bgcolor: theme.paper,
+      plot_bgcolor: theme.paper,
+      colorway: COLOURWAY,
+      font: { color: theme.ink, size: 11, family: "system-ui, sans-serif" },
+      title: { font: { size: 13 }, x: 0.01 },
+      margin: { t: 44, r: 12, b: 40, l: 48 },
+      modebar: { bgcolor: theme.paper, color: theme.line, activecolor: theme.ink },
+      xaxis: axis,
+      yaxis: axis,
+    },
+  };
+  return { ...structuredClone(layout), template, autosize: true, width: undefined };
+}
+
+/** `picked` hears the first entry of a clicked point's custom data. */
+export function plot(store, figure, picked = () => {}) {
+  const element = html("div.plot", { style: `height:${figure.layout.height ?? 320}px` });
+  let drawnFor = "";
+  const draw = async () => {
+    const Plotly = await plotlyLibrary(store);
+    const theme = themeOf(element);
+    const conditions = `${element.clientWidth} ${theme.paper}`;
+    if (!element.clientWidth || conditions === drawnFor) return;
+    const isNew = !drawnFor;
+    drawnFor = conditions;
+    const layout = { ...themed(figure.layout, theme), width: element.clientWidth, height: element.clientHeight };
+    await Plotly.react(element, figure.data, layout, { displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] });
+    if (isNew) element.on("plotly_click", ({ points }) => picked([points[0].customdata].flat()[0]));
+  };
+  element.redraw = () => draw().catch((error) => element.replaceChildren(problem({ cause: error.cause ?? String(error) })));
+  new ResizeObserver(element.redraw).observe(element);
+  return element;
+}

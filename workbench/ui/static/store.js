@@ -1,0 +1,45 @@
+// What the views show, by topic, and the line to whatever answers for them: a kernel, or a report's own data.
+
+export class Store {
+  #listeners = [];
+  #nodes = { graph: null, byKey: new Map() };
+  state = { selection: [], position: 0, errors: {}, code: [] };
+
+  /** `ask(action, arguments, buffers)` gives a promise. `live` is false where no kernel can do work. */
+  constructor(ask, live) {
+    this.ask = ask;
+    this.live = live;
+  }
+
+  update(patch) {
+    Object.assign(this.state, patch);
+    const due = this.#listeners.filter(({ topics }) => topics.some((topic) => topic in patch));
+    for (const { listener } of due) listener(this.state);
+  }
+
+  watch(topics, listener) {
+    this.#listeners.push({ topics, listener });
+    listener(this.state);
+  }
+
+  /** Start work whose results and errors come back as topics. */
+  act(action, parameters = {}) {
+    this.ask(action, parameters).catch((error) => this.update({ errors: { ...this.state.errors, check: error } }));
+  }
+
+  /** Show a change at once, and tell the other views of this workbench. */
+  share(patch) {
+    this.update(patch);
+    if (this.live) this.act("share", patch);
+  }
+
+  select(keys) {
+    this.share({ selection: keys });
+  }
+
+  node(key) {
+    const graph = this.state.graph;
+    if (this.#nodes.graph !== graph) this.#nodes = { graph, byKey: new Map(graph?.nodes.map((n) => [n.key, n])) };
+    return this.#nodes.byKey.get(key);
+  }
+}

@@ -1,0 +1,72 @@
+// Whether the model converts, what stands in the way, and what to do next.
+
+import { STATUSES, swatch } from "./colours.js";
+import { button, counted, fill, html, problem } from "./dom.js";
+import { nodeLink } from "./panel.js";
+import { findings, saver } from "./results.js";
+
+const MOST_LINKS = 3;
+
+/** `goTo(tab)` is absent where the verdict is displayed by itself. */
+export function banner(store, goTo) {
+  const element = html("div.banner", { role: "status" });
+  const next = (label, tab, action) => button(label, () => (goTo?.(tab), action && store.act(action)), { primary: true });
+  store.watch(["verdict", "errors", "pending", "repair", "engine"], ({ verdict, support, errors, pending, repair, engine }) => {
+    element.dataset.tone = verdict?.tone ?? "";
+    if (!verdict) {
+      const again = store.state.model && !pending?.length && next("Check again", "verdict", "check");
+      return fill(element, problem(errors.check) ?? html("b", again ? "Not checked." : "Converting…"), again);
+    }
+    const action =
+      !support ? next("Check again", "verdict", "check")
+      : verdict.tone === "blocked" ? goTo && next("See why", "verdict")
+      : verdict.tone === "fixable" && !repair ? next("Repair", "verdict", "repair")
+      : goTo && (engine ? next("Check accuracy", "accuracy", "compare") : next("Build engine", "engine", "build"));
+    fill(element, html("div", html("b", verdict.headline), " ", verdict.detail, problem(errors.check)), store.live && !pending?.includes("check") && action);
+  });
+  return element;
+}
+
+function causeCard(store, cause) {
+  const { nodes, rule } = cause;
+  const all = nodes.length > MOST_LINKS && html("button.link", { onclick: () => store.select(nodes) }, `all ${nodes.length}`);
+  const toggle = () => store.act(cause.applied ? "undo" : "apply", { rule });
+  return html(
+    "div.cause",
+    { "data-tone": cause.applied ? "fixable" : "blocked" },
+    html("header", html("b", cause.op), html("span.muted", counted(nodes.length, "node")), html("span.spacer"), store.live && rule && button(cause.applied ? "Undo fix" : "Apply fix", toggle)),
+    html("div", cause.reason),
+    cause.fix && html("div", html("b", cause.applied ? "Fixed: " : "Way out: "), cause.fix),
+    cause.nvidia !== "ok" && html("div.muted", `NVIDIA's parser: ${cause.nvidia}`),
+    cause.source && html("div.muted", cause.source),
+    html("div.links", nodes.slice(0, MOST_LINKS).map((key) => nodeLink(store, key)), all),
+  );
+}
+
+function tally(counts) {
+  const present = Object.keys(STATUSES).filter((status) => counts[status]);
+  const bar = present.map((status) => html("i", { style: `flex:${counts[status]};background:${STATUSES[status].colour}` }));
+  return [html("div.tally", bar), html("div.legend", present.map((status) => swatch(STATUSES[status].colour, `${counts[status].toLocaleString("en")} ${status}`)))];
+}
+
+export function verdictView(store) {
+  const element = html("section.verdict");
+  store.watch(["verdict", "model", "repair", "errors"], ({ verdict, model, repair, errors }) => {
+    if (!model) return;
+    const signature = (ports) => html("dl", ports.map(([name, type]) => [html("dt", name), html("dd", html("code", type))]));
+    fill(
+      element,
+      verdict && tally(verdict.counts),
+      problem(errors.repair),
+      repair && html("div.repair", html("h4", "Repaired model"), findings(store, repair), store.live && html("div.toolbar", saver(store, "Save model", "save_repair", "-repaired.onnx"))),
+      verdict?.causes.length && [html("h4", counted(verdict.causes.length, "blocker")), verdict.causes.map((cause) => causeCard(store, cause))],
+      html("h4", "Inputs"),
+      signature(model.inputs),
+      html("h4", "Outputs"),
+      signature(model.outputs),
+      model.notes.length && [html("h4", "Notes"), model.notes.map((note) => html("p", note))],
+      store.live && [html("h4", "One file with all that is shown here"), problem(errors.report), saver(store, "Write report", "save_report", "-report.html")],
+    );
+  });
+  return element;
+}

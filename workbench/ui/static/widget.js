@@ -1,0 +1,31 @@
+// The app in a notebook, where a kernel answers.
+
+import { mount } from "./app.js";
+import { Store } from "./store.js";
+
+export default {
+  render({ model, el }) {
+    const client = Math.random().toString(36).slice(2);
+    const waiting = new Map();
+    let serial = 0;
+    const ask = (action, parameters = {}, buffers = []) =>
+      new Promise((resolve, reject) => {
+        waiting.set(++serial, { resolve, reject });
+        model.send({ client, serial, action, parameters }, undefined, buffers);
+      });
+    const store = new Store(ask, true);
+    const receive = (message, [buffer]) => {
+      const content = JSON.parse(new TextDecoder().decode(buffer));
+      // A view has shown its own change already, and may have made another since.
+      if (!message.serial) return message.client === client || store.update(content);
+      if (message.client !== client) return;
+      const { resolve, reject } = waiting.get(message.serial);
+      waiting.delete(message.serial);
+      (message.failed ? reject : resolve)(content);
+    };
+    model.on("msg:custom", receive);
+    el.append(mount(store, model.get("view")));
+    ask("state").then((state) => store.update(state));
+    return () => model.off("msg:custom", receive);
+  },
+};
