@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from workbench.precision.scoring import Metric
     from workbench.precision.statistics import Calibration
     from workbench.precision.tuning import Tuning
+    from workbench.readback.lowerings import Lowerings
     from workbench.repair.engines import EngineChain
     from workbench.repair.repair import Repair
     from workbench.timing.profile import Profile
@@ -77,19 +79,29 @@ def load(
         loaded, shapes=shapes, min_shapes=min_shapes, opt_shapes=opt_shapes, max_shapes=max_shapes
     )
     chosen = default_target() if target is None else Target.parse(target)
-    return Workbench(loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen, read_size_ranges(loaded, size_ranges))
+    return Workbench(
+        loaded, load_inputs(loaded, inputs, shapes=requests), requests, chosen, read_size_ranges(loaded, size_ranges)
+    )
 
 
 @one_caller_at_a_time
 class Workbench:
     """Made by `load`. Members with a leading underscore serve the widgets and the command line."""
 
-    def __init__(self, model: Model, inputs: Inputs, shapes: Mapping[str, ShapeRequest], target: Target, size_ranges: SizeRanges | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs,
+        shapes: Mapping[str, ShapeRequest],
+        target: Target,
+        size_ranges: SizeRanges | None = None,
+    ) -> None:
         self._size_ranges = size_ranges or {}
         self._model, self._inputs, self._shapes, self._target = model, inputs, shapes, target
         self._choices = Choices()
         self._results: dict[Hashable, Any] = {}
         self._position = 0
+        self._shows_nvidia = False
 
     @property
     def inputs(self) -> dict[str, Array]:
@@ -149,10 +161,7 @@ class Workbench:
 
     def run_to(self, node: str) -> Step:
         """Step forwards or back until `node` is the last one converted."""
-        names = [each.name or "" for each in self._model.ir.graph]
-        if node not in names:
-            raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
-        step = self._go_to(names.index(node) + 1)
+        step = self._go_to(self._index_of(node) + 1)
         assert step is not None
         return step
 
@@ -332,12 +341,34 @@ class Workbench:
 
         view_of(self, "app")._ipython_display_()
 
+    def nvidia(self) -> Workbench:
+        """A workbench of the network that NVIDIA's parser makes of the model, to step through, run and compare."""
+
+        def twin() -> Workbench:
+            other = copy(self)
+            other._results, other._position, other._shows_nvidia = {}, 0, True
+            _ = other._conversion  # The parser's refusal is raised here, not at the first step.
+            return other
+
+        return self._cached("nvidia", twin)
+
+    def lowerings(self, node: str) -> Lowerings:
+        """The layers that the workbench and NVIDIA's parser make of `node`, side by side."""
+        from workbench.readback.lowerings import Lowerings
+
+        index = self._index_of(node)
+        return Lowerings(self._conversion.step(index), self.nvidia()._conversion.step(index))
+
     def __repr__(self) -> str:
         return f"<workbench of '{self._model.name}': {len(self._model.ir.graph):,} nodes>"
 
     @property
     def _conversion(self) -> Conversion:
         """A new object whenever earlier results no longer hold."""
+        if self._shows_nvidia and "conversion" not in self._results:
+            from workbench.readback.conversion import ParsedConversion
+
+            self._results = {"conversion": ParsedConversion(self._model.ir, self._target)}
         if "conversion" not in self._results or self._results["conversion"].is_stale:
             self._results = {"conversion": Conversion(self._model.ir, self._target, self._choices)}
         return self._results["conversion"]
@@ -377,7 +408,9 @@ class Workbench:
 
     def _build_options_for(self, inputs: Inputs) -> BuildOptions:
         ranges = shape_profile(self._model, inputs, self._shapes)
-        options = BuildOptions.around(inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+        options = BuildOptions.around(
+            inputs.arrays, self._target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()}
+        )
         return replace(options, values={**options.values, **value_profile(self._size_ranges, inputs.arrays)})
 
     def _gpu_runner(self, device: str, tf32: bool) -> GpuRunner | None:
@@ -388,6 +421,12 @@ class Workbench:
         if not uses_gpu(device, self._target) or (device == "auto" and not is_one_engine(conversion)):
             return None
         return self._cached(("gpu", tf32), lambda: GpuRunner(conversion, tf32=tf32))
+
+    def _index_of(self, node: str) -> int:
+        names = [each.name or "" for each in self._model.ir.graph]
+        if node not in names:
+            raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
+        return names.index(node)
 
     def _go_to(self, position: int) -> Step | None:
         step = self._conversion.step(position - 1) if position else None

@@ -215,7 +215,7 @@ class Converter:
             raise refusal
         outcome.refusal = refusal.located(self._location(node, tensor))
         outcome.change = SPLIT_AT_SIZE.at(node.name or "")
-        self.workspace.sizes_from_data[node] = list(culprits)
+        self.workspace.sizes_from_data[node] = [n for n, read in enumerate(node.inputs) if read in culprits]
 
     def _bind(self, node: ir.Node, results: Sequence[Any]) -> None:
         for position, value in enumerate(node.outputs):
@@ -256,7 +256,7 @@ class Converter:
     def _mend(self, node: ir.Node, outcome: _Outcome, refusal: WorkbenchError) -> bool:
         if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:
             return False
-        failed_inner, hints, offer = outcome.inner, [refusal.diagnostic.hint], ""
+        failed_inner, hints, offer, fix = outcome.inner, [refusal.diagnostic.hint], "", refusal.diagnostic.fix
         for rule in RULES.candidates(node.domain, node.op_type):
             wanted = self._allows(rule, node)
             outcome.inner = []
@@ -271,16 +271,18 @@ class Converter:
                 raise
             except WorkbenchError as error:
                 hints += [f"The rewrite '{rule.name}' can't help. {error.diagnostic.cause}", error.diagnostic.hint]
+                fix = "" if fix == rule.name else fix
         outcome.inner = failed_inner
         hint = " ".join(filter(None, dict.fromkeys(hints)))
-        outcome.refusal = type(refusal)(replace(refusal.diagnostic, hint=hint, fix=offer or refusal.diagnostic.fix))
+        outcome.refusal = type(refusal)(replace(refusal.diagnostic, hint=hint, fix=offer or fix))
         return False
 
     def _try(self, rule: Rule, node: ir.Node, outcome: _Outcome, *, keep: bool) -> bool:
         """Whether `rule` mends `node`. Unless it does, and is to be kept, it leaves no trace."""
         if rule.ops and any(value in self.workspace.lost for value in node.inputs):
             return False
-        op = Rewriter(self, node)
+        assert outcome.refusal is not None
+        op = Rewriter(self, node, outcome.refusal.diagnostic)
         node_mark, call_mark = len(self.workspace.inserted), len(self.builder.calls)
         self._rewriting.append(rule.name)
         try:

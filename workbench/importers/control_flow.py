@@ -38,6 +38,7 @@ def loop(
         raise Unsupported(
             "The body reads its condition, but the node has none, and NVIDIA's parser then leaves it undefined.",
             hint="Give the Loop the constant true as its condition.",
+            fix="give-loop-condition",
         )
     for given, what in ((count, "trip count"), (condition, "condition")):
         _require_fixed_shape(given, what)
@@ -61,6 +62,7 @@ def loop(
             "The loop may end before its trip count, but TensorRT always makes a scan output as long as that count. "
             "NVIDIA's parser only warns, and the rest of the output is undefined.",
             hint="Count the iterations in a state, and cut the scan outputs to that length.",
+            fix="trim-scan-outputs",
         )
     return [*finals, *scans]
 
@@ -83,6 +85,7 @@ def scan(
             f"The scan axes are {show(scan_input_axes)} and {show(scan_output_axes)}, "
             "but NVIDIA's parser misreads a negative one.",
             hint="Count the axes from the front.",
+            fix="scan-axes-from-front",
         )
     reads = _sweeps(num_scan_inputs, scan_input_axes, scan_input_directions)
     writes = _sweeps(len(body.graph.outputs) - kept, scan_output_axes, scan_output_directions)

@@ -205,7 +205,7 @@ def _sweep(cell: Cell, given: Tensor, states: list[Tensor], lengths: Tensor | No
 def _check_form(hidden_size: int | None, layout: int) -> int:
     if layout:
         raise Unsupported(
-            "The layout is 1, with the batch first. NVIDIA's parser ignores that, and takes the batch for the sequence.",
+            "The layout is 1, batch first. NVIDIA's parser ignores that, and takes the batch for the sequence.",
             hint="Transpose the inputs and the outputs, and use layout 0.",
         )
     if hidden_size is None:
@@ -258,6 +258,7 @@ def _functions(
             f"The activations {show(names)} or their parameters differ by direction, "
             "but NVIDIA's parser needs the same for both.",
             hint="Use a node for each direction.",
+            fix="split-directions",
         )
     return [partial(_activate, *setting) for setting in settings[:each]]
 

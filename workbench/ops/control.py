@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dtypes import INT32, INT64, DType
 from workbench.network.graph import Call, Value, needed_calls
-from workbench.network.layers import layout
 from workbench.network.layers.control import Body, If, Loop, Sweep, free_values
 from workbench.network.types import TensorType, normal_axis, same_size, show
 from workbench.ops.builder import current
@@ -111,7 +110,6 @@ def loop(
     writes = tuple(replace(s := scans(n), axis=normal_axis(s.axis, x.rank + 1)) for n, x in enumerate(made.scans))
     layer = Loop(Body((*own, *outer), kept, results), len(threads), reads, writes, len(states) if stops else None)
     outputs = add_many(layer, count, *(thread[0] for thread in threads), *iterated, *map(Tensor, outer))
-    _require_steady_sizes(kept, own)
     return list(outputs[: len(states)]), list(outputs[len(threads) :])
 
 
@@ -138,7 +136,11 @@ def _set_aside() -> Iterator[list[Call]]:
 
 
 def _parameter(dtype: DType, shape: dims.Shape) -> Tensor:
-    return Tensor(Value(TensorType(dtype, shape)))
+    """Small integers get named elements, so that `i + 1` and `i` are known to differ by one."""
+    plain = TensorType(dtype, shape)
+    value = Value(replace(plain, contents=plain.symbolic()) if plain.could_hold_sizes and 0 not in shape else plain)
+    current().varying.add(value)
+    return Tensor(value)
 
 
 def _length(sequences: Sequence[Tensor], sweeps: Sequence[Sweep]) -> Tensor:
@@ -155,27 +157,3 @@ def _trip_count(count: Tensor | None) -> Tensor | None:
     if dims.at_most(MAX_TRIP_COUNT, known):  # Exporters write a while loop with the largest integer.
         return None
     return (count if dims.is_size(known) else clip(count, 0, MAX_TRIP_COUNT)).astype(INT32)
-
-
-def _require_steady_sizes(calls: Sequence[Call], varying: Sequence[Value]) -> None:
-    changing: set[Value | None] = set(varying)
-    for call in calls:
-        layer = call.layer
-        if isinstance(layer, layout.Shape) or changing.isdisjoint(call.inputs):
-            continue
-        changing.update(call.outputs)
-        if isinstance(layer, If):
-            passed = zip(layer.then_branch.parameters, call.inputs[1:], strict=True)
-            inner = [parameter for parameter, argument in passed if argument in changing]
-            _require_steady_sizes((*layer.then_branch.calls, *layer.else_branch.calls), inner)
-        elif isinstance(layer, Loop):
-            passed = zip(layer.body.parameters, call.inputs[1:], strict=True)
-            _require_steady_sizes(layer.body.calls, [p for p, argument in passed if argument in changing])
-        sizes = () if isinstance(layer, Loop) and not layer.scans else layer.size_inputs
-        if not changing.isdisjoint(call.inputs[slot] for slot in sizes if slot < len(call.inputs)):
-            raise Unsupported(
-                f"A {type(layer).__name__} layer in the loop takes a size or a position that changes with each "
-                "iteration, but TensorRT works out all sizes before a loop starts. Its parser lets this pass, "
-                "and the build fails.",
-                hint="Pick elements with Gather (x[i], not x[i:i+1]), and mask instead of cutting.",
-            )

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from workbench.binding import plain_attributes
-from workbench.errors import Unsupported
+from workbench.errors import Diagnostic, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, Array, DType
 from workbench.network.graph import Value
@@ -79,7 +79,7 @@ class Ref:
 
     @property
     def node(self) -> ir.Node:
-        """The node that gives a value which the rule made."""
+        """The node that gives the value, which must not be an input or an initializer."""
         producer = self.value.producer()
         assert producer is not None
         return producer
@@ -121,8 +121,10 @@ class Ref:
 class Rewriter:
     """`op.Gather(x, [0, 2], axis=1)` makes a node. Numbers, lists and arrays become constants of a fitting type."""
 
-    def __init__(self, site: Site, node: ir.Node) -> None:
+    def __init__(self, site: Site, node: ir.Node, refusal: Diagnostic) -> None:
         self.site = site
+        self.refusal = refusal
+        """Why the node can't be converted as it is."""
         self.node = node
         """The node being rewritten."""
         self.opset = site.opset_of(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count as count_up
 from typing import TypeVar
 
@@ -55,10 +55,14 @@ def nested_calls(calls: Sequence[Call]) -> Iterator[Call]:
     """`calls`, each followed by those in its bodies."""
     for call in calls:
         yield call
-        if isinstance(call.layer, Loop):
-            yield from nested_calls(call.layer.body.calls)
-        elif isinstance(call.layer, If):
-            yield from nested_calls((*call.layer.then_branch.calls, *call.layer.else_branch.calls))
+        for body in bodies_of(call.layer):
+            yield from nested_calls(body.calls)
+
+
+def bodies_of(layer: Layer) -> tuple[Body, ...]:
+    if isinstance(layer, If):
+        return layer.then_branch, layer.else_branch
+    return (layer.body,) if isinstance(layer, Loop) else ()
 
 
 @dataclass(frozen=True)
@@ -108,17 +112,19 @@ class Loop(Layer):
     """Takes an optional trip count, the first states, the tensors to iterate over, and what else the body reads.
 
     The body gets those, with one element for each iterated tensor, and gives the next states and an element of each
-    scan. The layer gives the last states and the scans. A scan is as long as the trip count, even if the loop ends early.
+    scan. The layer gives the last states and the scans. A scan is as long as the trip count, even if it ends early.
     """
 
     body: Body
     states: int
-    iterators: tuple[Sweep, ...] = field(default=())
-    scans: tuple[Sweep, ...] = field(default=())
+    iterators: tuple[Sweep, ...] = ()
+    scans: tuple[Sweep, ...] = ()
     while_state: int | None = None
     """The position of a boolean state that ends the loop once it is false."""
 
-    size_inputs = (0,)
+    @property
+    def size_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (0,) if self.scans else ()
 
     @property
     def foldable(self) -> bool:
@@ -175,6 +181,7 @@ class Loop(Layer):
             raise Unsupported(
                 "The loop has a scan output but no trip count, and TensorRT must know a scan's length beforehand.",
                 hint="Export it as a for loop with the greatest number of steps, and break out of that.",
+                fix="count-iterations-first",
             )
 
     def _iterations(self, total: int | None) -> Iterator[int]:

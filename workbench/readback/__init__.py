@@ -1,0 +1,1 @@
+"""TensorRT's own network, read back into ours: the second opinion on each importer and on each kernel."""

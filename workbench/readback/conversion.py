@@ -1,0 +1,83 @@
+"""What NVIDIA's parser makes of a model, in the form of one of our conversions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import onnx_ir as ir
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.step import Port, Step
+from workbench.errors import EngineError
+from workbench.network.graph import Call, Network, Value
+from workbench.network.layers.control import nested_calls
+from workbench.network.layers.opaque import Opaque
+from workbench.network.target import Target
+from workbench.ops.builder import Note
+from workbench.readback.assembly import Assembly
+from workbench.readback.attribution import origins_of
+from workbench.schemas import declared_type
+from workbench.trt.client import worker_for
+from workbench.trt.engine import Refusal
+from workbench.trt.listing import Listing
+from workbench.trt.nvidia import saved_for_parser
+
+
+class ParsedConversion(Conversion):
+    """All steps are made at once, and no importer or rewrite of ours has a part in them."""
+
+    def __init__(self, model: ir.Model, target: Target) -> None:
+        super().__init__(model, target)
+        graph, listing = model.graph, self._parse()
+        inputs = {value.name or "": declared for value in graph.inputs if (declared := declared_type(value))}
+        self._assembly = Assembly(listing, inputs, origins_of(listing, graph))
+        self._values = {name: self._assembly.values[theirs] for name, theirs in listing.onnx_values.items()}
+        self._values |= {**self.network.outputs, **self.network.inputs}
+        calls = defaultdict(list)
+        for call in self.network.calls:
+            calls[call.origin].append(call)
+        self.steps = [self._step(index, node, calls[index]) for index, node in enumerate(graph)]
+
+    @property
+    def is_stale(self) -> bool:
+        return False
+
+    @cached_property
+    def network(self) -> Network:
+        return self._assembly.network([value.name or "" for value in self.model.graph.outputs])
+
+    def _parse(self) -> Listing:
+        outputs = {node.name: [value.name for value in node.outputs] for node in self.model.graph}
+        with saved_for_parser(self.model) as path:
+            answer: Listing | Refusal = worker_for(self.target).call(
+                "readback.read_parsed", path, outputs, activity="Reading the network of NVIDIA's parser"
+            )
+        if isinstance(answer, Listing):
+            return answer
+        error = EngineError(
+            f"NVIDIA's parser refuses the model, so it makes no network. {answer.cause}",
+            hint="blockers() says why. Load the model that repair() gives, and ask again.",
+            stage="parse",
+        )
+        raise error.located(self.location(list(outputs).index(answer.node))) if answer.node in outputs else error
+
+    def _step(self, index: int, node: ir.Node, calls: Sequence[Call]) -> Step:
+        every = list(nested_calls(calls))
+        remarks = self._assembly.disagreements
+        notes = [Note(f"{call.layer}: {remarks[call]}", is_warning=True) for call in every if call in remarks]
+        if not calls:
+            notes.append(Note("NVIDIA's parser adds no layer: it keeps the result as weights, or passes the input on."))
+        is_plugin = any(isinstance(call.layer, Opaque) and "PLUGIN" in call.layer.kind for call in every)
+        inputs, outputs = tuple(map(self._port, node.inputs)), tuple(self._port(v) for v in node.outputs if v.name)
+        status = "plugin" if is_plugin else "native"
+        return Step(node.name or "", node.op_type, index, status, inputs, outputs, tuple(calls), tuple(notes))
+
+    def _port(self, value: ir.Value | None) -> Port:
+        if value is None:
+            return Port("", None)
+        name = value.name or ""
+        if name not in self._values and (stored := ir.convenience.get_const_tensor(value)) is not None:
+            self._values[name] = Value.constant(stored.numpy())
+        return Port(name, self._values.get(name))

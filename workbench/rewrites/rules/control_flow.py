@@ -1,0 +1,335 @@
+"""Rewrites for the forms of If, Loop and Scan that TensorRT can't take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count as count_up
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench import progress
+from workbench.errors import Unsupported
+from workbench.importers.control_flow import TRIMMED
+from workbench.network.dtypes import INT64
+from workbench.network.types import normal_axis
+from workbench.ops.control import MAX_TRIP_COUNT
+from workbench.rewrites.blocks import bodies, sizes
+from workbench.rewrites.blocks.sequences import Listed, extended, is_sequence, structure_of
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.rewrites.rules.folding import NEVER_FOLDED
+
+MAX_UNROLLED_ITERATIONS = 256
+MAX_UNROLLED_NODES = 20_000
+
+_RANDOM = NEVER_FOLDED - {"DequantizeLinear", "QuantizeLinear"}
+
+
+@rewrite("If", priority=20)
+def inline_known_branch(
+    op: Rewriter, condition: Ref, *, then_branch: ir.Graph, else_branch: ir.Graph
+) -> list[Ref] | None:
+    """Constants and shapes decide the condition, so the branch that runs takes the place of the If."""
+    if not condition.is_constant:
+        return None
+    return bodies.inline(op, then_branch if condition.numpy().all() else else_branch)
+
+
+@rewrite("If", "Loop", priority=15)
+def condition_as_scalar(op: Rewriter, *inputs: Ref | None, **graphs: ir.Graph) -> list[Ref] | None:
+    """The condition or the trip count has a dynamic shape, and is reshaped to a scalar."""
+    header = inputs[: 1 if op.node.op_type == "If" else 2]
+    if all(x is None or x.type.static_shape is not None for x in header):
+        return None
+    copies = {name: bodies.copy_of(graph) for name, graph in graphs.items()}
+    return op.again(*(x and sizes.reshape(x, []) for x in header), *inputs[len(header) :], **copies)
+
+
+@rewrite("If", priority=10)
+def branch_on_tensors(op: Rewriter, condition: Ref, **branches: ir.Graph) -> list[Ref] | None:
+    """Both branches make sequences of one length, so they give the tensors instead."""
+    lengths, others = ([_constructed(y) for y in branch.outputs] for branch in branches.values())
+    if not any(lengths) or lengths != others:
+        return None
+    copies = {name: bodies.copy_of(branch) for name, branch in branches.items()}
+    for branch in copies.values():
+        groups = [maker.inputs if _constructed(y) and (maker := y.producer()) else [y] for y in branch.outputs]
+        bodies.set_outputs(branch, [bodies.passed_on(branch, x) for group in groups for x in group if x])
+    results = iter(op.again(condition, outputs=sum(n or 1 for n in lengths), **copies))
+    return [Listed(op, [next(results) for _ in range(n)]).bridge() if n else next(results) for n in lengths]
+
+
+def _constructed(value: ir.Value) -> int:
+    maker = value.producer()
+    return len(maker.inputs) if maker and maker.op_type == "SequenceConstruct" else 0
+
+
+@rewrite("If", offered=True, priority=1)
+def pin_else_branch(op: Rewriter, condition: Ref, *, then_branch: ir.Graph, else_branch: ir.Graph) -> list[Ref] | None:
+    """The If is replaced by its else branch, which is right only for inputs that make the condition false."""
+    return _pinned(op, condition, else_branch, "true")
+
+
+@rewrite("If", offered=True)
+def pin_then_branch(op: Rewriter, condition: Ref, *, then_branch: ir.Graph, else_branch: ir.Graph) -> list[Ref] | None:
+    """The If is replaced by its then branch, which is right only for inputs that make the condition true."""
+    return _pinned(op, condition, then_branch, "false")
+
+
+def _pinned(op: Rewriter, condition: Ref, branch: ir.Graph, excluded: str) -> list[Ref] | None:
+    if condition.is_constant:
+        return None
+    op.caveat(f"Inputs that make '{condition.value.name}' {excluded} now give other results.")
+    return bodies.inline(op, branch)
+
+
+@rewrite("Loop", priority=30)
+def give_loop_condition(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop gets the constant true as its condition, since its body reads one."""
+    if not _refused_for(op, "give-loop-condition"):
+        return None
+    step = bodies.copy_of(body)
+    if not _passes_condition_on(body):
+        op.caveat("The body's condition stays ignored, as ONNX defines it, though onnxruntime obeys it.")
+        bodies.set_outputs(step, [bodies.passed_on(step, step.inputs[1]), *step.outputs[1:]])
+    return _loop(op, count, op.constant(True), states, step)
+
+
+def _passes_condition_on(body: ir.Graph) -> bool:
+    value: ir.Value | None = body.outputs[0]
+    while value is not None and (maker := value.producer()) and maker.op_type == "Identity":
+        value = maker.inputs[0]
+    return value is body.inputs[1]
+
+
+@rewrite("Loop", priority=20)
+def append_as_scan(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop only appends to a sequence, so it gives those tensors as a scan output."""
+    appending = [n for n, x in enumerate(states) if is_sequence(x)]
+    if not appending or not all(_appended(body, n) for n in appending):
+        return None
+    step, kept = bodies.copy_of(body), [n for n in range(len(states)) if n not in appending]
+    rows = [bodies.passed_on(step, row) for n in appending if (row := _appended(step, n))]
+    bodies.set_outputs(step, [*(y for n, y in enumerate(step.outputs, -1) if n not in appending), *rows])
+    for n in reversed(appending):
+        step.inputs.pop(n + 2)
+    results = _loop(op, count, condition, [states[n] for n in kept], step)
+    scans, results = results[-len(rows) :], results[: -len(rows)]
+    for n, scan in zip(appending, scans, strict=True):
+        results.insert(n, extended(structure_of(states[n]), scan).bridge())
+    return results
+
+
+def _appended(body: ir.Graph, state: int) -> ir.Value | None:
+    """The tensor that the body puts at the end of that state, if it does nothing else with it."""
+    before, after = body.inputs[state + 2], body.outputs[state + 1]
+    maker = after.producer()
+    if maker is None or maker.op_type != "SequenceInsert" or any(maker.inputs[2:]) or after.uses():
+        return None
+    return maker.inputs[1] if maker.inputs[0] is before and len(before.uses()) == 1 else None
+
+
+@rewrite("Loop", priority=10)
+def trim_scan_outputs(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop counts its iterations, and its scan outputs are cut to that length."""
+    if not _refused_for(op, "trim-scan-outputs"):
+        return None
+    done, *results = _loop(op, count, condition, [op.constant(0), *states], _counting(body), trimmed=True)
+    return [*results[: len(states)], *(sizes.cut(scan, 0, 0, done) for scan in results[len(states) :])]
+
+
+@rewrite("Loop", priority=-5)
+def count_iterations_first(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop runs once only to count its iterations, and then again with that trip count."""
+    if not _refused_for(op, "count-iterations-first"):
+        return None
+    if any(node.op_type in _RANDOM for node in body.all_nodes()):
+        raise Unsupported("The body draws random numbers, so two runs could differ in length.")
+    op.caveat("It takes up to twice as long.")
+    counting = _counting(body)
+    bodies.set_outputs(counting, counting.outputs[: len(states) + 2])
+    done, *_ = _loop(op, None, condition, [op.constant(0), *states], counting)
+    step = bodies.copy_of(body)
+    bodies.set_outputs(step, [bodies.passed_on(step, step.inputs[1]), *step.outputs[1:]])
+    return _loop(op, done, op.constant(True), states, step)
+
+
+def _counting(body: ir.Graph) -> ir.Graph:
+    """A copy with a new first state, the number of iterations."""
+    step, before = bodies.copy_of(body), bodies.parameter("iterations", INT64, ())
+    step.inputs.insert(2, before)
+    after = bodies.append(step, "Add", before, bodies.append_constant(step, np.int64(1)))
+    after.type, after.shape = before.type, before.shape
+    step.outputs.insert(1, after)
+    return step
+
+
+@rewrite("Loop")
+def unroll_loop(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The number of iterations is known, so the body is written out once for each."""
+    total = None if count is None else int(count.numpy("the trip count").item())
+    if total is None or total >= MAX_TRIP_COUNT:
+        total = None
+    elif condition is None or _passes_condition_on(body):
+        _require_unrollable(total, body)
+    carried, rows, proceed = list(states), list[list[Ref]](), condition or op.constant(True)
+    for index in count_up() if total is None else range(total):
+        if proceed.is_constant and not proceed.numpy().all():
+            break
+        _require_unrollable(index + 1, body)
+        progress.report("Unrolling a loop", index, total)
+        shapes = ((1,) * len(value.shape or ()) for value in body.inputs)
+        header = [op.constant(np.full(shape, x)) for x, shape in zip((np.int64(index), True), shapes, strict=False)]
+        if proceed.is_constant:
+            following, *results = bodies.inline(op, body, [*header, *carried])
+        elif total is not None and len(body.outputs) == len(states) + 1:
+            following, *results = _guarded(op, body, header, proceed, carried)
+        else:
+            raise Unsupported("It needs the number of iterations to be known, but that depends on the data.")
+        carried, proceed = results[: len(states)], proceed if condition is None else following
+        rows.append(results[len(states) :])
+    return [*carried, *_scans(op, rows, len(body.outputs) - len(states) - 1)]
+
+
+def _guarded(op: Rewriter, body: ir.Graph, header: list[Ref], proceed: Ref, states: list[Ref]) -> list[Ref]:
+    """One iteration inside an If: unlike a loop's states, the results of branches may differ in shape."""
+    branches = {
+        "then_branch": bodies.closed_over(body, [*header, *states]),
+        "else_branch": bodies.giving([proceed, *states]),
+    }
+    return op.make_many("If", len(states) + 1, proceed, **branches)
+
+
+def _require_unrollable(iterations: int, body: ir.Graph) -> None:
+    hint = "Give the states their full size from the start."
+    sizes.require_at_most(iterations, MAX_UNROLLED_ITERATIONS, "copies of the body", hint)
+    sizes.require_at_most(iterations * sum(1 for _ in body.all_nodes()), MAX_UNROLLED_NODES, "nodes", hint)
+
+
+def _scans(op: Rewriter, rows: Sequence[Sequence[Ref]], count: int) -> list[Ref]:
+    if count and not rows:
+        raise Unsupported("The body never runs, so the shapes of the scan outputs are unknown.")
+    return [Listed(op, column).joined(0, new_axis=True) for column in zip(*rows, strict=True)]
+
+
+@rewrite("Slice", priority=10)
+def slice_as_gather(
+    op: Rewriter, x: Ref, starts: Ref, ends: Ref, axes: Ref | None = None, steps: Ref | None = None
+) -> Ref | None:
+    """The window moves with each iteration but keeps its length, so its elements are gathered."""
+    if not _refused_for(op, "unroll-loop") or (steps and not (steps.is_constant and (steps.numpy() == 1).all())):
+        return None
+    lengths = [end - start for start, end in zip(starts.type.entries(), ends.type.entries(), strict=True)]
+    chosen = range(len(lengths)) if axes is None else axes.numpy("the axes").tolist()
+    for n, (axis, start, length) in enumerate(zip(chosen, sizes.entries(starts), lengths, strict=True)):
+        if isinstance(start, int) and isinstance(end := ends.type.entries()[n], int):
+            x = sizes.cut(x, axis, start, end)
+        elif isinstance(length, int) and length > 0:
+            x = op.Gather(x, sizes.arange(op, length) + start, axis=axis)
+        else:
+            return None
+    op.caveat("A window that reaches past the end of the axis is no longer cut short.")
+    return x
+
+
+@rewrite("Scan", priority=10)
+def scan_axes_from_front(
+    op: Rewriter, *inputs: Ref, body: ir.Graph, num_scan_inputs: int, **_: object
+) -> list[Ref] | None:
+    """The negative scan axes are counted from the front."""
+    if not _refused_for(op, "scan-axes-from-front"):
+        return None
+    kept, reads, writes = (
+        len(inputs) - num_scan_inputs,
+        *map(op.attributes.get, ("scan_input_axes", "scan_output_axes")),
+    )
+    reads = reads and [normal_axis(axis, x.rank) for axis, x in zip(reads, inputs[kept:], strict=True)]
+    results = op.again(*inputs, body=bodies.copy_of(body), scan_input_axes=reads, scan_output_axes=None)
+    return [*results[:kept], *_along(results[kept:], writes)]
+
+
+def _along(scans: Sequence[Ref], axes: Sequence[int] | None) -> list[Ref]:
+    pairs = zip(scans, axes or [0] * len(scans), strict=True)
+    return [sizes.move_axis(x, 0, normal_axis(axis, x.rank)) for x, axis in pairs]
+
+
+@rewrite("Scan", priority=20)
+def scan_each_row(
+    op: Rewriter, *inputs: Ref | None, body: ir.Graph, num_scan_inputs: int, **attributes: object
+) -> list[Ref] | None:
+    """Opset 8's Scan becomes a Scan over the batch, with one over the sequence inside it."""
+    if op.opset > 8:
+        return None
+    if inputs[0] is not None:
+        raise Unsupported("The rows have lengths of their own.", hint="Export at opset 9 or later.")
+    batched = [x for x in inputs if x is not None]
+    rows = [bodies.parameter(f"row_{n}", x.dtype) for n, x in enumerate(batched)]
+    settings = {"body": bodies.copy_of(body), "num_scan_inputs": num_scan_inputs}
+    settings |= {"scan_input_directions": value for value in attributes.values()}
+    inner = ir.node("Scan", rows, settings, num_outputs=len(body.outputs), version=9)
+    outer = ir.Graph(rows, inner.outputs, nodes=[inner], name="each_row")
+    return op.make_many("Scan", len(body.outputs), *batched, body=outer, num_scan_inputs=len(rows))
+
+
+@rewrite("Scan")
+def unroll_scan(
+    op: Rewriter,
+    *inputs: Ref,
+    body: ir.Graph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+    directions: Sequence[int] = (),
+) -> list[Ref] | None:
+    """The length of the scan is fixed, so the body is written out once for each element."""
+    if op.opset < 9 or not 0 < num_scan_inputs <= len(inputs):
+        return None
+    kept, zeros = len(inputs) - num_scan_inputs, [0] * num_scan_inputs
+    reads = list(zip(inputs[kept:], scan_input_axes or zeros, scan_input_directions or zeros, strict=False))
+    total = reads[0][0].static_size(reads[0][1], "the length of the scan")
+    _require_unrollable(total, body)
+    carried, rows = list(inputs[:kept]), list[list[Ref]]()
+    for index in range(total):
+        elements = [op.Gather(x, total - 1 - index if back else index, axis=axis) for x, axis, back in reads]
+        results = bodies.inline(op, body, [*carried, *elements])
+        carried = results[:kept]
+        rows.append(results[kept:])
+    scans = _scans(op, rows, len(body.outputs) - kept)
+    for n in np.flatnonzero(scan_output_directions):
+        scans[n] = op.Gather(scans[n], list(reversed(range(total))))
+    return [*carried, *_along(scans, scan_output_axes)]
+
+
+def _refused_for(op: Rewriter, fix: str) -> bool:
+    """Whether the importer named that rule, and did so for this node, not for one in its body."""
+    where = op.refusal.location
+    return op.refusal.fix == fix and where is not None and where.node == op.node.name
+
+
+def _loop(
+    op: Rewriter,
+    count: Ref | None,
+    condition: Ref | None,
+    states: Sequence[Ref],
+    body: ir.Graph,
+    *,
+    trimmed: bool = False,
+) -> list[Ref]:
+    inputs = [x and x.value for x in (count, condition, *states)]
+    node = ir.node("Loop", inputs, {"body": body}, num_outputs=len(body.outputs) - 1, version=op.opset)
+    if trimmed:
+        node.metadata_props[TRIMMED] = "true"
+    return op.add(node)

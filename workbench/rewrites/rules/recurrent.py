@@ -1,0 +1,75 @@
+"""Rewrites for the forms of RNN, GRU and LSTM that NVIDIA's parser refuses or misreads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.errors import Unsupported
+from workbench.importers.recurrent import DEFAULT_ACTIVATIONS, settings_of
+from workbench.rewrites.blocks import sizes
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+_LENGTHS, _STATES = 4, (5, 6)
+
+
+@rewrite("RNN", "GRU", "LSTM", priority=30)
+def sequence_axis_first(op: Rewriter, *inputs: Ref | None, layout: int = 0, **_: Any) -> list[Ref] | None:
+    """The inputs are transposed to put the sequence before the batch, and the outputs are transposed back."""
+    if not layout:
+        return None
+    swapped = [sizes.transpose(x, 1, 0, 2) if x and n in (0, *_STATES) else x for n, x in enumerate(inputs)]
+    every, *lasts = op.again(*swapped, layout=None)
+    return [sizes.transpose(every, 2, 0, 1, 3), *(sizes.transpose(last, 1, 0, 2) for last in lasts)]
+
+
+@rewrite("RNN", "GRU", "LSTM", priority=20)
+def state_hidden_size(op: Rewriter, x: Ref, w: Ref, r: Ref, *rest: Ref | None, **attributes: Any) -> list[Ref] | None:
+    """The hidden size is read from the weights and stated."""
+    if "hidden_size" in attributes:
+        return None
+    return op.again(x, w, r, *rest, hidden_size=r.static_size(-1, "the hidden size"))
+
+
+@rewrite("RNN", "GRU", "LSTM", priority=10)
+def split_directions(op: Rewriter, *inputs: Ref | None, **attributes: Any) -> list[Ref] | None:
+    """Each direction becomes a node of its own, with its own activations."""
+    if attributes.get("direction") != "bidirectional" or op.refusal.fix != "split-directions":
+        return None
+    settings, each = _settings(op), len(DEFAULT_ACTIVATIONS[op.node.op_type])
+    halves = []
+    for n, direction in enumerate(("forward", "reverse")):
+        own = [x if x is None or at in (0, _LENGTHS) else sizes.cut(x, 0, n, n + 1) for at, x in enumerate(inputs)]
+        halves.append(op.again(*own, direction=direction, **_spelt(settings[n * each : (n + 1) * each])))
+    return [op.Concat(*pair, axis=int(n == 0)) for n, pair in enumerate(zip(*halves, strict=True))]
+
+
+@rewrite("LSTM")
+def uncouple_gates(
+    op: Rewriter, *inputs: Ref | None, input_forget: bool = False, **attributes: Any
+) -> list[Ref] | None:
+    """The forget gate gets the negated weights of the input gate, since 1 - sigmoid(x) is sigmoid(-x)."""
+    if not input_forget:
+        return None
+    if any(name != "Sigmoid" for name, _ in _settings(op)[::3]):
+        raise Unsupported("It needs the gates' activation to be Sigmoid.")
+    hidden, changed = attributes["hidden_size"], list(inputs)
+    # The gates lie in the order input, output, forget, cell; the bias holds that twice, and the peepholes lack the last.
+    for position, blocks in ((1, 4), (2, 4), (3, 8), (7, 3)):
+        if position < len(inputs) and (x := inputs[position]):
+            gates = op.make_many("Split", blocks, x, [hidden] * blocks, axis=1)
+            coupled = (-gates[n - 2] if n % 4 == 2 else gate for n, gate in enumerate(gates))
+            changed[position] = sizes.settled(op.Concat(*coupled, axis=1))
+    return op.again(*changed, input_forget=None)
+
+
+def _settings(op: Rewriter) -> list[tuple[str, tuple[float, ...]]]:
+    given = op.attributes
+    names = given.get("activations") or DEFAULT_ACTIVATIONS[op.node.op_type] * 2
+    return settings_of(names, given.get("activation_alpha", ()), given.get("activation_beta", ()))
+
+
+def _spelt(settings: list[tuple[str, tuple[float, ...]]]) -> dict[str, Any]:
+    alphas, betas = ([parameters[n] for _, parameters in settings if len(parameters) > n] for n in (0, 1))
+    names = [name for name, _ in settings]
+    return {"activations": names, "activation_alpha": alphas or None, "activation_beta": betas or None}
