@@ -12,6 +12,7 @@ from workbench.conversion.step import Step
 from workbench.conversion.support import support_table
 from workbench.errors import BadInput
 from workbench.files import PathLike
+from workbench.fusion.variant import Variant
 from workbench.locking import one_caller_at_a_time
 from workbench.model import (
     Inputs,
@@ -221,35 +222,39 @@ class Workbench:
             save_engines(built, path, self._files)
         return built
 
-    def engine_plan(self, *, parser: bool = False) -> EnginePlan:
+    def engine_plan(self, *, precision: Plan | str | None = None, parser: bool = False) -> EnginePlan:
         """The steps of the engine and the nodes fused into each. With `parser`, NVIDIA's parser makes the network."""
-        from workbench.fusion.building import parser_engine, plan_of
+        from workbench.fusion.building import plan_of, variant_plan
         from workbench.repair.engines import single_engine
 
-        if not parser:
+        if precision is None and not parser:
             return plan_of(single_engine(self.build()), "the workbench")
-        return self._cached(
-            "parser plan", lambda: plan_of(parser_engine(self._conversion, self._build_options), "NVIDIA's parser")
-        )
+        variant = self._variant(precision)
+        return self._cached((variant, parser), lambda: variant_plan(variant, self._build_options, parser=parser))
 
-    def profile(self, *, device: str = "cpu", runs: int | None = None, tf32: bool = True) -> Profile:
+    def profile(
+        self, *, precision: Plan | str | None = None, device: str = "cpu", runs: int | None = None, tf32: bool = True
+    ) -> Profile:
         """Medians of `runs` after a warm-up: on the CPU for each node, and on a GPU for each step of the engine."""
         from workbench.timing import cpu, gpu
 
         if runs is not None and runs < 1:
             raise BadInput(f"There must be at least 1 run, not {runs}.")
         arrays = self._inputs.arrays
-        if runner := self._gpu_runner(device, tf32):
-            steps = gpu.profile_on_gpu(runner, arrays, self._build_options, runs or gpu.DEFAULT_RUNS)
+        if runner := self._gpu_runner(device, tf32, precision):
+            variant, options = self._variant(precision), self._build_options
+            steps = gpu.profile_on_gpu(runner, variant, arrays, options, runs or gpu.DEFAULT_RUNS)
             return cpu.beside_onnxruntime(steps, self._model.ir, arrays)
+        if precision is not None:
+            raise BadInput("A precision can be timed only on a GPU.", hint="Without one, ask for an estimate.")
         return cpu.profile_on_cpu(self._conversion, arrays, runs or cpu.DEFAULT_RUNS)
 
-    def estimate(self, gpu: str | Mapping[str, float]) -> Profile:
+    def estimate(self, gpu: str | Mapping[str, float], *, precision: Plan | str | None = None) -> Profile:
         """Each engine step's FLOPs and bytes at the loaded inputs, and their least time on a `gpu` such as "A100"."""
         from workbench.timing import cpu, gpus, roofline
 
-        chosen, arrays = gpus.find_gpu(gpu), self._inputs.arrays
-        work = self._cached("work", lambda: roofline.engine_work(self._conversion, arrays, self._build_options))
+        chosen, arrays, variant = gpus.find_gpu(gpu), self._inputs.arrays, self._variant(precision)
+        work = self._cached((variant, "work"), lambda: roofline.engine_work(variant, arrays, self._build_options))
         return cpu.beside_onnxruntime(roofline.estimate(work, chosen, self._model.ir), self._model.ir, arrays)
 
     def compare(
@@ -263,24 +268,25 @@ class Workbench:
     ) -> Comparison:
         """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out.
 
-        With a `precision` or a plan, that is emulated, and each node's own error stands beside the accumulated one.
+        On the CPU a `precision` or a plan is emulated, and each node's own error stands beside the accumulated one.
         """
         from workbench.accuracy import comparison, stream
 
+        runner = self._gpu_runner(device, tf32, precision)
         if precision is not None:
-            if device not in ("cpu", "auto"):
-                raise BadInput("A precision is emulated on the CPU.", hint="For a GPU, export the model and load that.")
-            return self.precision_lab(mask=mask).compare(precision, tolerance=tolerance)
+            if runner is None:
+                return self.precision_lab(mask=mask).compare(precision, tolerance=tolerance)
+            tolerance = self._variant(precision).tolerance if tolerance is None else tolerance
         arrays = self._inputs.arrays
         settings: dict[str, Any] = {
             "tolerance": comparison.DEFAULT_TOLERANCE if tolerance is None else tolerance,
             "mask": comparison.padding_mask(arrays, mask),
             "notes": ["The inputs are generated, not real data."] * self._inputs.generated,
         }
-        if runner := self._gpu_runner(device, tf32):
+        if runner:
             from workbench.accuracy.gpu import compare_on_gpu
 
-            return compare_on_gpu(runner, arrays, self._build_options, **settings)
+            return compare_on_gpu(runner, self._variant(precision), arrays, self._build_options, **settings)
         ours = stream.node_outputs(self._conversion, arrays)
         return self._cached(
             ("compare", tolerance, mask), lambda: comparison.compare_nodes(self._model.ir, arrays, ours, **settings)
@@ -413,14 +419,24 @@ class Workbench:
         )
         return replace(options, values={**options.values, **value_profile(self._size_ranges, inputs.arrays)})
 
-    def _gpu_runner(self, device: str, tf32: bool) -> GpuRunner | None:
+    def _gpu_runner(self, device: str, tf32: bool, precision: Plan | str | None = None) -> GpuRunner | None:
         """None where the job is for the CPU, as "auto" makes it for a model that is not one engine."""
         if device == "cpu":
             return None
         conversion = self._conversion
         if not uses_gpu(device, self._target) or (device == "auto" and not is_one_engine(conversion)):
             return None
-        return self._cached(("gpu", tf32), lambda: GpuRunner(conversion, tf32=tf32))
+        variant = self._variant(precision)
+        return self._cached((variant, "gpu", tf32), lambda: GpuRunner(variant.conversion, tf32=tf32))
+
+    def _variant(self, precision: Plan | str | None) -> Variant:
+        if precision is None:
+            return self._cached("variant", lambda: Variant(self._model.ir, self._conversion))
+        from workbench.precision.plan import as_plan, plan_bytes
+        from workbench.precision.variants import variant_of
+
+        plan = as_plan(precision)
+        return self._cached(("variant", plan_bytes(plan)), lambda: variant_of(self.precision_lab(), plan))
 
     def _index_of(self, node: str) -> int:
         names = [each.name or "" for each in self._model.ir.graph]

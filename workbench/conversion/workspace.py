@@ -21,8 +21,8 @@ class Workspace:
         self.bridges: set[ir.Value] = set()
         self.lost: dict[ir.Value, str] = {}
         """The values of which nothing is known, each with the node at fault."""
-        self.sizes_from_data: dict[ir.Node, list[ir.Value]] = {}
-        """The nodes that need a size which depends on data, each with the inputs that hold it."""
+        self.sizes_from_data: dict[ir.Node, list[int]] = {}
+        """The nodes that need a size which depends on data, each with the positions of the inputs that hold it."""
         self.inserted: list[ir.Node] = []
         graphs = nested_graphs(self.model.graph)
         self._node_names = {node.name for graph in graphs for node in graph}

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from functools import reduce
 
 from workbench import ops
-from workbench.importers.registry import importer
+from workbench.importers.convolution_bias import refuse_uniform_addend
+from workbench.importers.registry import Node, importer
 from workbench.network.dtypes import FLOAT32, is_float
 from workbench.ops import Tensor
 
 
 def _register_fold(op: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
     @importer(op, since=7)
-    def fold(first: Tensor, *others: Tensor) -> Tensor:
+    def fold(first: Tensor, *others: Tensor, node: Node) -> Tensor:
+        refuse_uniform_addend(node, (first, *others))
         return reduce(combine, others, first)
 
 

@@ -128,7 +128,9 @@ def _read_folder(model: Model, folder: Path) -> tuple[Mapping[str, Any], list[Pa
         by_position[str(value.name) if value else file.name] = content
         by_stored_name[getattr(content, "name", "")] = content
     # The stored names are often empty or stale, so they count only when they cover the inputs.
-    return by_stored_name if all(value.name in by_stored_name for value in declared) else by_position, list(numbered.values())
+    return by_stored_name if all(value.name in by_stored_name for value in declared) else by_position, list(
+        numbered.values()
+    )
 
 
 def _read_proto(path: Path, kind: ir.TypeProtocol | None) -> Any:

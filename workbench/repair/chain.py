@@ -12,6 +12,8 @@ from workbench.conversion.conversion import Conversion
 from workbench.errors import Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import Array, rounded
+from workbench.network.sources import is_size_like
+from workbench.network.types import show
 from workbench.repair.folding import fold_all
 from workbench.repair.masks import compute_all_rows
 from workbench.repair.mended import Mended, mended_model
@@ -60,9 +62,22 @@ class Chain:
             sizes = self.mended.values[name].type.shape
             if not all(isinstance(size, int) for size in sizes):
                 shapes[name] = _bounds(sizes, feeds[name].shape, ends, roomy)
-            if name in exact:
+            if name in exact and name not in held and is_size_like(self.mended.values[name]):
                 held[name] = _bounds([dims.fresh_size()] * feeds[name].size, exact[name][1], ends, roomy)
         return replace(whole, shapes=shapes, values=held)
+
+    def profiles(self, number: int, values: Mapping[str, Array], whole: BuildOptions) -> list[BuildOptions]:
+        """What to build a stage for, in turn: room for other data, and if that fails, the sample's sizes alone."""
+        roomy, exact = (self.options(number, values, whole, roomy=roomy) for roomy in (True, False))
+        return [roomy] if roomy == exact else [roomy, exact]
+
+    def handed_ranges(self, number: int, options: BuildOptions) -> list[str]:
+        names = (value.name or "" for value in self.stages[number].model.graph.inputs)
+        ranges = {n: options.values[n] for n in names if n in options.values and n not in self._model_inputs}
+        return [
+            f"Stage {number + 1} was built for '{name}' from {show(low)} to {show(high)}."
+            for name, (low, _, high) in ranges.items()
+        ]
 
     @property
     def _model_inputs(self) -> set[str | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from workbench.model import save_model
 from workbench.network.dtypes import Array
 from workbench.repair.chain import Chain, candidate_chains
 from workbench.runners import cpu
+from workbench.runners.gpu import GpuRunner, is_one_engine
 from workbench.trt.engine import BuildOptions, Engine
 
 
@@ -56,10 +58,12 @@ def save_engines(built: Engine | EngineChain, path: PathLike, protect: tuple[Pat
     return paths
 
 
-def run_on_cpu(conversion: Conversion, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """For a model with a part on the host, which onnxruntime runs."""
-    chain = next(candidate_chains(conversion))
-    values = _run(chain, _convert(chain, conversion), inputs)
+def run_in_stages(
+    conversion: Conversion, inputs: Mapping[str, Array], on_gpu: BuildOptions | None = None
+) -> dict[str, Array]:
+    """onnxruntime runs the stages for the host. The others run in the interpreter, or as engines built `on_gpu`."""
+    *_, chain = candidate_chains(conversion)
+    values = _run(chain, _convert(chain, conversion), inputs, on_gpu)
     return {value.name or "": values[value.name or ""] for value in conversion.model.graph.outputs}
 
 
@@ -67,7 +71,7 @@ def build_engines(
     conversion: Conversion, inputs: Mapping[str, Array], options: BuildOptions, timeout: float
 ) -> Engine | EngineChain:
     """One engine if TensorRT builds the model whole."""
-    if not conversion.blockers and not conversion.workspace.sizes_from_data:
+    if is_one_engine(conversion):
         with tracing_to_a_node(conversion, options, timeout):
             return our_engine(conversion, options, timeout)
     failure = None
@@ -91,12 +95,16 @@ def _convert(chain: Chain, whole: Conversion) -> list[Conversion | None]:
     return [None if stage.on_host else Conversion(stage.model, whole.target) for stage in chain.stages]
 
 
-def _run(chain: Chain, stages: list[Conversion | None], inputs: Mapping[str, Array]) -> dict[str, Array]:
+def _run(
+    chain: Chain, stages: list[Conversion | None], inputs: Mapping[str, Array], on_gpu: BuildOptions | None = None
+) -> dict[str, Array]:
     def run_stage(number: int, feeds: dict[str, Array]) -> dict[str, Array]:
         if (stage := stages[number]) is None:
             from workbench.runners.reference import run_reference  # Loads onnxruntime.
 
             return run_reference(chain.stages[number].model, feeds)
+        if on_gpu is not None:
+            return GpuRunner(stage, tf32=on_gpu.tf32).run(feeds, chain.options(number, feeds, on_gpu, roomy=False))
         return cpu.run(stage.network, feeds, stage.location)
 
     return chain.run(inputs, run_stage)
@@ -105,19 +113,12 @@ def _run(chain: Chain, stages: list[Conversion | None], inputs: Mapping[str, Arr
 def _build(
     stage: Conversion, chain: Chain, number: int, values: Mapping[str, Array], whole: BuildOptions, timeout: float
 ) -> Engine:
-    options, exact = (chain.options(number, values, whole, roomy=roomy) for roomy in (True, False))
-    try:
-        engine = our_engine(stage, options, timeout)
-    except EngineError:
-        if options == exact:
-            raise
-        options = exact
-        engine = our_engine(stage, options, timeout)
-    handed = {**options.shapes, **options.values}.items()
-    ranges = (
-        f"'{name}' from {list(low)} to {list(high)}"
-        for name, (low, _, high) in handed
-        if name not in {*whole.shapes, *whole.values}
-    )
-    text = ", ".join(ranges)
-    return replace(engine, warnings=(*engine.warnings, f"Stage {number + 1} takes {text}.")) if text else engine
+    *hopeful, options = chain.profiles(number, values, whole)
+    for roomy in hopeful:
+        with suppress(EngineError):
+            return _with_ranges(our_engine(stage, roomy, timeout), chain.handed_ranges(number, roomy))
+    return _with_ranges(our_engine(stage, options, timeout), chain.handed_ranges(number, options))
+
+
+def _with_ranges(engine: Engine, ranges: list[str]) -> Engine:
+    return replace(engine, warnings=(*engine.warnings, *ranges))

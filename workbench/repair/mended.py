@@ -24,8 +24,8 @@ class Mended:
     values: dict[str, Value]
     """What each ONNX value became in the network, by name."""
     changes: list[Change]
-    sizes_from_data: dict[str, list[str]]
-    """The nodes that need a size which depends on data, each with the inputs that hold it."""
+    sizes_from_data: dict[str, list[int]]
+    """The nodes that need a size which depends on data, each with the positions of the inputs that hold it."""
 
 
 def mended_model(conversion: Conversion) -> Mended:
@@ -49,11 +49,7 @@ def mended_model(conversion: Conversion) -> Mended:
     for node in model.graph.all_nodes():
         model.opset_imports.setdefault(node.domain, node.version or 1)
         node.version = None
-    sizes = {
-        node.name or "": [value.name or "" for value in held]
-        for node, held in workspace.sizes_from_data.items()
-        if node.graph is not None
-    }
+    sizes = {node.name or "": held for node, held in workspace.sizes_from_data.items() if node.graph is not None}
     return Mended(model, values, changes, sizes)
 
 

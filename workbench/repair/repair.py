@@ -77,9 +77,10 @@ def repair(
     can_build, refusal = is_installed(options.target), None
     for chain in _attempts(conversion) if can_build else [*candidate_chains(conversion)][-1:]:
         values, notes = _run(chain, inputs)
-        refusal = _first_refusal(chain, values, options) if can_build else None
+        has_run = not notes
+        refusal = _first_refusal(chain, values, options, notes) if can_build else None
         if refusal is None:
-            error = None if notes else _error(conversion.model, inputs, values, notes)
+            error = _error(conversion.model, inputs, values, notes) if has_run else None
             notes += ["TensorRT is not installed, so no engine was built."] * (not can_build)
             return Repair(tuple(chain.changes), error, can_build, tuple(notes), chain, tuple(protected))
     assert refusal is not None
@@ -105,12 +106,16 @@ def _run(chain: Chain, inputs: Mapping[str, Array]) -> tuple[dict[str, Array], l
         return dict(inputs), [f"The result could not be run, so its values are unchecked. {error.diagnostic.cause}"]
 
 
-def _first_refusal(chain: Chain, values: Mapping[str, Array], options: BuildOptions) -> Refusal | None:
+def _first_refusal(chain: Chain, values: Mapping[str, Array], whole: BuildOptions, notes: list[str]) -> Refusal | None:
     for number, stage in enumerate(chain.stages):
-        if not stage.on_host:
-            answer = build_with_parser(stage.model, chain.options(number, values, options, roomy=False))
-            if isinstance(answer, Refusal):
-                return answer
+        refusal = None
+        for options in () if stage.on_host else chain.profiles(number, values, whole):
+            answer = build_with_parser(stage.model, options)
+            if not (refusal := answer if isinstance(answer, Refusal) else None):
+                notes += chain.handed_ranges(number, options)
+                break
+        if refusal:
+            return refusal
     return None
 
 

@@ -47,16 +47,14 @@ class _Levels:
     """The earliest stage in which each value can be computed. Even levels are engines, and odd ones the host."""
 
     def __init__(
-        self, mended: Mended, sources: DataSources, host: Collection[str], sizes: dict[str, list[str]]
+        self, mended: Mended, sources: DataSources, host: Collection[str], sizes: dict[str, list[int]]
     ) -> None:
         self._values, self._sources = mended.values, sources
         self._levels: dict[ir.Value, int] = {}
         self._on_host: set[ir.Value] = set()
         graph = mended.model.graph
-        self._handed_sizes = {
-            root for node in graph for v in node.inputs if v and v.name in sizes.get(node.name or "", ())
-            for root in self._roots(v)
-        }  # fmt: skip
+        held = (node.inputs[position] for node in graph for position in sizes.get(node.name or "", ()))
+        self._handed_sizes = {root for size in filter(None, held) for root in self._roots(size)}
         for node in graph:
             read = values_read(node)
             level = max((self.of(value) + 2 * (value in self._handed_sizes) for value in read), default=0)

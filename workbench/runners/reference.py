@@ -105,7 +105,7 @@ class Reference:
 
     def _results(self, node: ir.Node, stand_in: Mapping[str, Any] | None) -> Sequence[Any]:
         if node.op_type == "Constant" and not node.domain and "value" in node.attributes:
-            return [node.attributes["value"].as_tensor().numpy()]
+            return [_array(node.attributes["value"].as_tensor())]
         names = [value.name for value in node.outputs if value.name]
         ours = [stand_in[name] for name in names] if stand_in and stand_in.keys() >= set(names) else None
         if ours and self._is_random(node):
@@ -129,7 +129,7 @@ class Reference:
         return results
 
     def _value(self, value: ir.Value) -> Any:
-        return self._values[value] if value in self._values or value.const_value is None else value.const_value.numpy()
+        return self._values[value] if value in self._values or value.const_value is None else _array(value.const_value)
 
     def _alone(self, node: ir.Node) -> tuple[onnx.ModelProto, dict[str, Any]]:
         """A model of one node. It has no names or shapes of its own, so that like nodes share a session."""
@@ -200,6 +200,12 @@ def _by_evaluator(model: onnx.ModelProto, feeds: dict[str, Any]) -> Sequence[Any
     with np.errstate(all="ignore"):
         results = _attempt(lambda: ReferenceEvaluator(model).run(None, feeds))
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+
+def _array(tensor: ir.TensorProtocol) -> Any:
+    """onnxruntime takes strings as `str`, and would spell out the `b'...'` of bytes."""
+    array = tensor.numpy()
+    return np.char.decode(array.astype(bytes)).astype(object) if tensor.dtype == ir.DataType.STRING else array
 
 
 def _type_of(value: Any) -> onnx.TypeProto:

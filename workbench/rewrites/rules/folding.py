@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import Unsupported, WorkbenchError
+from workbench.importers.convolution_bias import uniform_addend
 from workbench.model.structure import subgraphs
 from workbench.network.dtypes import Array
 from workbench.network.inference import MAX_FOLDED_GROWTH
@@ -47,6 +48,17 @@ def fold_node(op: Rewriter) -> list[Ref | None] | None:
         return [op.constant(results[y.name]) if y.name else None for y in op.node.outputs]
     except WorkbenchError:
         return None
+
+
+@rewrite("Add", "Sub", "Sum")
+def add_number_by_channel(op: Rewriter, *operands: Ref) -> Ref | None:
+    """A number that is added to a 1-D convolution's result is given once for each channel."""
+    if not all(x.is_tensor for x in operands) or not (found := uniform_addend(op.node, [x.type for x in operands])):
+        return None
+    position, number = found
+    addend, result = operands[position], operands[1 - position]
+    (total,) = op.again(result, np.full((1, result.static_size(1, "the number of channels"), 1), number))
+    return total if addend.shape in (result.shape, (), (1,), (1, 1), (1, 1, 1)) else op.Expand(total, op.Shape(addend))
 
 
 def _run_once(op: Rewriter) -> dict[str, Array]:

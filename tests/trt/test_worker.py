@@ -1,0 +1,71 @@
+import signal
+import sys
+import threading
+
+import pytest
+
+import workbench as wb
+from tests.oracles import floats, needs_tensorrt, one_node
+from workbench import progress
+from workbench.errors import Cancelled, EngineError
+from workbench.network.target import Target
+from workbench.trt.client import worker_for
+
+pytestmark = needs_tensorrt
+
+
+def relu():
+    return wb.load(one_node("Relu", {"x": floats(2, 3)}), target="rtx")
+
+
+def signalling(number):
+    """Signals the worker once its job has been handed over."""
+    return progress.listening(
+        lambda activity, *_: activity == "Building the engine" and worker_for(Target()).process.send_signal(number)
+    )
+
+
+def test_a_crash_gives_a_diagnostic_and_the_next_build_works():
+    with pytest.raises(EngineError, match=r"crashed \(Segmentation fault\)"), signalling(signal.SIGSEGV):
+        relu().build()
+    assert relu().build().serialized
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+def test_a_hang_is_stopped():
+    with pytest.raises(EngineError, match=r"no answer in 0\.5 s"), signalling(signal.SIGSTOP):
+        relu().build(timeout=0.5)
+    assert relu().build().serialized
+
+
+def test_cancelling_ends_the_process():
+    processes = []
+
+    def cancel(activity, done, total):
+        if activity == "Building the engine":
+            processes.append(worker_for(Target()).process)
+            raise Cancelled("Stopped.")
+
+    with pytest.raises(Cancelled), progress.listening(cancel):
+        relu().build()
+    assert processes[0].poll() is not None
+    assert relu().build().serialized
+
+
+def test_the_worker_is_reused_and_serves_threads():
+    relu().build()
+    process, engines = worker_for(Target()).process, []
+    threads = [threading.Thread(target=lambda: engines.append(relu().build())) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(engines) == 3
+    assert worker_for(Target()).process is process
+
+
+def test_the_worker_ends_when_its_parent_is_gone():
+    relu().build()
+    process = worker_for(Target()).process
+    process.stdin.close()  # As the system does when the parent dies.
+    assert process.wait(60) == 0

@@ -1,0 +1,50 @@
+"""A sum that NVIDIA's parser takes, and that TensorRT-RTX then fails to build for a range of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.binding import plain_attributes
+from workbench.errors import Unsupported
+from workbench.importers.registry import Node
+from workbench.network.dtypes import Array
+from workbench.network.types import TensorType
+from workbench.ops import Tensor
+
+
+def uniform_addend(node: ir.Node, types: Sequence[TensorType]) -> tuple[int, Array] | None:
+    """The position and the value of one number that is added to all of a dynamic 1-D convolution's result."""
+    if node.op_type not in ("Add", "Sub", "Sum") or len(types) != 2:
+        return None
+    for position in (1,) if node.op_type == "Sub" else (1, 0):
+        addend, other, result = node.inputs[position], node.inputs[1 - position], types[1 - position]
+        producer = other and other.producer()
+        if not addend or not producer or producer.op_type != "Conv" or result.rank != 3:
+            continue
+        if result.static_shape is None and result.shape[1] != 1:
+            number = types[position].contents if types[position].is_known else _filling(addend)
+            if number is not None and number.size == 1:
+                return position, number.reshape(())
+    return None
+
+
+def refuse_uniform_addend(node: Node, operands: Sequence[Tensor]) -> None:
+    if node.target.library == "rtx" and (found := uniform_addend(node.source, [x.value.type for x in operands])):
+        raise Unsupported(
+            "One number is added to the whole result of a 1-D convolution. TensorRT-RTX takes it for the bias, "
+            "and then can't build an engine for more than one size.",
+            at=operands[found[0]],
+            hint="Give the number once for each channel.",
+        )
+
+
+def _filling(value: ir.Value) -> Array | None:
+    node = value.producer()
+    if node is not None and node.op_type == "ConstantOfShape":
+        return plain_attributes(node).get("value", np.zeros(1, np.float32))
+    source = node.inputs[0] if node is not None and node.op_type == "Expand" else None
+    spread = source and ir.convenience.get_const_tensor(source)
+    return None if spread is None else spread.numpy()
