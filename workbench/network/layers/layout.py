@@ -163,18 +163,29 @@ class SampleMode(Choice):
 
 @dataclass(frozen=True)
 class Slice(Layer):
-    """Takes `size` elements from `start` by `stride` on each of `axes`. Reading past an end pads, by `mode`."""
+    """Takes `size` elements from `start` by `stride` on each of `axes`. Reading past an end pads, by `mode`.
+
+    Only NVIDIA's parser gives the axes as a last input, where the model computes them.
+    """
 
     mode: SampleMode = SampleMode.STRICT_BOUNDS
     axes: Axes | None = None
 
-    size_inputs = (1, 2, 3)
+    size_inputs = (1, 2, 3, 5)
 
     def infer(
-        self, x: TensorType, start: TensorType, size: TensorType, stride: TensorType, fill: TensorType | None = None
+        self,
+        x: TensorType,
+        start: TensorType,
+        size: TensorType,
+        stride: TensorType,
+        fill: TensorType | None = None,
+        given_axes: TensorType | None = None,
     ) -> TensorType:
         require_dtype(x, MOVABLE, self)
-        axes = self._axes(x.rank)
+        if given_axes and not given_axes.is_known:
+            return TensorType(x.dtype, tuple(dims.fresh_size() for _ in x.shape))
+        axes = self._axes(x.rank, given_axes and given_axes.contents)
         if any(parameter.shape != (len(axes),) for parameter in (start, size, stride)):
             raise InvalidModel(f"Slicing {len(axes)} axes takes as many starts, sizes and strides.")
         shape = list(x.shape)
@@ -184,15 +195,26 @@ class Slice(Layer):
             shape[axis] = length if dims.is_size(length) else dims.maximum(length, 0)
         return TensorType(common_dtype(x, fill or x), tuple(shape))
 
-    def run(self, x: Array, start: Array, size: Array, stride: Array, fill: Array | None = None) -> Array:
-        for axis, *cut in zip(self._axes(x.ndim), start.tolist(), size.tolist(), stride.tolist(), strict=True):
+    def run(
+        self,
+        x: Array,
+        start: Array,
+        size: Array,
+        stride: Array,
+        fill: Array | None = None,
+        given_axes: Array | None = None,
+    ) -> Array:
+        axes = self._axes(x.ndim, given_axes)
+        for axis, *cut in zip(axes, start.tolist(), size.tolist(), stride.tolist(), strict=True):
             x = self._along(x, axis, *cut, fill=0 if fill is None else fill.reshape(()))
         return x
 
     def trace(self, inputs: Sequence[Any]) -> Array | None:
         return self._trace_by_running(inputs[:1], inputs[1:])
 
-    def _axes(self, rank: int) -> Axes:
+    def _axes(self, rank: int, given: Array | None) -> Axes:
+        if given is not None:
+            return normal_axes(given.flat, rank)
         return tuple(range(rank)) if self.axes is None else self.axes
 
     def _along(self, x: Array, axis: int, start: int, size: int, stride: int, *, fill: Any) -> Array:

@@ -266,7 +266,7 @@ def _along(scans: Sequence[Ref], axes: Sequence[int] | None) -> list[Ref]:
 
 @rewrite("Scan", priority=20)
 def scan_each_row(
-    op: Rewriter, *inputs: Ref | None, body: ir.Graph, num_scan_inputs: int, **attributes: object
+    op: Rewriter, *inputs: Ref | None, body: ir.Graph, num_scan_inputs: int, **_: object
 ) -> list[Ref] | None:
     """Opset 8's Scan becomes a Scan over the batch, with one over the sequence inside it."""
     if op.opset > 8:
@@ -276,7 +276,8 @@ def scan_each_row(
     batched = [x for x in inputs if x is not None]
     rows = [bodies.parameter(f"row_{n}", x.dtype) for n, x in enumerate(batched)]
     settings = {"body": bodies.copy_of(body), "num_scan_inputs": num_scan_inputs}
-    settings |= {"scan_input_directions": value for value in attributes.values()}
+    if directions := op.attributes.get("directions"):
+        settings["scan_input_directions"] = directions
     inner = ir.node("Scan", rows, settings, num_outputs=len(body.outputs), version=9)
     outer = ir.Graph(rows, inner.outputs, nodes=[inner], name="each_row")
     return op.make_many("Scan", len(body.outputs), *batched, body=outer, num_scan_inputs=len(rows))
@@ -292,7 +293,7 @@ def unroll_scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-    directions: Sequence[int] = (),
+    **_: object,
 ) -> list[Ref] | None:
     """The length of the scan is fixed, so the body is written out once for each element."""
     if op.opset < 9 or not 0 < num_scan_inputs <= len(inputs):

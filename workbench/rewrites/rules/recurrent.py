@@ -54,7 +54,7 @@ def uncouple_gates(
     if any(name != "Sigmoid" for name, _ in _settings(op)[::3]):
         raise Unsupported("It needs the gates' activation to be Sigmoid.")
     hidden, changed = attributes["hidden_size"], list(inputs)
-    # The gates lie in the order input, output, forget, cell; the bias holds that twice, and the peepholes lack the last.
+    # The gates are input, output, forget and cell. The bias holds them twice, and the peepholes lack the last.
     for position, blocks in ((1, 4), (2, 4), (3, 8), (7, 3)):
         if position < len(inputs) and (x := inputs[position]):
             gates = op.make_many("Split", blocks, x, [hidden] * blocks, axis=1)

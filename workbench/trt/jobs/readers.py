@@ -59,9 +59,7 @@ def shuffle(made: Any, x: str, shape: Slot = None) -> Reading:
 def slice_(
     made: Any, x: str, start: Slot = None, size: Slot = None, stride: Slot = None, value: Slot = None, axes: Slot = None
 ) -> Reading:
-    if axes is not None:
-        return Unmodelled("SLICE with computed axes"), [x, start, size, stride, value, axes]
-    chosen = getattr(made, "axes", None)
+    chosen = None if axes else getattr(made, "axes", None)
     rank = _rank(made.get_input(0))
     layer = settings(made, layout.Slice, axes=None if chosen is None else tuple(axis % rank for axis in chosen))
     return layer, [
@@ -70,6 +68,7 @@ def slice_(
         _either(size, made, "shape"),
         _either(stride, made, "stride"),
         value,
+        axes,
     ]
 
 

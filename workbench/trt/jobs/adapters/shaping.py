@@ -27,7 +27,7 @@ def shuffle(emitter: Emitter, layer: Shuffle, x: Value, shape: Value | None = No
 
 @emits(Slice)
 def slice_(
-    emitter: Emitter, layer: Slice, x: Value, start: Value, size: Value, stride: Value, fill: Value | None = None
+    emitter: Emitter, layer: Slice, x: Value, start: Value, size: Value, stride: Value, *optional: Value | None
 ) -> Any:
     made = emitter.network.add_slice(emitter.tensor(x), _setting(start), _setting(size), _setting(stride))
     if made is None:
@@ -35,8 +35,9 @@ def slice_(
     emitter.configure(made, layer, skip=["axes"])
     if layer.axes is not None:
         made.axes = layer.axes
-    if fill is not None:
-        made.set_input(4, emitter.tensor(fill))
+    for slot, value in enumerate(optional, 4):  # The fill value, then the axes.
+        if value is not None:
+            made.set_input(slot, emitter.tensor(value))
     return [emitter.connect(made, start, size, stride).get_output(0)]
 
 
