@@ -12,6 +12,7 @@ from workbench.accuracy.comparison import Comparison, Row
 from workbench.files import PathLike, write_atomically
 from workbench.fusion.plan import EnginePlan
 from workbench.fusion.steps import EngineStep, StepTensor
+from workbench.precision.causes import PrecisionComparison, PrecisionRow
 from workbench.stored import field_of, finite_json, items_of, reading_json
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _NOT_FINITE = ("nan", "inf", "-inf")
 
 def save_run(result: Profile | Comparison, path: PathLike, *, protect: Iterable[Path] = ()) -> None:
     if isinstance(result, Comparison):
-        content = {"kind": "comparison", **asdict(result)}
+        content = {"kind": "comparison", **{key.lstrip("_"): value for key, value in asdict(result).items()}}
     else:
         content = {"kind": "profile", "sources": result.sources, "notes": result.notes, "latency": result.latency}
         content |= {"rows": result.table.to_dict("records"), "plan": result.plan and asdict(result.plan)}
@@ -47,17 +48,24 @@ def read_run(path: PathLike) -> Profile | Comparison:
 
 
 def _comparison(document: Any) -> Comparison:
-    rows = tuple(map(_comparison_row, field_of(document, "rows", list)))
-    errors, source = _numbers(document, "errors"), field_of(document, "source", str)
-    return Comparison(rows, errors, _number(document, "tolerance"), source, _texts(document, "notes"))
+    is_emulated = "misfits" in document
+    rows = tuple(_comparison_row(entry, is_emulated) for entry in field_of(document, "rows", list))
+    source, notes = field_of(document, "source", str), _texts(document, "notes")
+    common = rows, _numbers(document, "errors"), _number(document, "tolerance"), source, notes
+    if is_emulated:
+        return PrecisionComparison(*common, _text_map(document, "misfits"), _text_map(document, "faults"))
+    return Comparison(*common)
 
 
-def _comparison_row(entry: Any) -> Row:
+def _comparison_row(entry: Any, is_emulated: bool) -> Row:
     names = (field_of(entry, key, str) for key in ("node", "op"))
     errors = (_number(entry, key) for key in ("max_abs_error", "relative_l2", "cosine", "sqnr_db"))
     counts = (field_of(entry, key, int) for key in ("nans", "infs"))
-    figures: tuple[Any, ...] = (*names, *errors, *counts, entry.get("diverges") is True)
-    return Row(*figures)
+    figures: list[Any] = [*names, *errors, *counts, entry.get("diverges") is True]
+    if not is_emulated:
+        return Row(*figures)
+    figures += [_number(entry, "own_error"), field_of(entry, "precision", str)]
+    return PrecisionRow(*figures)
 
 
 def _profile(document: Any) -> Profile:

@@ -22,6 +22,9 @@ def configure(parser: ArgumentParser) -> None:
     source.add_argument("--estimate", metavar="GPU", help="the engine's steps with a roofline bound, as for A100")
     source.add_argument("--trtexec", metavar="FILE", help="join the times of trtexec's --exportProfile to the model")
     parser.add_argument("--layers", metavar="FILE", help="with --trtexec, the file of its --exportLayerInfo")
+    low = parser.add_mutually_exclusive_group()
+    low.add_argument("--precision", help="with a GPU or --estimate: fp16, bf16, int8, fp8 or int4")
+    low.add_argument("--plan", help="or a saved precision plan")
     parser.add_argument("--runs", type=int, help="timed runs (default: 5 on the CPU, 100 on a GPU)")
     parser.add_argument("--no-tf32", "--noTF32", dest="tf32", action="store_false", help="on a GPU, turn TF32 off")
 
@@ -31,10 +34,12 @@ def run(arguments: Namespace) -> int:
 
     if arguments.layers and not arguments.trtexec:
         raise BadInput("--layers goes with --trtexec.")
+    if arguments.trtexec and (arguments.precision or arguments.plan):
+        raise BadInput("The times of --trtexec are of an engine that is already built, so it takes no precision.")
     bench = open_bench(arguments)
     profile = _profile(bench, arguments)
     if arguments.output:
-        read = (Path(path).expanduser() for path in (arguments.trtexec, arguments.layers) if path)
+        read = (Path(path).expanduser() for path in (arguments.trtexec, arguments.layers, arguments.plan) if path)
         save_run(profile, arguments.output, protect=(*bench._files, *read))
     findings = profile.plan.findings if profile.plan else ()
     lines = [repr(profile), *(f"costs speed: {finding}" for finding in findings)]
@@ -46,10 +51,12 @@ def run(arguments: Namespace) -> int:
 
 
 def _profile(bench: Workbench, arguments: Namespace) -> Profile:
+    from workbench.precision.plan import Plan
     from workbench.timing.trtexec import read_profile
 
     if arguments.trtexec:
         return read_profile(arguments.trtexec, arguments.layers, bench=bench)
+    precision = Plan.load(arguments.plan) if arguments.plan else arguments.precision
     if arguments.estimate is not None:
-        return bench.estimate(arguments.estimate)
-    return bench.profile(device=arguments.device, runs=arguments.runs, tf32=arguments.tf32)
+        return bench.estimate(arguments.estimate, precision=precision)
+    return bench.profile(precision=precision, device=arguments.device, runs=arguments.runs, tf32=arguments.tf32)

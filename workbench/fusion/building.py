@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import ORIGIN
 from workbench.errors import EngineError
 from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.variant import Variant, operators_of
 from workbench.repair.mended import mended_model
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS
 from workbench.trt.engine import BuildOptions, Engine, Refusal, build_engine
 from workbench.trt.nvidia import build_with_parser
-
-
-def operators_of(model: ir.Model) -> dict[str, str]:
-    return {node.name or "": node.op_type for node in model.graph}
 
 
 def our_engine(conversion: Conversion, options: BuildOptions, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Engine:
@@ -35,6 +30,12 @@ def parser_engine(conversion: Conversion, options: BuildOptions) -> Engine:
     origins = {node.name: node.meta.get(ORIGIN, node.name) for node in model.graph}
     ops = operators_of(conversion.model)
     return replace(engine, plan=with_nodes(engine.plan, lambda step: (origins.get(n, n) for n in step.nodes), ops))
+
+
+def variant_plan(variant: Variant, options: BuildOptions, *, parser: bool = False) -> EnginePlan:
+    engine = (parser_engine if parser else our_engine)(variant.conversion, options)
+    label = variant.labelled("NVIDIA's parser" if parser else "the workbench")
+    return variant.in_original_terms(plan_of(engine, label))
 
 
 def plan_of(engine: Engine, label: str) -> EnginePlan:

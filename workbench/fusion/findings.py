@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,6 +39,7 @@ class Finding:
     hint: str
     steps: tuple[str, ...]
     nodes: tuple[str, ...]
+    """Those in the steps, or fed by a step that has none."""
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}"
@@ -46,12 +47,17 @@ class Finding:
 
 def findings_in(steps: Sequence[EngineStep]) -> Iterator[Finding]:
     made = {tensor.name for step in steps for tensor in step.outputs}
+    readers = {tensor.name: step for step in reversed(steps) for tensor in step.inputs}
     costs = [_cost_of(step, reads_input=made.isdisjoint(x.name for x in step.inputs)) for step in steps]
     for kind, (what, hint) in _ADVICE.items():
         if found := [step for step, cost in zip(steps, costs, strict=True) if cost == kind]:
             total = sum(step.is_heavy for step in steps) if kind == "fp32" else len(steps)
-            nodes = tuple(dict.fromkeys(node for step in found for node in step.nodes))
+            nodes = tuple(dict.fromkeys(node for step in found for node in step.nodes or _fed_by(step, readers)))
             yield Finding(kind, f"{what}: {len(found):,} of {total:,}.", hint, tuple(s.name for s in found), nodes)
+
+
+def _fed_by(step: EngineStep, readers: Mapping[str, EngineStep]) -> list[str]:
+    return [node for tensor in step.outputs if tensor.name in readers for node in readers[tensor.name].nodes]
 
 
 def _cost_of(step: EngineStep, *, reads_input: bool) -> Kind | None:

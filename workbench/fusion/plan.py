@@ -81,5 +81,11 @@ def with_nodes(plan: EnginePlan, nodes_of: Callable[[EngineStep], Iterable[str]]
     return replace(plan, steps=tuple(replace(step, nodes=ordered(nodes_of(step))) for step in plan.steps), ops=ops)
 
 
+def main_steps(plan: EnginePlan, node: str) -> tuple[EngineStep, ...]:
+    """Where a node's work is done. TensorRT also names a product in the steps that pad or rescale for it."""
+    steps = plan.steps_of(node)
+    return tuple(step for step in steps if step.is_heavy) or steps
+
+
 def _formats(tensors: Iterable[StepTensor]) -> str:
     return ", ".join(dict.fromkeys(tensor.format for tensor in tensors if tensor.format))

@@ -21,14 +21,14 @@ BITS = {
     "int4": 4,
 }
 QUANTIZED = ("fp4", "int4", "fp8", "int8")
-_NARROWEST_FIRST = (*QUANTIZED, "fp16", "bf16", "fp32", "int32", "int64", "uint8", "bool")
+_NARROWEST_FIRST = (*QUANTIZED, "fp16", "bf16", "fp32")
 _TYPE = re.compile(rf"\b({'|'.join(BITS)}|float|half|bfloat16)(?:\b|_|e\d)", re.IGNORECASE)
 _TYPE_ALIASES = {"float": "fp32", "half": "fp16", "bfloat16": "bf16"}
 _HEAVY_KIND = re.compile("conv|correlation|gemm|matrixmultiply|fullyconnected|mha", re.IGNORECASE)
 _HEAVY_OPERATIONS = {"Corr", "Conv", "Deco", "Fc", "Gemm"}
 _MOVING_KINDS = {"reformat", "shuffle", "copy"}
 _MOVING_OPERATIONS = {"Move", "Tran", "Resh", "Cast"}
-_RESCALING_OPERATIONS = {"Mul", "Div", "Min", "Max", "Roun", "Repl"}
+_RESCALING_OPERATIONS = {"Mul", "Div", "Min", "Max", "Roun", "Cast", "Repl", "Resh", "Move"}
 
 
 def type_named_in(text: str) -> str:
@@ -82,12 +82,12 @@ class EngineStep:
 
     @property
     def precision(self) -> str:
-        """The narrowest type among its inputs, or else among its outputs."""
+        """The narrowest float or quantized type among its inputs, or else its outputs; failing that, any type."""
         for tensors in (self.inputs, self.outputs):
             types = {tensor.type for tensor in tensors}
             if found := next((name for name in _NARROWEST_FIRST if name in types), None):
                 return found
-        return ""
+        return next((tensor.type for tensor in (*self.outputs, *self.inputs)), "")
 
     @property
     def is_heavy(self) -> bool:
@@ -104,4 +104,4 @@ class EngineStep:
     @property
     def only_rescales(self) -> bool:
         """Whether it is a generated kernel of no more than quantizing or dequantizing takes."""
-        return bool(self.operations) and set(self.operations) <= _MOVING_OPERATIONS | _RESCALING_OPERATIONS
+        return bool(self.operations) and set(self.operations) <= _RESCALING_OPERATIONS

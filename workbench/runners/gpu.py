@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
-
-import numpy as np
 
 from workbench import progress
 from workbench.conversion.conversion import Conversion
@@ -92,11 +90,10 @@ class GpuRunner:
         return execute("measure", self.engine(options), options.target, inputs, runs)
 
     def node_outputs(
-        self, inputs: Mapping[str, Array], options: BuildOptions, notes: list[str]
+        self, inputs: Mapping[str, Array], options: BuildOptions, wanted: Collection[str], notes: list[str]
     ) -> Iterator[dict[str, Array]]:
-        """The outputs of each node in turn. The model's own come from the engine that has no others."""
-        final, options = self.run(inputs, options), replace(self._for_this_gpu(options), detailed=False)
-        batches = probe_batches(self.conversion)
+        """Those of each node's outputs that are `wanted`. A batch that TensorRT refuses is skipped, with a note."""
+        options, batches = replace(self._for_this_gpu(options), detailed=False), probe_batches(self.conversion, wanted)
         for done, (steps, network) in enumerate(batches):
             progress.report("Building engines with extra outputs", done, len(batches))
             found: dict[Value | None, Array] = {}
@@ -108,21 +105,20 @@ class GpuRunner:
             except EngineError as error:
                 notes.append(f"There are no values for {listed(s.node for s in steps)}. {error.diagnostic.cause}")
             for step in steps:
-                ours = {port.name: final.get(port.name, found.get(port.value)) for port in step.outputs}
-                yield {name: array for name, array in ours.items() if isinstance(array, np.ndarray)}
+                yield {port.name: found[port.value] for port in step.outputs if port.value in found}
 
     def _for_this_gpu(self, options: BuildOptions) -> BuildOptions:
         return replace(options, tf32=self._tf32, for_this_gpu=True)
 
 
-def probe_batches(conversion: Conversion) -> list[tuple[Sequence[Step], Network]]:
+def probe_batches(conversion: Conversion, wanted: Collection[str]) -> list[tuple[Sequence[Step], Network]]:
     """Runs of nodes, each with a network whose outputs are theirs."""
     network, batches = conversion.network, []
     steps: list[Step] = []
     probes: dict[Value, None] = {}
     for step in conversion.steps:
         steps.append(step)
-        probes |= dict.fromkeys(_probes(step))
+        probes |= dict.fromkeys(_probes(step, wanted))
         if len(probes) >= _PROBES_A_BUILD or step is conversion.steps[-1]:
             outputs = {f"workbench probe {number}": value for number, value in enumerate(probes)}
             batches.append((tuple(steps), Network(network.inputs, network.calls, outputs)))
@@ -130,13 +126,14 @@ def probe_batches(conversion: Conversion) -> list[tuple[Sequence[Step], Network]
     return batches
 
 
-def _probes(step: Step) -> list[Value]:
+def _probes(step: Step, wanted: Collection[str]) -> list[Value]:
     """Not the results of Q/DQ: as outputs they would take the next layer out of its low precision."""
     if step.op in ("QuantizeLinear", "DequantizeLinear"):
         return []
-    values = (port.value for port in step.outputs if port.value is not None and port.value.weights is None)
-    made = {value for call in step.calls for value in call.outputs}
-    return [x for x in values if x in made and x.type.dtype in (*FLOATS, *INDICES, BOOL) and x.type.contents is None]
+    values = (port.value for port in step.outputs if port.value is not None and port.name in wanted)
+    return [
+        x for x in values if x.weights is None and x.type.dtype in (*FLOATS, *INDICES, BOOL) and x.type.contents is None
+    ]
 
 
 def _same_ranges(engine: Engine, old: BuildOptions, new: BuildOptions) -> bool:

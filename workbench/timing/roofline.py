@@ -12,11 +12,13 @@ import onnx_ir as ir
 from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.fusion.building import our_engine, plan_of
-from workbench.fusion.plan import EnginePlan
+from workbench.fusion.plan import EnginePlan, main_steps
 from workbench.fusion.steps import EngineStep
+from workbench.fusion.variant import Variant
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import array_of, evaluate
 from workbench.network.layer import Layer
+from workbench.network.layers.attention import Attention
 from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
 from workbench.network.layers.windows import Convolution, Deconvolution
 from workbench.runners.cpu import bind_inputs, located_failures
@@ -40,15 +42,15 @@ class Work:
     """Of each step."""
 
 
-def engine_work(conversion: Conversion, inputs: Mapping[str, Array], options: BuildOptions) -> Work:
+def engine_work(variant: Variant, inputs: Mapping[str, Array], options: BuildOptions) -> Work:
     """The engine is built for just the shapes of `inputs`, since a plan gives no size for a dynamic axis."""
     exact = {name: (inputs[name].shape,) * 3 for name in options.shapes}
-    plan = plan_of(our_engine(conversion, replace(options, shapes=exact)), "the engine")
+    plan = plan_of(our_engine(variant.conversion, replace(options, shapes=exact)), variant.labelled("the engine"))
     flops: Counter[str] = Counter()
-    for node, count in node_flops(conversion, inputs).items():
-        steps = [step for step in plan.steps_of(node) if step.is_heavy] or plan.steps_of(node)[:1]
+    for node, count in node_flops(variant.conversion, inputs).items():
+        steps = main_steps(plan, node)
         flops.update({step.name: count // len(steps) for step in steps})
-    return Work(plan, flops)
+    return Work(variant.in_original_terms(plan), flops)
 
 
 def estimate(work: Work, gpu: Gpu, model: ir.Model) -> Profile:
@@ -91,7 +93,7 @@ def _multiply_adds(layer: Layer, operands: Sequence[Array], result: Array) -> in
         return result.size * math.prod(operands[1].shape[1:])
     if isinstance(layer, Deconvolution):
         return operands[0].size * math.prod(operands[1].shape[1:])
-    if type(layer).__name__ == "Attention":
+    if isinstance(layer, Attention):
         query, key = operands[:2]
         return (query.size + result.size) * key.shape[-2]
     return 0

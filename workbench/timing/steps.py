@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.fusion.comparing import distinct_labels, match_steps
-from workbench.fusion.plan import EnginePlan
+from workbench.fusion.plan import EnginePlan, main_steps
 from workbench.fusion.steps import EngineStep
 from workbench.timing.profile import Profile
 from workbench.timing.scopes import scope_in_name
@@ -23,10 +24,14 @@ def step_profile(
     plan: EnginePlan, columns: Mapping[str, Sequence[Any]], source: str, scopes: Mapping[str, str] | None = None
 ) -> Profile:
     """`columns` has a figure for each step, and must include "ms"."""
-    rows = [
-        (step.name, step.nodes, step.kind, step.precision, _op_of(step, plan.ops), _scope_of(step, plan.ops, scopes))
-        for step in plan.steps
-    ]
+    rows = []
+    for step, own in zip(plan.steps, _own_nodes(plan), strict=True):
+        leader = next((node for part in _LEADING for node in own if part in plan.ops.get(node, "")), None)
+        op = plan.ops[leader] if leader else _op_without_leader(step, {plan.ops[n] for n in own if n in plan.ops})
+        placed = leader or next(reversed(step.nodes), "")
+        rows.append(
+            (step.name, step.nodes, step.kind, step.precision, op, (scopes or {}).get(placed, scope_in_name(placed)))
+        )
     table = pd.DataFrame(rows, columns=["step", "nodes", "kind", "precision", "op", "scope"])
     return Profile(table.assign(**{name: list(values) for name, values in columns.items()}), {"ms": source}, plan=plan)
 
@@ -35,10 +40,9 @@ def with_node_times(profile: Profile, times: Mapping[str, float], source: Mappin
     """Add a column of what the nodes of each step take elsewhere. A node in several steps is shared among them."""
     plan = profile.plan
     assert plan is not None
-    sums = [
-        sum(times.get(node, math.nan) / len(plan.steps_of(node)) for node in step.nodes) if step.nodes else math.nan
-        for step in plan.steps
-    ]
+    owned = _own_nodes(plan)
+    sharers = Counter(node for nodes in owned for node in nodes)
+    sums = [sum(times.get(n, math.nan) / sharers[n] for n in nodes) if nodes else math.nan for nodes in owned]
     table = profile.table.assign(**dict.fromkeys(source, sums))
     return replace(profile, table=table, sources={**profile.sources, **source})
 
@@ -66,19 +70,13 @@ def _steps(profile: Profile) -> Sequence[EngineStep]:
     return [EngineStep(name, nodes=fused) for name, fused in zip(names, nodes, strict=True)]
 
 
-def _leader(step: EngineStep, ops: Mapping[str, str]) -> str | None:
-    return next((node for part in _LEADING for node in step.nodes if part in ops.get(node, "")), None)
+def _own_nodes(plan: EnginePlan) -> list[list[str]]:
+    """For each step, the nodes whose main work it does."""
+    main = {node: set(map(id, main_steps(plan, node))) for node in {n for step in plan.steps for n in step.nodes}}
+    return [[node for node in step.nodes if id(step) in main[node]] for step in plan.steps]
 
 
-def _op_of(step: EngineStep, ops: Mapping[str, str]) -> str:
-    if leader := _leader(step, ops):
-        return ops[leader]
-    found = {ops[node] for node in step.nodes if node in ops}
-    if not found:
+def _op_without_leader(step: EngineStep, ops: set[str]) -> str:
+    if not ops:
         return "Reformat" if step.only_moves else step.kind or "unknown"
-    return found.pop() if len(found) == 1 else "fused elementwise"
-
-
-def _scope_of(step: EngineStep, ops: Mapping[str, str], scopes: Mapping[str, str] | None) -> str:
-    node = _leader(step, ops) or next(reversed(step.nodes), "")
-    return (scopes or {}).get(node, scope_in_name(node))
+    return ops.pop() if len(ops) == 1 else "fused elementwise"
