@@ -42,6 +42,9 @@ def server(home: Path):
     (home / "config").mkdir(parents=True, exist_ok=True)
     config = {"LabApp": {"expose_app_in_browser": True}, "ServerApp": {"allow_root": True, "ip": "127.0.0.1"}}
     (home / "config" / "jupyter_server_config.json").write_text(json.dumps(config))
+    notices = home / "config" / "lab" / "user-settings" / "@jupyterlab" / "apputils-extension"
+    notices.mkdir(parents=True)
+    (notices / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     token, folder = os.urandom(16).hex(), home / "notebooks"
     places = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
     environment = os.environ | {name: str(home / place) for name, place in places.items()}

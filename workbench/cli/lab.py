@@ -23,11 +23,13 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     from workbench.ui.notebooks import copy_notebooks, starting_notebook
 
-    if arguments.model:
-        open_bench(arguments)  # A bad file is better reported here than in a browser.
+    # A bad file is better reported here than in a browser.
+    size_ranges = dict(open_bench(arguments)._size_ranges) if arguments.model else {}
     folder = Path(arguments.folder).expanduser().absolute()
     kept = copy_notebooks(folder)
     options = {name: getattr(arguments, name) for name in _LOADING_OPTIONS if getattr(arguments, name)}
+    if size_ranges:
+        options["size_ranges"] = size_ranges
     notebook = starting_notebook(folder, arguments.model, options)
     lines = [*(f"Kept your {path.name}." for path in kept), f"Opening {notebook}. Run its first cell."]
     show(arguments, "\n".join(lines), {"notebook": str(notebook), "kept": [str(path) for path in kept]})

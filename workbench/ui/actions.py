@@ -2,40 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from workbench.repair.engines import EngineChain
 from workbench.samples import sample_folder
-from workbench.ui import disk
+from workbench.ui import disk, precision_actions  # noqa: F401
+from workbench.ui.dispatch import answer, fetched, job
 from workbench.ui.graph_data import Json
-from workbench.ui.result_data import accuracy_data, engine_data, repair_data, timing_data
+from workbench.ui.result_data import accuracy_data, chain_data, engine_data, repair_data, timing_data
 from workbench.ui.session import Session
 from workbench.ui.settings import call_code, loaded
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-ACTIONS: dict[str, Callable[..., Any]] = {}
-"""Each takes the session and the page's parameters. It returns the answer, or a future of it."""
-
-
-def answer(function: Function) -> Function:
-    ACTIONS[function.__name__.removesuffix("_")] = function
-    return function
-
-
-def job(topic: str) -> Callable[[Function], Function]:
-    """The action runs in the background, and an error of it is shown in the view of `topic`."""
-
-    def register(function: Function) -> Function:
-        def start(session: Session, /, **parameters: Any) -> None:
-            session.start(topic, lambda: function(session, **parameters))
-
-        ACTIONS[function.__name__] = start
-        return function
-
-    return register
 
 
 def called(session: Session, method: str, *arguments: Any, **options: Any) -> Any:
@@ -52,7 +30,13 @@ def state(session: Session) -> Json:
 
 @answer
 def node(session: Session, key: str) -> Json:
-    return session.detail(key)
+    detail, desk = session.detail(key), session.kept.get("desk")
+    return detail | {"precisions": desk.lab.choices(key)} if desk and key in desk.lab._subject.ops else detail
+
+
+@fetched
+def nvidia_layers(session: Session, node: str) -> list[str]:
+    return called(session, "lowerings", node).nvidia.layers
 
 
 @answer
@@ -96,7 +80,7 @@ def end_upload(session: Session, token: str, name: str) -> str:
 
 
 @answer
-def open_(session: Session, **settings: str) -> None:
+def open_model(session: Session, **settings: str) -> None:
     """The notebook's own variable follows the app, so that cells and clicks always mean one model."""
 
     def load() -> None:
@@ -111,7 +95,7 @@ def open_(session: Session, **settings: str) -> None:
 def open_sample(session: Session, name: str) -> None:
     folder = sample_folder(name)
     files = {"model": str(folder / "model.onnx"), "inputs": str(folder / "inputs.npz")}
-    open_(session, **files, target=str(session.bench._target))
+    open_model(session, **files, target=str(session.bench._target))
 
 
 @job("check")
@@ -145,7 +129,7 @@ def save_repair(session: Session, path: str) -> None:
 def compare(session: Session, precision: str = "", device: str = "cpu") -> None:
     session.publish(accuracy=None)
     comparison = called(session, "compare", precision=precision, device=None if device == "cpu" else device)
-    session.publish(accuracy=accuracy_data(comparison))
+    session.publish(accuracy=accuracy_data(comparison) | {"of": precision})
 
 
 @job("timing")
@@ -162,15 +146,19 @@ def profile(session: Session, device: str = "cpu", gpu: str = "") -> None:
 def build(session: Session, beside: str = "") -> None:
     session.publish(engine=None)
     engine = called(session, "build")
-    built = (
-        f"Built {'an' if hasattr(engine, 'plan') else 'a'} {repr(engine).strip('<>').replace(', built by', ', with')}."
-    )
-    plan = getattr(engine, "plan", None) and called(session, "engine_plan")
-    session.publish(engine=engine_data(built, plan))
-    if plan and beside:
-        options: Json = {"parser": True} if beside == "nvidia" else {"precision": beside}
-        session.record(f"bench.engine_plan().compare({call_code('bench.engine_plan', **options)})")
-        session.publish(engine=engine_data(built, plan, session.bench.engine_plan(**options)))
+    if isinstance(engine, EngineChain):
+        session.publish(engine=chain_data(engine))
+        return
+    session.publish(engine=engine_data(engine))
+    if engine.plan is None or not beside:
+        return
+    bench = session.bench
+    if beside == "nvidia":
+        code, other = "bench.engine_plan(parser=True)", bench.engine_plan(parser=True)
+    else:
+        code, other = call_code("bench.precision_lab().engine_plan", beside), bench.precision_lab().engine_plan(beside)
+    session.record(f"bench.engine_plan().compare({code})")
+    session.publish(engine=engine_data(engine, bench.engine_plan().compare(other)))
 
 
 @job("engine")

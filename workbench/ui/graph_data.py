@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +19,8 @@ from workbench.timing.scopes import scopes_of
 
 Json = dict[str, Any]
 
-_LONGEST_SIZE = 12
+_LONGEST_WORD = 6
+_LONGEST_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,19 @@ def port_key(kind: str, value: ir.Value) -> str:
 
 
 def graph_data(model: ir.Model, steps: Sequence[Step], entries: dict[str, Entry]) -> Json:
+    shapes = _ShapeLabels(model)
     nodes = [_terminal("input", value) for value in model.graph.inputs]
-    sources = {value: (position, _declared(value)) for position, value in enumerate(model.graph.inputs)}
+    sources = {value: (position, shapes.declared(value)) for position, value in enumerate(model.graph.inputs)}
     scopes, main, edges = scopes_of(model), [], list[list[Any]]()
     for name, entry in entries.items():
         node, position = entry.node, len(nodes)
         read = [*node.inputs, *(value for graph in subgraphs(node) for value in graph.outputs)]
         feeding = dict(sources[value] for value in read if value in sources)
         edges += [[source, position, label] for source, label in feeding.items()]
-        labels = {port.name: _label(port.value.type) for port in _outputs(entry) if port.value}
-        sources.update((value, (position, labels.get(value.name or "", _declared(value)))) for value in node.outputs)
+        labels = {port.name: shapes.known(port.value.type) for port in _outputs(entry) if port.value}
+        sources.update(
+            (value, (position, labels.get(value.name or "", shapes.declared(value)))) for value in node.outputs
+        )
         main += [position] * (node.graph is model.graph)
         scope = scopes[steps[entry.index].node]
         kind = _kind(entry, [nodes[source]["kind"] for source in feeding])
@@ -77,10 +83,10 @@ def graph_data(model: ir.Model, steps: Sequence[Step], entries: dict[str, Entry]
     for value in model.graph.outputs:
         edges += [[sources[value][0], len(nodes), sources[value][1]]] if value in sources else []
         nodes.append(_terminal("output", value))
-    return {"nodes": nodes, "edges": edges, "main": main, "layers": _layers(steps)}
+    return {"nodes": nodes, "edges": edges, "main": main, "layers": _layers(steps, shapes)}
 
 
-def _layers(steps: Sequence[Step]) -> Json:
+def _layers(steps: Sequence[Step], shapes: _ShapeLabels) -> Json:
     nodes: list[Json] = []
     edges: list[list[Any]] = []
     sources: dict[Value | None, tuple[int, str]] = {}
@@ -89,7 +95,7 @@ def _layers(steps: Sequence[Step]) -> Json:
             position, (kind, _, settings) = len(nodes), str(call.layer).partition("(")
             feeding = dict(sources[value] for value in call.inputs if value in sources)
             edges += [[source, position, label] for source, label in feeding.items()]
-            sources.update((value, (position, _label(value.type))) for value in call.outputs)
+            sources.update((value, (position, shapes.known(value.type))) for value in call.outputs)
             is_size = all(value.type.could_hold_sizes and value.type.contents is not None for value in call.outputs)
             detail = settings.removesuffix(")").removeprefix("op=")
             nodes.append(
@@ -117,14 +123,23 @@ def _terminal(kind: str, value: ir.Value) -> Json:
     return {"key": port_key(kind, value), "name": value.name, "op": kind, "kind": kind}
 
 
-def _label(x: TensorType) -> str:
-    return _joined([str(size) for size in x.shape])
+class _ShapeLabels:
+    """Shapes short enough for an edge: `batch_size` is `batch` and `sequence_length` is `seq`, unless two would clash."""
 
+    def __init__(self, model: ir.Model) -> None:
+        sizes = (size for value in model.graph.inputs for size in value.shape or ())
+        names = {size.value for size in sizes if isinstance(size, ir.SymbolicDim) and size.value}
+        words = {name: name.split("_")[0] or name for name in names}
+        short = {name: word if len(word) <= _LONGEST_WORD else word[:3] for name, word in words.items()}
+        uses = Counter(short.values())
+        self._short = {name: word for name, word in short.items() if uses[word] == 1}
 
-def _declared(value: ir.Value) -> str:
-    return "" if value.shape is None else _joined(shape_text(value.shape).strip("[]").split(", "))
+    def known(self, x: TensorType) -> str:
+        return self._joined(map(str, x.shape))
 
+    def declared(self, value: ir.Value) -> str:
+        return "" if value.shape is None else self._joined(shape_text(value.shape).strip("[]").split(", "))
 
-def _joined(sizes: Sequence[str]) -> str:
-    short = ("?" if size.startswith("?") else size for size in sizes)
-    return "\N{MULTIPLICATION SIGN}".join(s if len(s) <= _LONGEST_SIZE else f"{s[: _LONGEST_SIZE - 4]}…" for s in short)
+    def _joined(self, sizes: Iterable[str]) -> str:
+        short = (re.sub(r"\w+", lambda name: self._short.get(name[0], name[0]), size) for size in sizes)
+        return "\N{MULTIPLICATION SIGN}".join("?" if "?" in s else s if len(s) <= _LONGEST_SIZE else "…" for s in short)

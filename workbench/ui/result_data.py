@@ -14,9 +14,13 @@ from workbench.ui.graph_data import Json
 
 if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison
-    from workbench.fusion.plan import EnginePlan
+    from workbench.fusion.comparing import PlanComparison
+    from workbench.repair.engines import EngineChain
     from workbench.repair.repair import Repair
     from workbench.timing.profile import Profile
+    from workbench.trt.engine import Engine
+
+_STEP_FACTS = [["#", "step"], *([name, name] for name in ("ops", "precision", "kind", "formats", "tactic"))]
 
 
 def finding(text: str, nodes: Iterable[str | None] = (), tone: str | None = None) -> Json:
@@ -44,17 +48,20 @@ def cell(value: Any) -> Any:
     return ", ".join(value) if isinstance(value, tuple) else None if value is pd.NA else value
 
 
-def overlay(name: str, values: Mapping[str, Any], label: str = "", *, adds: bool = False) -> Json:
-    return {"name": name, "label": label, "adds": adds, "values": [[node, cell(x)] for node, x in values.items()]}
+def overlay(name: str, values: Mapping[str, Any], label: str = "", *, adds: bool = False, alarming: float = 0) -> Json:
+    pairs = [[node, cell(value)] for node, value in values.items()]
+    return {"name": name, "label": label, "adds": adds, "alarming": alarming, "values": pairs}
 
 
 def accuracy_data(comparison: Comparison) -> Json:
     source, verdict, *rest = repr(comparison).splitlines()
     first = comparison.first_divergence
     table = comparison.table
-    overlays = [overlay("error", dict(zip(table.node, table.relative_l2, strict=True)), "relative L2")]
-    if "own_error" in table:
-        overlays.append(overlay("own error", dict(zip(table.node, table.own_error, strict=True)), "relative L2"))
+    overlays = [
+        overlay(name, dict(zip(table.node, table[column], strict=True)), "relative L2", alarming=comparison.tolerance)
+        for column, name in (("relative_l2", "error"), ("own_error", "own error"))
+        if column in table
+    ]
     labels = {"relative_l2": "relative L2", "own_error": "its own", "max_abs_error": "largest", "sqnr_db": "SQNR, dB"}
     return {
         "findings": [
@@ -94,29 +101,47 @@ def _members(profile: Profile, key: str, label: str, nodes: Sequence[list[str]])
     return [node for keys, is_member in zip(nodes, found, strict=True) if is_member for node in keys]
 
 
-def engine_data(built: str, plan: EnginePlan | None, other: EnginePlan | None = None) -> Json:
-    if plan is None:
-        return {"findings": [finding(built, tone="good"), finding("TensorRT gave no plan of it.")], "figures": []}
+def chain_data(chain: EngineChain) -> Json:
+    built = finding(f"Built a chain of {counted(len(chain.engines), 'stage')}.", tone="good")
+    stages = [(n, engine.plan) for n, engine in enumerate(chain.engines, 1) if engine and engine.plan]
+    result: Json = {"findings": [built, *map(finding, repr(chain).splitlines())], "figures": []}
+    if stages:
+        steps = pd.concat([plan.table.assign(stage=number) for number, plan in stages])
+        result |= {"table": _step_table(steps), "facts": [["stage", "stage"], *_STEP_FACTS]}
+    return result
+
+
+def engine_data(engine: Engine, comparison: PlanComparison | None = None) -> Json:
+    built = f"Built an engine of {len(engine.serialized) / 1e6:.2f} MB with {engine.library}."
+    warnings = [finding(warning) for warning in engine.warnings]
+    if (plan := engine.plan) is None:
+        return {"findings": [finding(f"{built} TensorRT gave no plan of it.", tone="good"), *warnings], "figures": []}
     sizes = {"weights": plan.weight_bytes, "activations": plan.activation_bytes}
     memory = "".join(f", {size / 1e6:.2f} MB of {what}" for what, size in sizes.items() if size is not None)
     findings = [finding(f"{built} It has {counted(len(plan.steps), 'step')}{memory}.", tone="good")]
-    steps = plan.table
-    first = ["ops", "precision", "kind"]
-    table = steps[[*first, *(column for column in steps if column not in first)]]
-    table = table.assign(ops=table.ops.where(table.ops != "", "(no node)"))
-    if other is not None:
-        comparison = plan.compare(other)
-        for label, column in comparison.summary.items():
-            figures = ", ".join(f"{value:,} {name}" for name, value in column.dropna().items())
-            findings.append(finding(f"{label}: {figures}."))
-        table = comparison.table[[*comparison.table.columns[1:], "nodes"]]
+    table, facts = _step_table(plan.table), _STEP_FACTS
+    if comparison is not None:
+        for side, (label, column) in zip("ab", comparison.summary.items(), strict=True):
+            figures = ", ".join(f"{name} {value:,}" for name, value in column.dropna().items())
+            findings.append(finding(f"Build {side}, {label}: {figures}."))
+        columns = list(comparison.table.columns[1:])
+        table, facts = table_data(comparison.table[[*columns, "nodes"]]), [[name, name] for name in columns]
     return {
-        "findings": [*findings, *(finding(str(each), each.nodes) for each in plan.findings)],
+        "findings": [*findings, *(finding(str(each), each.nodes) for each in plan.findings), *warnings],
         "figures": [],
-        "table": table_data(table),
-        "facts": [[name, name] for name in ("ops", "precision", "kind", "formats", "tactic") if name in table],
+        "table": table,
+        "facts": facts,
         "groups": [[node, f"step {n}"] for n, step in enumerate(plan.steps, 1) for node in step.nodes],
     }
+
+
+def _step_table(steps: pd.DataFrame) -> Json:
+    """What was fused says more than a kernel's generated name, so it comes first."""
+    first = [
+        column for column in ("stage", "#", "ops", "precision", "kind", "nodes") if column == "#" or column in steps
+    ]
+    steps = steps.assign(ops=steps.ops.replace("", "(no node)"), **{"#": steps.index + 1})
+    return table_data(steps[[*first, *(column for column in steps if column not in first)]])
 
 
 def repair_data(repair: Repair) -> Json:

@@ -19,7 +19,7 @@ from workbench.ui.graph_data import Entry, Json, entries_of, graph_data
 from workbench.ui.jobs import Jobs
 from workbench.ui.node_data import node_detail, problem, terminal_details
 from workbench.ui.result_data import table_data
-from workbench.ui.settings import call_code, loading_code, settings_of
+from workbench.ui.settings import loading_code, settings_of
 from workbench.ui.verdict import model_data, verdict_data
 
 if TYPE_CHECKING:
@@ -62,11 +62,8 @@ class Session:
     def introduce(self, settings: dict[str, str]) -> None:
         """Start afresh on the workbench's model."""
         self._forget()
-        choices = self.bench._choices
-        chosen = [("bench.apply", choices.applied), ("bench.undo", choices.undone)]
-        code = [call_code(method, *filter(None, key)) for method, keys in chosen for key in sorted(keys, key=str)]
         model = model_data(self.bench) | {"settings": settings, "serial": next(_serials)}
-        self.publish(model=model, code=loading_code(settings) + code, selection=[], position=self.bench._position)
+        self.publish(model=model, code=loading_code(settings, self.bench), selection=[], position=self.bench._position)
 
     def start(self, topic: str, work: Callable[[], None]) -> None:
         """Run `work` in the background. Its error, if any, is shown in the view of `topic`."""

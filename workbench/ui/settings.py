@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from workbench.bench import Workbench, load
@@ -28,22 +27,26 @@ def settings_of(bench: Workbench) -> dict[str, str]:
 
 
 def loaded(settings: Mapping[str, str], current: Workbench) -> Workbench:
+    """The same model keeps what the picker has no field for."""
     given: dict[str, Any] = {name: text.strip() or None for name, text in settings.items()}
-    if given["model"] in (None, GIVEN_IN_PYTHON):
-        given["model"] = current._model.path or to_proto(current._model.ir)
     if given["inputs"] == GIVEN_IN_PYTHON:
         given["inputs"] = current.inputs
-    return load(**given)
+    if given["model"] not in (None, settings_of(current)["model"]):
+        return load(**given)
+    bench = load(**given | {"model": current._model.path or to_proto(current._model.ir)})
+    bench._choices, bench._size_ranges = current._choices, current._size_ranges
+    return bench
 
 
-def loading_code(settings: Mapping[str, str]) -> list[str]:
-    given = {
-        name: name if text == GIVEN_IN_PYTHON else repr(Path(text).as_posix() if name in ("model", "inputs") else text)
-        for name, text in settings.items()
-        if text.strip()
-    }
+def loading_code(settings: Mapping[str, str], bench: Workbench) -> list[str]:
+    given = {name: name if text == GIVEN_IN_PYTHON else repr(text) for name, text in settings.items() if text.strip()}
+    given |= {"size_ranges": repr(dict(bench._size_ranges))} if bench._size_ranges else {}
     arguments = [given.pop("model", "model"), *(f"{name}={text}" for name, text in given.items())]
-    return ["import workbench as wb", f"bench = wb.load({', '.join(arguments)})"]
+    chosen = {"bench.apply": bench._choices.applied, "bench.undo": bench._choices.undone}
+    choices = [
+        call_code(method, *filter(None, key)) for method, keys in chosen.items() for key in sorted(keys, key=str)
+    ]
+    return ["import workbench as wb", f"bench = wb.load({', '.join(arguments)})", *choices]
 
 
 def call_code(function: str, *arguments: object, **options: object) -> str:

@@ -14,8 +14,8 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from workbench.errors import BadInput
-from workbench.ui import assets
-from workbench.ui.actions import ACTIONS
+from workbench.ui import actions, assets  # noqa: F401
+from workbench.ui.dispatch import ACTIONS
 from workbench.ui.graph_data import Json
 from workbench.ui.session import Session, described
 from workbench.ui.verdict import summary

@@ -32,10 +32,10 @@ function byCategory(colours, valueOf, nodes) {
   };
 }
 
-/** A logarithmic scale. A value that is text is NaN or infinite. */
-function byAmount({ values, label, adds }) {
+/** A logarithmic scale. It reaches at least `alarming`, lest rounding noise show as red. Text is NaN or infinity. */
+function byAmount({ values, label, adds, alarming }) {
   const amounts = [...values.values()].filter((value) => typeof value === "number" && value > 0);
-  const high = amounts.reduce((most, value) => Math.max(most, value), 0);
+  const high = amounts.reduce((most, value) => Math.max(most, value), alarming);
   const low = Math.max(amounts.reduce((least, value) => Math.min(least, value), high), high / 1e4);
   const colourOf = (members) => {
     const found = members.map((node) => values.get(node.key)).filter((value) => value != null);

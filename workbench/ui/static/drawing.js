@@ -45,7 +45,7 @@ function lines(routes, colour, width) {
 function shapeLabels(routes, theme) {
   const labels = new Map(routes.filter((route) => route.label).map((route) => [route.cells[0], route.label]));
   const halo = { stroke: theme.paper, "stroke-width": 3, "paint-order": "stroke", fill: theme.muted, "font-size": 9.5 };
-  return svg("g", halo, [...labels].map(([from, label]) => svg("text", { x: from.x + 6, y: from.y + from.h + 13 }, label)));
+  return svg("g", halo, [...labels].map(([from, label]) => svg("text", { x: from.x + 6, y: from.y + from.h + 15 }, label)));
 }
 
 function frame(item, attributes) {
@@ -61,7 +61,7 @@ function drawBox(box, theme) {
   return shape(
     box,
     { class: "wb-box" },
-    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": 0.06, stroke: theme.line }),
+    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": 0.035, stroke: theme.line }),
     svg("rect", { class: "wb-handle", width: box.w, height: BOX_HEADER - 6, fill: "transparent" }, svg("title", {}, "Close")),
     svg("text", { class: "wb-handle", x: 10, y: 17, fill: theme.muted, "font-weight": 600 }, `▾ ${box.title}`),
   );

@@ -77,7 +77,7 @@ export class GraphView {
     const save = () => this.canvas.scene && download(`${this.store.state.model.name}.svg`, "image/svg+xml", this.canvas.exported());
     return html(
       "div.toolbar",
-      textbox("Search the graph", { type: "search", placeholder: "Find a node, op or tensor", onkeydown, oninput }),
+      textbox("Search the graph", { type: "search", placeholder: "Search", title: "A node, an operator or a tensor. Enter goes to the next match", onkeydown, oninput }),
       this.#matches,
       this.#colourBy,
       this.#groupBy,

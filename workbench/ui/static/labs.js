@@ -4,13 +4,14 @@ import { button, dropdown, fill, html, textbox } from "./dom.js";
 import { pathField } from "./picker.js";
 import { resultView, saver } from "./results.js";
 
-export const NODE_PRECISIONS = ["fp32", "fp16", "bf16", "int8", "fp8", "int4"];
+const LOW_PRECISIONS = ["fp16", "bf16", "int8", "fp8", "int4"];
 const DEVICES = [["cpu", "on the CPU"], ["gpu", "on the GPU"]];
 
 export function accuracyView(store) {
-  const precision = dropdown("Precision to compare", [["", "as it is"], ...NODE_PRECISIONS.slice(1)], "");
+  const precision = dropdown("Precision to compare", [["", "as it is"], ...LOW_PRECISIONS, ["plan", "in the plan"]], "");
   const device = dropdown("Device to compare on", DEVICES, "cpu");
-  const run = () => store.act("compare", { precision: precision.value, device: device.value });
+  const run = () =>
+    precision.value === "plan" ? store.act("compare_plan") : store.act("compare", { precision: precision.value, device: device.value });
   return resultView(store, "accuracy", {
     about: "Runs the converted network and onnxruntime on the same inputs, and compares every node's output.",
     form: html("div.toolbar", button("Compare", run, { primary: true }), precision, device),
@@ -39,15 +40,16 @@ export function engineView(store) {
 }
 
 export function precisionView(store) {
-  const precision = dropdown("Precision to tune for", NODE_PRECISIONS.slice(1), "fp16");
+  const precision = dropdown("Precision to tune for", LOW_PRECISIONS, "fp16");
   const budget = textbox("Error budget", { value: "0.01", size: 6, title: "The largest relative L2 error of any output" });
   const run = () => store.act("tune", { precision: precision.value, budget: budget.value, data: data.input.value });
+  const lowerAll = button("Lower all", () => store.act("lower_all", { precision: precision.value, data: data.input.value }));
   const data = pathField(store, "Data", "", "samples to calibrate and score on; empty for the inputs");
   const slot = html("div");
   store.watch(["model"], ({ model }) => ((data.input.value = model?.calibration ?? ""), fill(slot, data.element)));
   return resultView(store, "precision", {
     about: "Finds the plan with the most work in low precision whose error stays within the budget. Then select a node to change its precision.",
-    form: [html("div.toolbar", button("Tune", run, { primary: true }), precision, html("label", "within", budget)), slot],
+    form: [html("div.toolbar", button("Tune", run, { primary: true }), precision, html("label", "within", budget), "or", lowerAll), slot],
     extras: () => [saver(store, "Export model", "save_tuned", "-tuned.onnx"), saver(store, "Save plan", "save_plan", "-plan.json")],
   });
 }

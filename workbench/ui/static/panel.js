@@ -2,8 +2,8 @@
 
 import { STATUSES, swatch } from "./colours.js";
 import { button, counted, fill, html, problem, shown } from "./dom.js";
-import { NODE_PRECISIONS } from "./labs.js";
 import { plot } from "./plots.js";
+import { clipped } from "./scene.js";
 
 const MOST_NODES_LISTED = 200;
 
@@ -34,11 +34,11 @@ function measured(store, key) {
   });
 }
 
-function precisionSwitch(store, node) {
+function precisionSwitch(store, node, choices = []) {
   const current = store.state.precision?.overlays[0].values.find(([key]) => key === node.key)?.[1];
   const choice = (precision) =>
     button(precision, () => store.act("set_precision", { node: node.key, precision }), { "aria-pressed": String(precision === current) });
-  return store.live && current && part("Run this node in", html("span.crumbs", NODE_PRECISIONS.map(choice)));
+  return store.live && current && part("Run this node in", html("span.crumbs", choices.map(choice)));
 }
 
 /** A part that takes a while, and so is fetched on request. */
@@ -62,9 +62,9 @@ function describe(store, node, detail) {
     html("div.name", node.name),
     detail.source && html("div.muted", detail.source),
     problem(detail.problem),
-    precisionSwitch(store, node),
+    precisionSwitch(store, node, detail.precisions),
     measured(store, node.key),
-    part("Log", lineList(detail.log)),
+    part("Log", detail.log?.map((line) => html("p", line))),
     part("TensorRT layers", lineList(detail.layers)),
     part("NVIDIA's parser", detail.nvidia),
     onRequest(store, "Show NVIDIA's layers", "nvidia_layers", node, (lines) => part("NVIDIA's layers", lineList(lines) || "None.")),
@@ -82,7 +82,7 @@ export function nodePanel(store) {
     const turn = ++latest;
     const nodes = selection.map((key) => store.node(key)).filter(Boolean);
     if (!nodes.length) return fill(element, html("p.muted", "Select a node in the graph, a table or a plot."));
-    const item = (node) => html("div", html("b", node.op), " ", nodeLink(store, node.key));
+    const item = (node) => html("div.member", { title: node.name, onclick: () => store.select([node.key]) }, html("b", node.op), " ", clipped(node.name, 40));
     if (nodes.length > 1) return fill(element, html("h3", counted(nodes.length, "node")), nodes.slice(0, MOST_NODES_LISTED).map(item));
     const detail = await store.ask("node", { key: nodes[0].key }).catch((error) => ({ problem: error }));
     if (turn === latest) fill(element, describe(store, nodes[0], detail));

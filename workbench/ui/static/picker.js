@@ -53,7 +53,7 @@ export function picker(store) {
     const target = dropdown("Target", model.targets, settings.target);
     const open = () => {
       const sizes = Object.fromEntries(shapes.map(([name, box]) => [name, box.value]));
-      store.act("open", { model: path.input.value, inputs: inputs.input.value, target: target.value, ...sizes });
+      store.act("open_model", { model: path.input.value, inputs: inputs.input.value, target: target.value, ...sizes });
     };
     const sample = ([name, about]) => button([html("b", name), html("span.muted", about)], () => store.act("open_sample", { name }));
     fill(

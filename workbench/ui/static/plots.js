@@ -5,11 +5,18 @@ import { themeOf } from "./drawing.js";
 
 const COLOURWAY = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
 
+/** Other outputs of the notebook may rely on a `window.Plotly` of their own, which the bundle would replace. */
+function evaluated(source) {
+  const [module, theirs] = [{ exports: {} }, globalThis.Plotly];
+  new Function("module", "define", source)(module);
+  globalThis.Plotly = theirs;
+  return module.exports;
+}
+
 function plotlyLibrary(store) {
   if (!store.live) return Promise.resolve(globalThis.Plotly);
   return (globalThis.workbenchPlotly ??= store.ask("plotly").then(
-    // The bundle would register with RequireJS or take over `window.Plotly`, unless it finds a module to fill.
-    (source) => new Function("module", "exports", "define", `const own = globalThis.Plotly; ${source}\n;globalThis.Plotly = own; return module.exports`)({}, {}),
+    evaluated,
     (error) => ((globalThis.workbenchPlotly = undefined), Promise.reject(error)),
   ));
 }

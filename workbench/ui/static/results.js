@@ -29,10 +29,15 @@ export function resultView(store, topic, { about, form, extras = () => null }) {
     const page = pages.includes(chosen) ? chosen : pages[0];
     const turn = (label) => button(label, () => ((chosen = label), show()), { "aria-pressed": String(label === page) });
     const figure = result.figures.find(({ label }) => label === page);
-    const picked = (label) => store.select(new Map(figure.picks).get(label) ?? (store.node(label) ? [label] : []));
+    const picked = (label) => {
+      if (label == null) return;
+      if (figure.action) store.act(figure.action, { point: label });
+      else store.select(new Map(figure.picks).get(label) ?? (store.node(label) ? [label] : []));
+    };
     if (result.table) table.show(result.table);
-    const toolbar = html("div.toolbar", pages.length > 1 && html("span.crumbs", pages.map(turn)), store.live && extras(result));
-    fill(body, toolbar, figure ? plot(store, figure.figure, picked) : result.table && table.element);
+    const toolbar = html("div.toolbar", pages.length > 1 && html("span.crumbs", pages.map(turn)));
+    const content = figure ? plot(store, figure.figure, picked) : result.table && table.element;
+    fill(body, toolbar, html("div.result-page", content), html("div.toolbar", store.live && extras(result)));
   };
   store.watch([topic], show);
   store.watch(["pending"], () => store.state[topic] || show());

@@ -89,11 +89,17 @@ function lift(source, target, label, open) {
   if (from !== to) connect(from.parent, from, to, label);
 }
 
+/** The box around a node says the rest. */
+function nameWithin({ label }, name) {
+  const at = label ? name.lastIndexOf(`${label}/`) : -1;
+  return at < 0 ? name : name.slice(at + label.length + 1);
+}
+
 function measure(group, open) {
   for (const child of group.children) {
     const { node } = child;
     if (node?.kind === "input" || node?.kind === "output") sized(child, node.name, "", 26);
-    else if (node) sized(child, node.op, node.detail ?? node.name, 38);
+    else if (node) sized(child, node.op, node.detail ?? nameWithin(group, node.name), 38);
     else sized(child, child.label, counted(child.members.length, "node"), 42);
     if (node || !open.has(child.key)) continue;
     const { width, height } = measure(child, open);
@@ -130,7 +136,7 @@ export function buildScene(graph, { isShown, grouping, open }) {
 export function scopesWorthOpening(nodes, grouping) {
   const open = new Set();
   let showing = buildTree(nodes, grouping).root.children;
-  while (showing.length < 9) {
+  while (showing.length < 14) {
     const [largest] = showing.filter((item) => item.children).sort((a, b) => b.members.length - a.members.length);
     if (!largest || largest.isSubgraph) break;
     open.add(largest.key);

@@ -1,0 +1,35 @@
+"""The actions that the page can ask for, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ACTIONS: dict[str, Callable[..., Any]] = {}
+"""Each takes the session and the page's parameters. It returns the answer, or a future of it."""
+
+
+def answer(function: Function) -> Function:
+    """The action is quick, and needs no more of the workbench than what is finished."""
+    ACTIONS[function.__name__] = function
+    return function
+
+
+def fetched(function: Function) -> Function:
+    """The action runs in the background, and its result goes to the one view that asked."""
+    ACTIONS[function.__name__] = lambda session, /, **given: session.fetch(lambda: function(session, **given))
+    return function
+
+
+def job(topic: str) -> Callable[[Function], Function]:
+    """The action runs in the background and publishes its results. An error is shown in the view of `topic`."""
+
+    def register(function: Function) -> Function:
+        ACTIONS[function.__name__] = lambda session, /, **given: session.start(
+            topic, lambda: function(session, **given)
+        )
+        return function
+
+    return register
