@@ -155,3 +155,10 @@ def test_an_integer_input_that_decides_a_size_gets_its_range():
 def test_a_wrong_range_is_refused(ranges, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.load(parsed("g (int64 n) => (int64 y) { y = Neg(n) }"), size_ranges=ranges)
+
+
+@pytest.mark.parametrize("job", ["run", "compare", "profile"])
+def test_a_tensor_past_the_memory_limit_is_refused_at_once(job):
+    model = parsed("g (float[n, 1] x) => (float[n, n] y) { row = Transpose(x) \n y = Add(x, row) }")
+    with pytest.raises(wb.WorkbenchError, match=r"(?s)node 'y'.*3,725 GB"):
+        getattr(wb.load(model, {"x": floats(10**6, 1)}), job)()

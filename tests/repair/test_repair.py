@@ -19,7 +19,8 @@ from tests.oracles import (
 from workbench.samples import sample_folder
 
 LENGTH_FROM_DATA = """
-g (float[n] x, float[1] speed) => (float[n, ?] y, float[n] early) <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+g (float[n] x, float[1] speed) => (float[n, ?] y, float[n] early)
+<int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
     early = Abs(x)
     durations = Mul(early, speed)
     total = ReduceSum <keepdims = 0> (durations)
@@ -113,7 +114,8 @@ def test_a_dead_node_that_cant_convert_is_removed():
 
 def test_computed_parameters_are_folded():
     model = parsed(
-        "g (float[n, 3, 4] x) => (float[n] y) { axes = Range(one, three, one) \n y = ReduceMax <keepdims = 0> (x, axes) }",
+        "g (float[n, 3, 4] x) => (float[n] y)"
+        "{ axes = Range(one, three, one) \n y = ReduceMax <keepdims = 0> (x, axes) }",
         constants={"one": np.array(1), "three": np.array(3)},
     )
     assert_rewritten(model, {"x": floats(2, 3, 4)}, "fold-parameters", others=[{"x": floats(5, 3, 4)}])

@@ -14,7 +14,7 @@ from workbench.runners.cpu import bind_inputs, located_failures
 
 def node_outputs(conversion: Conversion, inputs: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
     """The outputs of each node of the main graph. A value is dropped after the last node that needs it."""
-    arrays = bind_inputs(conversion.network, inputs)
+    arrays = bind_inputs(conversion.network, inputs, conversion.location)
     last_use = {value: step.index for step in conversion.steps for value in _values_of(step)}
     expiring: dict[int, list[Value]] = {}
     for value, index in last_use.items():

@@ -14,9 +14,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    bench = open_bench(arguments, tensorrt=True)
     from workbench.conversion.support import support_rows
 
-    bench = open_bench(arguments)
     blockers = bench.blockers()
     rows = support_rows(bench._conversion.finish(), bench._verdicts)
     counts = Counter(row["status"] for row in rows)

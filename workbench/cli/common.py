@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from workbench.stored import finite_json
+from workbench.trt.client import start_early
 
 if TYPE_CHECKING:
     from workbench.bench import Workbench
@@ -39,7 +40,10 @@ def add_model_arguments(
         parser.add_argument("-o", "--output", help=output)
 
 
-def open_bench(arguments: Namespace) -> Workbench:
+def open_bench(arguments: Namespace, *, tensorrt: bool = False) -> Workbench:
+    """With `tensorrt`, its process starts first, and loads while this one does."""
+    if tensorrt:
+        start_early(arguments.target)
     from workbench.bench import load
 
     options = {

@@ -14,9 +14,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    bench = open_bench(arguments, tensorrt=True)
     from workbench.repair.engines import save_engines
 
-    bench = open_bench(arguments)
     logs = [step.log for step in bench.convert()] if arguments.log else []
     if logs and not arguments.json:
         show(arguments, "\n".join(logs), None)

@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    repaired = open_bench(arguments).repair()
+    repaired = open_bench(arguments, tensorrt=True).repair()
     paths = [str(path) for path in repaired.save(arguments.output or f"{Path(arguments.model).stem}.repaired.onnx")]
     written = (f"Wrote {path}{', for the host' * host}." for path, host in zip(paths, repaired.on_host, strict=True))
     data = {

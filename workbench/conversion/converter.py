@@ -16,7 +16,9 @@ from workbench.binding import plain_attributes
 from workbench.conversion.step import Port, Status, Step
 from workbench.conversion.workspace import ORIGIN, Workspace
 from workbench.errors import Cancelled, InternalError, InvalidModel, Location, Unsupported, WorkbenchError
+from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
+from workbench.model.structure import outer_values
 from workbench.network.graph import Value
 from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
@@ -52,6 +54,10 @@ class _Subgraph:
     converter: Converter
     label: str
     graph: ir.Graph
+
+    def require_tensors(self) -> None:
+        for value in outer_values(self.graph):
+            self.converter._tensor(value)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         return self.converter.convert_subgraph(self.graph, inputs, self.label)
@@ -171,7 +177,7 @@ class Converter:
 
     def _import(self, node: ir.Node, outcome: _Outcome) -> None:
         opset = self.opset_of(node)
-        entry = IMPORTERS.find(node.domain, node.op_type, opset)
+        entry = IMPORTERS.find(node.domain, node.op_type, opset) or importer_of_marked(node)
         function = self.workspace.model.functions.get(node.op_identifier())
         if function is not None and (entry is None or entry.is_ours):
             self._inline(function, node, outcome)

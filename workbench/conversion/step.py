@@ -120,6 +120,7 @@ def _outline(calls: Sequence[Call], names: dict[Value, str], indent: str) -> Ite
         names.update((value, f"%{len(names)}") for value in call.outputs if value not in names)
         yield call, indent + _describe(call, names)
         for body in bodies_of(call.layer):
+            names.update((value, f"%{len(names)}") for value in body.parameters if value not in names)
             yield from _outline(body.calls, names, indent + "  ")
 
 

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench import progress
+from workbench.collector import collector_paused
 from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.symptoms import KINDS, Symptom, find_symptom
 from workbench.errors import BadInput
@@ -62,6 +63,7 @@ class Reduced:
         return f"{counted(len(nodes), 'node')} ({ops}), with the same failure ({self.failure}): {self.message}"
 
 
+@collector_paused()
 def reduce_model(
     conversion: Conversion, inputs: Mapping[str, Array], protected: tuple[Path, ...], *, random_weights: bool
 ) -> Reduced:

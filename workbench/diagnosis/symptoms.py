@@ -42,8 +42,8 @@ def find_symptom(kind: Kind, model: ir.Model, inputs: Mapping[str, Array], targe
         return None
     fixed = {name: (np.shape(x),) * 3 for name, x in inputs.items() if isinstance(x, np.ndarray)}
     dynamic = {v.name or "": fixed[v.name] for v in model.graph.inputs if v.name in fixed and _is_dynamic(v)}
-    refusal = _REFUSALS[kind](model, BuildOptions.around(inputs, target, dynamic))  # type: ignore[arg-type]
-    return refusal and Symptom(kind, refusal.node, _INCIDENTAL.sub("", refusal.cause), refusal.cause)
+    refusal = _REFUSALS[kind](model, BuildOptions.around(inputs, target, dynamic))
+    return Symptom(kind, refusal.node, _INCIDENTAL.sub("", refusal.cause), refusal.cause) if refusal else None
 
 
 def _is_dynamic(value: ir.Value) -> bool:
@@ -69,7 +69,8 @@ def _our_build(model: ir.Model, options: BuildOptions) -> Refusal | None:
     try:
         build_engine(conversion.network, options, conversion.location)
     except EngineError as error:
-        return Refusal(error.diagnostic.cause, node=error.diagnostic.location and error.diagnostic.location.node)
+        location = error.diagnostic.location
+        return Refusal(error.diagnostic.cause, node=location.node if location else None)
     except (Unsupported, BadInput):
         pass
     return None

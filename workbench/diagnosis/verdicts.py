@@ -15,6 +15,7 @@ from workbench.model import Model
 from workbench.model.external import all_tensors
 from workbench.model.reading import serialization_format
 from workbench.network.dtypes import Array
+from workbench.network.layers.plugin import Plugin
 from workbench.network.target import Target
 from workbench.trt.client import WorkerDied, worker_for
 from workbench.trt.engine import BuildOptions, Refusal
@@ -40,6 +41,9 @@ def nvidia_verdicts(conversion: Conversion, inputs: Mapping[str, Array], model: 
 def _verdicts(conversion: Conversion, inputs: Mapping[str, Array], file: Path | None) -> list[str]:
     worker_for(conversion.target).start()
     steps, nodes = conversion.finish(), list(conversion.model.graph)
+    layers = (call.layer for step in steps if step.status == "plugin" for call in step.calls)
+    if libraries := [layer.library for layer in layers if isinstance(layer, Plugin) and layer.library]:
+        worker_for(conversion.target).call("probe.load_plugins", libraries, activity="Loading plugins")
     refusals = _parse_whole(conversion.model, file, conversion.target)
     blamed = {refusal.node: refusal for refusal in reversed(refusals or ())}
     # A node that we refuse and the parser takes usually fails in the build, so its probe is built too.
@@ -47,8 +51,10 @@ def _verdicts(conversion: Conversion, inputs: Mapping[str, Array], file: Path | 
     asked = [
         index for index, node in enumerate(nodes) if doubted[index] or (refusals != () and node.op_type != "Constant")
     ]
-    prober = Prober(conversion, inputs) if asked else None
-    probes = {index: (prober and prober.probe(nodes[index]), doubted[index]) for index in asked}
+    if not asked:
+        return [ACCEPTED] * len(nodes)
+    prober = Prober(conversion, inputs)
+    probes = {index: (prober.probe(nodes[index]), doubted[index]) for index in asked}
     unique = [(probe, build) for probe, build in dict.fromkeys(probes.values()) if probe]
     answers = dict(zip(unique, _ask(unique, conversion.target), strict=True))
     verdicts = [ACCEPTED] * len(nodes)

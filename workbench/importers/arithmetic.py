@@ -8,8 +8,9 @@ from functools import reduce
 
 from workbench import ops
 from workbench.importers.convolution_bias import refuse_uniform_addend
+from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
-from workbench.network.dtypes import FLOAT32, is_float
+from workbench.network.dtypes import FLOAT32, FLOATS, INDICES, is_float
 from workbench.ops import Tensor
 
 
@@ -61,6 +62,7 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 
 @importer("Mod", since=10)
 def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
+    require_parsed_type(a, f"Mod with fmod={fmod:d}", (*FLOATS, *INDICES) if fmod else INDICES)
     rounding = "towards zero" if fmod else "down"
     ops.note(f"TensorRT has no remainder, so this is a - b * q, where q is a / b rounded {rounding}.")
     return ops.fmod(a, b) if fmod else ops.floor_mod(a, b)

@@ -11,3 +11,6 @@ MAX_FILE_BYTES = 2**31 - 1
 
 MAX_CREATED_BYTES = 2**31
 """The most that generated inputs, or sparse tensors made dense, may take."""
+
+MAX_ACTIVATION_BYTES = 2**34
+"""The most that one tensor may take in the CPU interpreter."""

@@ -41,6 +41,13 @@ def values_read(node: ir.Node) -> list[ir.Value]:
     return list(dict.fromkeys(value for value in (*node.inputs, *outer) if value is not None))
 
 
+def outer_values(graph: ir.Graph) -> list[ir.Value]:
+    """What the nodes of a subgraph read from the graphs around it."""
+    own = set(nested_graphs(graph))
+    read = dict.fromkeys(value for node in graph.all_nodes() for value in node.inputs)
+    return [value for value in read if value is not None and value.graph not in own]
+
+
 def make_names_unique(model: ir.Model) -> list[str]:
     """Outer graphs keep their names, and so does the first holder of a name within one graph."""
     nodes = values = 0

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
+from workbench.collector import collector_paused
 from workbench.model.structure import nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE
@@ -14,6 +15,7 @@ from workbench.rewrites.inlining import inline_subgraph
 from workbench.rewrites.rules.folding import NEVER_FOLDED
 
 
+@collector_paused()
 def fold_all(mended: Mended) -> None:
     for graph in nested_graphs(mended.model.graph):
         _Folder(graph, mended).fold()

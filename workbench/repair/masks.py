@@ -74,7 +74,7 @@ class _Selection:
         self._cut.outputs[0].replace_all_uses_with(everywhere)
 
     def _known(self, value: ir.Value | None) -> Value | None:
-        return value and self._values.get(value.name or "")
+        return self._values.get(value.name or "") if value else None
 
     def _has_rows(self, node: ir.Node, position: int) -> bool:
         return self._known(node.inputs[position]) in self._proof.rows

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from workbench.collector import collector_paused
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import Workspace
 from workbench.errors import InvalidModel
@@ -28,6 +29,7 @@ class Mended:
     """The nodes that need a size which depends on data, each with the positions of the inputs that hold it."""
 
 
+@collector_paused()
 def mended_model(conversion: Conversion) -> Mended:
     """A node made by a rewrite has the name of the node that it came from in `meta[ORIGIN]`."""
     changes = list(conversion.changes)
@@ -98,8 +100,9 @@ def _holds_at(node: ir.Node, opset: int, workspace: Workspace) -> bool:
     # Negative axes came with 11, and most integer types with 12 and 13.
     if opset < 13:
         return node.op_type == "Constant" and opset >= 9 and "value" in node.attributes
+    types = (workspace.type_of(value) if value else None for value in node.inputs)
     try:
-        check_node(node, schema, [(x := value and workspace.type_of(value)) and x.dtype for value in node.inputs])
+        check_node(node, schema, [x.dtype if x else None for x in types])
     except InvalidModel:
         return False
     return True

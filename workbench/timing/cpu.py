@@ -65,7 +65,7 @@ def interpreter_times(conversion: Conversion, inputs: Mapping[str, Array], runs:
     seconds = np.zeros((1 + runs, len(conversion)))
     for run, spent in enumerate(seconds):
         with located_failures(conversion.location):
-            calls = evaluate(network.calls, bind_inputs(network, inputs), ())
+            calls = evaluate(network.calls, bind_inputs(network, inputs, conversion.location), ())
             started = time.perf_counter()
             for call in calls:
                 spent[call.origin] += time.perf_counter() - started

@@ -74,7 +74,7 @@ def estimate(work: Work, gpu: Gpu, model: ir.Model) -> Profile:
 def node_flops(conversion: Conversion, inputs: Mapping[str, Array]) -> Counter[str]:
     """Two for each multiply-add of the convolutions and matrix products. The network is run to learn its shapes."""
     network, flops = conversion.network.pruned(), Counter[str]()
-    arrays = bind_inputs(network, inputs)
+    arrays = bind_inputs(network, inputs, conversion.location)
     with located_failures(conversion.location):
         for done, call in enumerate(evaluate(network.calls, arrays, ())):
             progress.report("Counting operations", done, len(network.calls))

@@ -143,3 +143,9 @@ def default_target() -> Target:
         return classic if worker_for(classic).call("library.can_build", activity="Looking for a GPU") else Target()
     except WorkbenchError:
         return Target()
+
+
+def start_early(target: str | None) -> None:
+    chosen = default_target() if target is None else Target.parse(target)
+    if is_installed(chosen):
+        worker_for(chosen).start()

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ def main() -> None:
     def send(message: object) -> None:
         print(json.dumps(message), file=channel, flush=True)
 
+    with suppress(ImportError):  # Loaded while the parent is still busy. A job reports it if this fails.
+        importlib.import_module("workbench.trt.jobs.parse")
     while folder := requests.get():
         _send_output_to(folder / "output")
         with progress.listening(lambda *state: send(state)), (folder / "answer").open("wb") as file:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.trt.engine import BuildOptions, Engine, Refusal
+from workbench.trt.jobs.adapters.plugin import load_stock_plugins
 from workbench.trt.jobs.build import build
 from workbench.trt.jobs.library import LOG, new_network, trt, without_gpu_noise
 
@@ -21,6 +22,8 @@ class Parsed:
 
 
 def parse(model: bytes | Path) -> Parsed:
+    if trt.__name__ == "tensorrt":  # As trtexec does. RTX has no plugins to offer.
+        load_stock_plugins()
     network = new_network()
     parser = trt.OnnxParser(network, LOG)
     if parser.parse(model) if isinstance(model, bytes) else parser.parse_from_file(str(model)):

@@ -8,7 +8,13 @@ from pathlib import Path
 from workbench import progress
 from workbench.errors import WorkbenchError
 from workbench.trt.engine import BuildOptions, Refusal
+from workbench.trt.jobs.adapters.plugin import load_library
 from workbench.trt.jobs.parse import parse, parse_and_build
+
+
+def load_plugins(libraries: Sequence[str]) -> None:
+    for path in libraries:
+        load_library(path)
 
 
 def parse_refusals(model: bytes | Path) -> tuple[Refusal, ...]:
