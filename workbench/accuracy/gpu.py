@@ -38,7 +38,7 @@ def by_original_node(
     variant: Variant, stream: Iterator[Mapping[str, Array]], final: Mapping[str, Array]
 ) -> Iterator[dict[str, Array]]:
     """`stream` has the outputs of each of the variant's nodes in turn. Values keep their names in a variant."""
-    ends = {variant.origin_of(step.node): step.index + 1 for step in variant.conversion.steps}
+    ends = {variant.origin_of(step.node): step.index + 1 for step in variant.conversion.finish()}
     position, waiting = 0, dict[str, Array]()
     for node in variant.original.graph:
         for outputs in islice(stream, max(ends.get(node.name, 0) - position, 0)):

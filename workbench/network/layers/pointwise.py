@@ -15,14 +15,9 @@ from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, NUMBERS, UINT8, Array, DType
+from workbench.network.erf import erf
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
-
-
-def _erf(x: Array) -> Array:
-    from scipy.special import erf  # Slow to import, and only running needs it.
-
-    return erf(x)
 
 
 def _traced(rule: Callable[..., Dim], inputs: Sequence[TensorType]) -> Array | None:
@@ -61,7 +56,7 @@ _ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "HARD_SIGMOID": lambda x, a, b: np.clip(a * x + b, 0, 1),
     "SCALED_TANH": lambda x, a, b: a * np.tanh(b * x),
     "THRESHOLDED_RELU": lambda x, a, b: np.where(x > a, x, 0),
-    "GELU_ERF": lambda x, a, b: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))),
+    "GELU_ERF": lambda x, a, b: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
     "GELU_TANH": lambda x, a, b: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
 }
 
@@ -112,7 +107,7 @@ class UnaryOperation(Choice):
 _UNARY: dict[str, Callable[[Array], Array]] = {
     "RECIP": np.reciprocal,
     "NEG": np.negative,
-    "ERF": _erf,
+    "ERF": erf,
     "NOT": np.logical_not,
 }
 _UNARY_DTYPES = {"ABS": NUMBERS, "NEG": NUMBERS, "SIGN": NUMBERS, "NOT": (BOOL,)}

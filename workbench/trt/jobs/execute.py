@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections import defaultdict
@@ -101,9 +102,10 @@ class _Execution:
         elif -1 in shape:
             self._growing[name] = _GrowingOutput(self.stream)
             _required(self.context.set_output_allocator(name, self._growing[name]), f"bind '{name}'")
+        elif self._is_on_host(name):
+            self._bind(name, np.empty(shape, self._dtype(name)))
         else:
-            array = np.empty(shape, self._dtype(name))
-            self._bind(name, array if self._is_on_host(name) else self.stream.allocate(array.nbytes))
+            self._bind(name, self.stream.allocate(math.prod(shape) * self._dtype(name).itemsize))
 
     def _bind(self, name: str, memory: Array | int) -> None:
         if isinstance(memory, np.ndarray):

@@ -1,0 +1,140 @@
+"""Real engines on a real GPU."""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.node_cases import node_cases
+from tests.oracles import assert_same, floats, ints, one_node, run_onnxruntime
+from workbench.fusion.building import our_engine, parser_engine
+from workbench.runners.gpu import execute
+from workbench.samples import sample_folder
+
+pytestmark = pytest.mark.gpu
+
+SECONDS_FOR_NODE_TESTS = 240
+
+
+def sample(name, **options):
+    return wb.load(sample_folder(name) / "model.onnx", sample_folder(name) / "inputs.npz", **options)
+
+
+def relative_error(got, wanted):
+    return max(np.linalg.norm(got[name] - wanted[name]) / np.linalg.norm(wanted[name]) for name in wanted)
+
+
+@pytest.mark.parametrize("name", ["digits", "transformer"])
+def test_every_node_agrees_with_onnxruntime(gpu, name):
+    result = sample(name).compare(device=gpu)
+    print(result)
+    assert result.passed and result.first_divergence is None
+    assert result.table.relative_l2[result.table.op.isin(["Conv", "MatMul"])].notna().all()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int8", 5e-2)])
+def test_the_emulation_predicts_the_engine(gpu, tmp_path, precision, tolerance):
+    bench = sample("digits")
+    bench.precision_lab(sample_folder("digits") / "calibration.npz").export(precision, tmp_path / "model.onnx")
+    lowered = wb.load(tmp_path / "model.onnx", bench.inputs)
+    real, emulated = lowered.run(device=gpu), lowered.run()
+    print(
+        f"engine against emulation {relative_error(real, emulated):.2g}, FP32 {relative_error(real, bench.run()):.2g}"
+    )
+    assert relative_error(real, emulated) < tolerance
+
+
+def test_a_plan_is_compared_under_the_users_names(gpu):
+    result = sample("digits").compare(precision="fp16", device=gpu)
+    assert result.passed and result.error > 1e-5
+    assert result.table.relative_l2[result.table.op == "Conv"].notna().all()
+
+
+def test_inputs_inside_the_profile_and_outside_it(gpu):
+    bench = sample("digits", min_shapes="batch=1", max_shapes="batch=16")
+    for batch in (1, 16, 40):
+        inputs = {"image": floats(batch, 1, 8, 8)}
+        assert_same(bench.run(inputs, device=gpu), bench.run(inputs), tolerance=1e-3)
+
+
+def test_an_input_that_holds_a_shape(gpu):
+    inputs = {"x": floats(4, 6), "shape": ints(3, 8)}
+    bench = wb.load(one_node("Reshape", inputs), inputs)
+    for shape in ((3, 8), (2, 12)):
+        found = bench.run(inputs | {"shape": ints(*shape)}, device=gpu)["y0"]
+        np.testing.assert_array_equal(found, inputs["x"].reshape(shape))
+
+
+@pytest.mark.parametrize("x", [floats(5, 7) > 0, np.zeros((5, 7), bool)], ids=["some", "none"])
+def test_an_output_whose_size_depends_on_the_data(gpu, x):
+    model = one_node("NonZero", {"x": x}, dynamic={"x": {0: "rows"}})
+    assert_same(wb.load(model, {"x": x}).run(device=gpu), run_onnxruntime(model, {"x": x}))
+
+
+def test_tf32_is_a_choice(gpu):
+    inputs = {"x": floats(512, 1024)}
+    bench = wb.load(one_node("MatMul", inputs, {"w": floats(1024, 512, seed=1)}), inputs)
+    exact, rounded = (relative_error(bench.run(device=gpu, tf32=tf32), bench.run()) for tf32 in (False, True))
+    print(f"TF32 off {exact:.2g}, on {rounded:.2g}")
+    assert exact < 2e-5 and rounded < 2e-3
+
+
+def test_a_profile_has_steps_nodes_and_latency(gpu, tmp_path):
+    profile = sample("digits").profile(device=gpu, runs=20)
+    print(profile)
+    assert 0 < profile.latency["min"] <= profile.latency["median"] <= profile.latency["p99"]
+    assert profile.totals["ms"] > 0 and profile.totals["onnxruntime_ms"] > 0
+    assert all(profile.plan.steps_of(node) for node, op in profile.plan.ops.items() if op == "Conv")
+    profile.save(tmp_path / "run.json")
+    assert wb.read_run(tmp_path / "run.json").latency == profile.latency
+
+
+def test_running_out_of_memory_is_a_diagnostic(gpu):
+    inputs = {"x": floats(2**19, 1), "y": floats(1, 2**19)}  # Their product takes 1 TiB.
+    model = one_node("Mul", inputs)
+    with pytest.raises(wb.WorkbenchError, match="memory"):
+        wb.load(model, inputs).run(device=gpu)
+    assert sample("digits").run(device=gpu)["logits"].any()
+
+
+@pytest.mark.parametrize("name", ["digits", "transformer"])
+def test_latency_beside_that_of_nvidias_parser(gpu, name):
+    """The ratio is printed, not asserted: the test is that both engines compute the same."""
+    bench = sample(name)
+    options = replace(bench._build_options, for_this_gpu=True, tf32=False)
+    engines = [build(bench._conversion, options) for build in (our_engine, parser_engine)]
+    ours, theirs = (np.median(execute("measure", x, options.target, bench.inputs, 300).latencies) for x in engines)
+    print(f"median latency {ours:.4f} ms, against {theirs:.4f} ms from NVIDIA's parser: {ours / theirs:.2f}")
+    assert relative_error(*(execute("run", engine, options.target, bench.inputs) for engine in engines)) < 1e-4
+
+
+def test_onnx_node_tests(gpu):
+    """Those that pass on the CPU and build. The operators take turns, so a slow GPU still tries each of them."""
+    by_operator = defaultdict(list)
+    for case in node_cases().values():
+        by_operator[case.model.graph.node[0].op_type].append(case)
+    deadline, faults = time.monotonic() + SECONDS_FOR_NODE_TESTS, {}
+    for case in filter(None, chain.from_iterable(zip_longest(*by_operator.values()))):
+        if time.monotonic() < deadline and (bench := working_form(case)):
+            try:
+                faults[case.name] = case.mismatch(bench.run(device=gpu))
+            except wb.WorkbenchError as error:
+                faults[case.name] = str(error)
+    failed = {name: fault for name, fault in faults.items() if fault}
+    print(f"{len(faults) - len(failed)} of {len(faults)} cases that were tried are right", *failed.items(), sep="\n")
+    assert len(faults) > 100 and not failed
+
+
+def working_form(case):
+    for model, inputs in case.forms():
+        try:
+            bench = wb.load(model, inputs)
+            if case.mismatch(bench.run()) is None and bench.build(detailed=False):
+                return bench
+        except wb.WorkbenchError:
+            continue
+    return None

@@ -1,0 +1,78 @@
+"""What can be checked of the GPU runner without a GPU. The rest is in tests/gpu."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.oracles import needs_tensorrt
+from workbench.accuracy.gpu import by_original_node
+from workbench.accuracy.stream import node_outputs
+from workbench.cli import main
+from workbench.runners import gpu
+from workbench.samples import sample_folder
+from workbench.trt.engine import build_engine
+
+pytestmark = needs_tensorrt
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return wb.load(sample_folder("transformer") / "model.onnx", target="rtx")
+
+
+def test_without_a_gpu_auto_takes_the_cpu_and_gpu_says_what_is_missing(bench, capsys):
+    if gpu.uses_gpu("auto", bench._target):
+        pytest.skip("there is a GPU")
+    np.testing.assert_array_equal(bench.run(device="auto")["logits"], bench.run()["logits"])
+    assert "CPU" in bench.compare(device="auto").source
+    for job in (bench.run, bench.compare, bench.profile):
+        with pytest.raises(wb.WorkbenchError, match=r"cuda-bindings|NVIDIA's driver"):
+            job(device="gpu")
+    assert main(["profile", str(sample_folder("digits") / "model.onnx"), "--device", "gpu", "--target", "rtx"]) == 2
+
+
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_the_engines_with_extra_outputs_build_and_cover_every_product(bench, precision, monkeypatch):
+    monkeypatch.setattr(gpu, "_PROBES_A_BUILD", 60)
+    conversion = bench._variant(precision).conversion
+    wanted = {value.name for node in bench._model.ir.graph for value in node.outputs}
+    batches = gpu.probe_batches(conversion, wanted)
+    assert len(batches) > 1 and [step for steps, _ in batches for step in steps] == conversion.steps
+    for steps, network in batches:
+        assert {step.outputs[0].value for step in steps if step.op == "MatMul"} <= set(network.outputs.values())
+        assert build_engine(network, replace(bench._build_options, detailed=False), conversion.location).serialized
+
+
+def test_a_variants_values_come_in_the_order_of_the_users_nodes():
+    bench = wb.load(sample_folder("digits") / "model.onnx", target="rtx")
+    variant, final = bench._variant("fp16"), bench.run()
+    regrouped = by_original_node(variant, node_outputs(variant.conversion, bench.inputs), final)
+    for ours, full in zip(regrouped, node_outputs(bench._conversion, bench.inputs), strict=True):
+        assert ours.keys() == full.keys()
+        for name, array in ours.items():
+            np.testing.assert_allclose(array, full[name], atol=0.05 * np.abs(full[name]).max())
+
+
+NAMES_EXIST = """
+import ast, inspect, sys
+sys.argv[1:] = ["tensorrt_rtx"]
+from workbench.trt.jobs import cuda, execute, inspector
+trt = execute.trt
+owners = {"driver": cuda.driver, "trt": trt, "engine": trt.ICudaEngine, "context": trt.IExecutionContext,
+          "config": trt.IRuntimeConfig, "CUresult": cuda.driver.CUresult}
+for module in (cuda, execute, inspector):
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        owner = isinstance(node, ast.Attribute) and getattr(node.value, "id", getattr(node.value, "attr", None))
+        if owner in owners:
+            print(hasattr(owners[owner], node.attr), owner, node.attr)
+"""
+
+
+def test_every_name_that_the_runner_uses_is_in_the_installed_bindings():
+    pytest.importorskip("cuda.bindings")
+    lines = subprocess.check_output([sys.executable, "-c", NAMES_EXIST], text=True).splitlines()
+    assert len(lines) > 30 and [line for line in lines if not line.startswith("True")] == []
