@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "network": set(),
     "model": set(),
     "ops": {"network"},
-    "importers": BELOW_IMPORTERS,
+    "importers": {*BELOW_IMPORTERS, "model"},
     "rewrites": {*BELOW_IMPORTERS, "importers", "model"},
     "conversion": {*BELOW_IMPORTERS, "importers", "model", "rewrites"},
 }

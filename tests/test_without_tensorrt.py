@@ -1,4 +1,4 @@
-"""As on macOS, where NVIDIA ships no wheel. An entry of None in `sys.modules` is how Python marks a module as absent."""
+"""As on macOS, where NVIDIA ships no wheel. None in `sys.modules` is how Python marks a module as absent."""
 
 import sys
 
