@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import Node, Subgraph, importer
+from workbench.model.structure import outer_values
 from workbench.network.layers.control import Sweep
 from workbench.network.types import show
 from workbench.ops import Tensor, control
 from workbench.ops.control import Iteration
 
+_SCOPED = ("If", "Loop", "Scan", "RNN", "GRU", "LSTM")
 TRIMMED = "workbench.scans_are_trimmed"
 """The key of a Loop's metadata which says that its scan outputs are cut to the number of iterations afterwards."""
 
@@ -21,6 +25,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
     if condition.is_initializer:
         taken = bool(condition.item("the condition"))
         ops.note(f"The condition is a constant, so only the {'then' if taken else 'else'} branch is converted.")
+        (else_branch if taken else then_branch).require_tensors()
         return then_branch() if taken else else_branch()
     _require_fixed_shape(condition, "condition")
     if condition.is_constant:
@@ -40,6 +45,7 @@ def loop(
             hint="Give the Loop the constant true as its condition.",
             fix="give-loop-condition",
         )
+    _require_no_loop_result(body)
     for given, what in ((count, "trip count"), (condition, "condition")):
         _require_fixed_shape(given, what)
     first = None if condition is None else control.scalar(condition, "The condition")
@@ -80,6 +86,13 @@ def scan(
     kept = len(inputs) - num_scan_inputs
     if not 0 <= kept < len(inputs):
         raise InvalidModel(f"num_scan_inputs is {num_scan_inputs}, but it must lie between 1 and {len(inputs)}.")
+    if not kept:
+        raise Unsupported(
+            "The Scan has no state, but NVIDIA's parser needs at least one.",
+            hint="Pass any tensor through it as a state.",
+            fix="give-scan-state",
+        )
+    _require_no_loop_result(body)
     if min((*scan_input_axes, *scan_output_axes), default=0) < 0:
         raise Unsupported(
             f"The scan axes are {show(scan_input_axes)} and {show(scan_output_axes)}, "
@@ -112,6 +125,20 @@ def _sweeps(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[
     if not len(axes) == len(directions) == count:
         raise InvalidModel(f"There must be an axis and a direction for each of the {count} scanned tensors.")
     return [Sweep(axis, bool(direction)) for axis, direction in zip(axes, directions, strict=True)]
+
+
+def loop_results_read_by(body: ir.Graph) -> list[ir.Value]:
+    return [value for value in outer_values(body) if (maker := value.producer()) and maker.op_type in _SCOPED]
+
+
+def _require_no_loop_result(body: Subgraph) -> None:
+    if read := loop_results_read_by(body.graph):
+        raise Unsupported(
+            f"The body reads '{read[0].name}' straight from another loop or an If. NVIDIA's parser lets this pass, "
+            "and the build fails, as TensorRT can't tell how the two are nested.",
+            hint="Put an Identity between them.",
+            fix="separate-loops",
+        )
 
 
 def _require_fixed_shape(x: Tensor | None, what: str) -> None:

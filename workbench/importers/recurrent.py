@@ -124,6 +124,11 @@ def lstm(
             hint="Give the forget gate the negated weights of the input gate.",
         )
 
+    if "clip" in attributes:
+        ops.warn(
+            "As in onnxruntime, only the gates are clipped. NVIDIA's parser also clips the cell state that h sees."
+        )
+
     def cell(way: _Direction) -> Cell:
         recurrent = way.linear(0, 4)
         own = None if peepholes is None else ops.take(peepholes, way.number)
@@ -253,6 +258,8 @@ def _functions(
     if len(names) < each * ways:
         raise InvalidModel(f"There are {len(names)} activations, but {each} are needed for each direction.")
     settings = settings_of(names[: each * ways], activation_alpha, activation_beta)
+    if "Softplus" in names:
+        ops.warn("NVIDIA's parser multiplies Softplus by 0 in a recurrent node, so its results are wrong.")
     if settings != settings[:each] * ways:
         raise Unsupported(
             f"The activations {show(names)} or their parameters differ by direction, "

@@ -39,6 +39,9 @@ class Subgraph(Protocol):
 
     graph: ir.Graph
 
+    def require_tensors(self) -> None:
+        """Refuse, without converting anything, if the graph reads a value that can't exist in TensorRT."""
+
     def __call__(self, *inputs: Tensor) -> list[Tensor]: ...
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from workbench.errors import InvalidModel
+from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import INT32, INT64, DType
 from workbench.network.graph import Call, Value, needed_calls
-from workbench.network.layers.control import Body, If, Loop, Sweep, free_values
+from workbench.network.layers.control import Body, If, Loop, Sweep, free_values, surely_changes
 from workbench.network.types import TensorType, normal_axis, same_size, show
 from workbench.ops.builder import current
 from workbench.ops.layout import dim, reshape
@@ -45,6 +45,8 @@ def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
         raise InvalidModel(f"One branch has {len(then_results)} outputs, but the other has {len(else_results)}.")
     shared = free_values((*then_calls, *else_calls), (*then_results, *else_results))
     layer = If(Body(shared, then_calls, then_results), Body(shared, else_calls, else_results))
+    if condition.value in current().varying:
+        _require_one_shape(then_results, else_results)
     if not condition.is_constant:
         return list(add_many(layer, condition, *map(Tensor, shared)))
     layer.infer(condition.value.type)
@@ -133,6 +135,16 @@ def _set_aside() -> Iterator[list[Call]]:
     finally:
         aside.extend(calls[mark:])
         del calls[mark:]
+
+
+def _require_one_shape(results: Sequence[Value], others: Sequence[Value]) -> None:
+    for a, b in zip(results, others, strict=True):
+        if any(map(surely_changes, a.type.shape, b.type.shape)):
+            raise Unsupported(
+                f"The branches give the shapes {show(a.type.shape)} and {show(b.type.shape)}, but inside a loop "
+                "TensorRT needs one shape for all iterations. Its parser lets this pass, and the build fails.",
+                hint="Pad both results to one shape.",
+            )
 
 
 def _parameter(dtype: DType, shape: dims.Shape) -> Tensor:

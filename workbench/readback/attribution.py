@@ -7,6 +7,7 @@ import re
 import onnx_ir as ir
 
 from workbench.model.structure import subgraphs
+from workbench.readback.nesting import read_by
 from workbench.trt.listing import Entry, Listing
 
 _LABEL = re.compile(r"\[ONNX Layer: (.*)\]", re.DOTALL)
@@ -25,7 +26,19 @@ def origins_of(listing: Listing, graph: ir.Graph) -> dict[Entry, int]:
     for entry in reversed(listing.entries):
         clues = (*map(finishers.get, entry.outputs), *map(positions.get, _names_in(entry.metadata)))
         origins[entry] = origin = next((clue for clue in clues if clue is not None), origin)
+    _move_before_readers(origins)
     return origins
+
+
+def _move_before_readers(origins: dict[Entry, int]) -> None:
+    """The parser makes some of a layer's inputs after the layer itself."""
+    makers = {name: entry for entry in origins for name in entry.outputs}
+    pending = list(origins)
+    for entry in pending:
+        for maker in filter(None, map(makers.get, read_by(entry))):
+            if origins[maker] > origins[entry] and not maker.metadata:
+                origins[maker] = origins[entry]
+                pending.append(maker)
 
 
 def _names_in(metadata: str) -> list[str]:

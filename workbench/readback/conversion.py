@@ -50,7 +50,12 @@ class ParsedConversion(Conversion):
 
     def _parse(self) -> Listing:
         outputs = {node.name: [value.name for value in node.outputs] for node in self.model.graph}
-        with saved_for_parser(self.model) as path:
+        copy = self.workspace.model
+        # The parser is asked for a node's tensors by name, and would answer for a namesake inside a function.
+        for function in copy.functions.values():
+            for node in function.all_nodes():
+                node.name = f"{function.name}::{node.name}"
+        with saved_for_parser(copy) as path:
             answer: Listing | Refusal = worker_for(self.target).call(
                 "readback.read_parsed", path, outputs, activity="Reading the network of NVIDIA's parser"
             )

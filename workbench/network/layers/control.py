@@ -221,7 +221,7 @@ def _in_order(x: Array, sweep: Sweep) -> Array:
 
 def _check_state(position: int, first: TensorType, following: TensorType) -> None:
     common_dtype(first, following)
-    if first.rank != following.rank or any(map(_changes, first.shape, following.shape)):
+    if first.rank != following.rank or any(map(surely_changes, first.shape, following.shape)):
         raise Unsupported(
             f"State {position} of the loop starts with the shape {show(first.shape)} and then has "
             f"{show(following.shape)}, but in TensorRT a state keeps its shape. Its parser lets this pass, "
@@ -235,7 +235,7 @@ class _UsualSizes(dict[str, int]):
         return None if name.startswith("?") else 1000
 
 
-def _changes(before: Dim, after: Dim) -> bool:
+def surely_changes(before: Dim, after: Dim) -> bool:
     """`n` to `2*n` is a change, though the two agree at 0. `n` to `max(n, m)` is only broadcasting."""
     if dims.differ(before, after):
         return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,23 +53,3 @@ def set_outputs(body: ir.Graph, outputs: Sequence[ir.Value]) -> None:
     for node in reversed(body):
         if not any(value.uses() or value.is_graph_output() for value in node.outputs):
             body.remove(node, safe=True)
-
-
-def closed_over(body: ir.Graph, inputs: Sequence[Ref]) -> ir.Graph:
-    """A copy of `body` that takes nothing, and reads `inputs` from the graph around it."""
-    copy = copy_of(body)
-    actual: Mapping[ir.Value, ir.Value] = {old: new.value for old, new in zip(copy.inputs, inputs, strict=True)}
-    for position, value in enumerate(copy.outputs):
-        if value in actual:
-            copy.outputs[position] = passed_on(copy, value)
-    copy.inputs.clear()
-    for old, new in actual.items():
-        old.replace_all_uses_with(new)
-    return copy
-
-
-def giving(values: Sequence[Ref]) -> ir.Graph:
-    """A branch that only passes on values of the graph around it."""
-    branch = ir.Graph([], [], nodes=[], name="unchanged")
-    branch.outputs.extend([passed_on(branch, x.value) for x in values])
-    return branch

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import count as count_up
+from itertools import accumulate
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench import progress
 from workbench.errors import Unsupported
-from workbench.importers.control_flow import TRIMMED
+from workbench.importers.control_flow import TRIMMED, loop_results_read_by
 from workbench.network.dtypes import INT64
 from workbench.network.types import normal_axis
 from workbench.ops.control import MAX_TRIP_COUNT
 from workbench.rewrites.blocks import bodies, sizes
 from workbench.rewrites.blocks.sequences import Listed, extended, is_sequence, structure_of
+from workbench.rewrites.blocks.sizes import Size
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.rewrites.rules.folding import NEVER_FOLDED
@@ -105,6 +106,20 @@ def _passes_condition_on(body: ir.Graph) -> bool:
     return value is body.inputs[1]
 
 
+@rewrite("Loop", "Scan", priority=25)
+def separate_loops(op: Rewriter, *inputs: Ref | None, body: ir.Graph, **_: object) -> list[Ref] | None:
+    """The body reads the earlier loop's result through an Identity."""
+    if not _refused_for(op, "separate-loops"):
+        return None
+    passed = {value: op.Identity(Ref(op, value)).value for value in loop_results_read_by(body)}
+    step = bodies.copy_of(body)
+    for node in step.all_nodes():
+        for position, value in enumerate(node.inputs):
+            if value is not None and value in passed:
+                node.replace_input_with(position, passed[value])
+    return op.again(*inputs, body=step)
+
+
 @rewrite("Loop", priority=20)
 def append_as_scan(
     op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
@@ -177,38 +192,46 @@ def _counting(body: ir.Graph) -> ir.Graph:
 def unroll_loop(
     op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
 ) -> list[Ref] | None:
-    """The number of iterations is known, so the body is written out once for each."""
-    total = None if count is None else int(count.numpy("the trip count").item())
-    if total is None or total >= MAX_TRIP_COUNT:
-        total = None
-    elif condition is None or _passes_condition_on(body):
+    """The greatest number of iterations is known, so the body is written out once for each."""
+    total = MAX_TRIP_COUNT if count is None else int(count.numpy("the trip count").item())
+    if total < MAX_TRIP_COUNT and (condition is None or _passes_condition_on(body)):
         _require_unrollable(total, body)
-    carried, rows, proceed = list(states), list[list[Ref]](), condition or op.constant(True)
-    for index in count_up() if total is None else range(total):
+    history, rows, proceed = [list(states)], list[list[Ref]](), condition or op.constant(True)
+    done: Size = 0
+    for index in range(total):
         if proceed.is_constant and not proceed.numpy().all():
             break
+        if not proceed.is_constant and total >= MAX_TRIP_COUNT:
+            raise Unsupported("It needs the number of iterations to be known, but that depends on the data.")
         _require_unrollable(index + 1, body)
-        progress.report("Unrolling a loop", index, total)
+        progress.report("Unrolling a loop", index)
         shapes = ((1,) * len(value.shape or ()) for value in body.inputs)
         header = [op.constant(np.full(shape, x)) for x, shape in zip((np.int64(index), True), shapes, strict=False)]
-        if proceed.is_constant:
-            following, *results = bodies.inline(op, body, [*header, *carried])
-        elif total is not None and len(body.outputs) == len(states) + 1:
-            following, *results = _guarded(op, body, header, proceed, carried)
-        else:
-            raise Unsupported("It needs the number of iterations to be known, but that depends on the data.")
-        carried, proceed = results[: len(states)], proceed if condition is None else following
+        following, *results = bodies.inline(op, body, [*header, *history[-1]])
+        history.append(results[: len(states)])
         rows.append(results[len(states) :])
-    return [*carried, *_scans(op, rows, len(body.outputs) - len(states) - 1)]
+        done = done + (1 if proceed.is_constant else sizes.reshape(proceed, []).astype(INT64))
+        if condition is not None and index + 1 < total:
+            proceed = following if proceed.is_constant else proceed & following
+    scans = _scans(op, rows, len(body.outputs) - len(states) - 1)
+    if isinstance(done, int):
+        return [*history[-1], *scans]
+    op.caveat("All iterations now run, and the results of those past the loop's end are dropped.")
+    finals = (_pick(op, versions, done) for versions in zip(*history, strict=True))
+    return [*finals, *(sizes.cut(scan, 0, 0, done) for scan in scans)]
 
 
-def _guarded(op: Rewriter, body: ir.Graph, header: list[Ref], proceed: Ref, states: list[Ref]) -> list[Ref]:
-    """One iteration inside an If: unlike a loop's states, the results of branches may differ in shape."""
-    branches = {
-        "then_branch": bodies.closed_over(body, [*header, *states]),
-        "else_branch": bodies.giving([proceed, *states]),
-    }
-    return op.make_many("If", len(states) + 1, proceed, **branches)
+def _pick(op: Rewriter, versions: Sequence[Ref], index: Ref) -> Ref:
+    """`versions[index]`. TensorRT builds no chain of Ifs for this where the shapes differ."""
+    if len({x.shape for x in versions}) == 1:
+        return Listed(op, versions).at(index)
+    if len({x.rank for x in versions}) > 1:
+        raise Unsupported("The rank of a state would depend on when the loop ends.")
+    ends = list(accumulate((sizes.product(sizes.sizes(x)) for x in versions), initial=0))
+    flat, bounds = op.Concat(*(op.Reshape(x, [-1]) for x in versions), axis=0), sizes.vector(op, ends)
+    shape = Listed(op, [op.Shape(x) for x in versions]).at(index)
+    chosen = sizes.cut(flat, 0, op.Gather(bounds, index), op.Gather(bounds, index + 1))
+    return op.Reshape(chosen, shape, allowzero=1)
 
 
 def _require_unrollable(iterations: int, body: ir.Graph) -> None:
@@ -241,6 +264,17 @@ def slice_as_gather(
             return None
     op.caveat("A window that reaches past the end of the axis is no longer cut short.")
     return x
+
+
+@rewrite("Scan", priority=15)
+def give_scan_state(op: Rewriter, *inputs: Ref, body: ir.Graph, **_: object) -> list[Ref] | None:
+    """The Scan gets a state that nothing reads."""
+    if not _refused_for(op, "give-scan-state"):
+        return None
+    step, state = bodies.copy_of(body), bodies.parameter("unused_state", INT64, ())
+    step.inputs.insert(0, state)
+    step.outputs.insert(0, bodies.passed_on(step, state))
+    return op.again(op.constant(0), *inputs, body=step, outputs=len(step.outputs))[1:]
 
 
 @rewrite("Scan", priority=10)

@@ -48,6 +48,8 @@ class Emitter:
     def __init__(self) -> None:
         self.network = new_network()
         self.tensors: dict[Value, Any] = {}
+        self.scope_outputs: set[Any] = set()
+        """The tensors that come straight out of a loop or a conditional."""
         self.origin: int | None = None
         """Of the call being emitted, to say where an error lies."""
         self.kept_alive: list[Any] = []  # TensorRT neither copies weights nor keeps them alive.

@@ -17,13 +17,15 @@ def conditional(emitter: Emitter, layer: If, condition: Value, *arguments: Value
     made.set_condition(emitter.tensor(condition))
     inside = [made.add_input(emitter.tensor(value)).get_output(0) for value in arguments]
     branches = [_emit_body(emitter, branch, inside) for branch in (layer.then_branch, layer.else_branch)]
-    return [made.add_output(*pair).get_output(0) for pair in zip(*branches, strict=True)]
+    return _leaving(emitter, [made.add_output(*pair) for pair in zip(*branches, strict=True)])
 
 
 @emits(Loop)
 def loop(emitter: Emitter, layer: Loop, count: Value | None, *arguments: Value) -> list[Any]:
     made = emitter.network.add_loop()
     firsts, iterated, rest = layer.split([emitter.tensor(value) for value in arguments])
+    # The build fails if a body reads the output of another loop or of a conditional directly.
+    rest = [emitter.network.add_identity(x).get_output(0) if x in emitter.scope_outputs else x for x in rest]
     if count is not None:
         made.add_trip_limit(emitter.tensor(count), trt.TripLimit.COUNT)
     recurrences = [made.add_recurrence(first) for first in firsts]
@@ -43,12 +45,18 @@ def loop(emitter: Emitter, layer: Loop, count: Value | None, *arguments: Value) 
         kind = trt.LoopOutput.REVERSE if sweep.reverse else trt.LoopOutput.CONCATENATE
         outputs.append(made.add_loop_output(element, kind, sweep.axis))
         outputs[-1].set_input(1, emitter.tensor(count))
-    return [output.get_output(0) for output in outputs]
+    return _leaving(emitter, outputs)
 
 
 @emits(Assertion)
 def assertion(emitter: Emitter, layer: Assertion, condition: Value) -> Any:
     return emitter.network.add_assertion(emitter.tensor(condition), layer.message)
+
+
+def _leaving(emitter: Emitter, boundaries: Sequence[Any]) -> list[Any]:
+    tensors = [boundary.get_output(0) for boundary in boundaries]
+    emitter.scope_outputs.update(tensors)
+    return tensors
 
 
 def _emit_body(emitter: Emitter, body: Body, arguments: Sequence[Any]) -> list[Any]:
