@@ -9,11 +9,17 @@ import numpy as np
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.parameters import require_broadcasts_to, require_choice
+from workbench.importers.parameters import (
+    require_broadcasts_to,
+    require_choice,
+    require_parsed_rank,
+    require_parsed_type,
+)
 from workbench.importers.registry import importer
-from workbench.network.dtypes import FLOAT32, FLOATS, INT8, is_float
+from workbench.network import dims
+from workbench.network.dtypes import FLOAT16, FLOAT32, FLOATS, INDICES, INT8, INT64, NUMBERS, is_float
 from workbench.network.layers.pointwise import ParametricReLU
-from workbench.network.types import normal_axis
+from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.making import positions, scalar
 from workbench.ops.tensor import add, aligned
@@ -31,20 +37,32 @@ def _register_with_alpha(op: str, kind: str, default: float) -> None:
         return ops.activation(kind, x, alpha)
 
 
-def _register_with_alpha_and_beta(op: str, kind: str, defaults: tuple[float, float]) -> None:
-    @importer(op)
-    def with_alpha_and_beta(x: Tensor, *, alpha: float = defaults[0], beta: float = defaults[1]) -> Tensor:
-        return ops.activation(kind, x, alpha, beta)
-
-
-for _op in ("Relu", "Sigmoid", "Tanh", "Softsign"):
+for _op in ("Sigmoid", "Tanh", "Softsign"):
     _register_plain(_op)
 _register_with_alpha("Elu", "elu", 1.0)
 _register_with_alpha("LeakyRelu", "leaky_relu", 0.01)
 _register_with_alpha("ThresholdedRelu", "thresholded_relu", 1.0)
-_register_with_alpha_and_beta("HardSigmoid", "hard_sigmoid", (0.2, 0.5))
-_register_with_alpha_and_beta("ScaledTanh", "scaled_tanh", (1.0, 1.0))
-_register_with_alpha_and_beta("ParametricSoftplus", "softplus", (1.0, 1.0))
+
+
+@importer("Relu")
+def relu(x: Tensor) -> Tensor:
+    require_parsed_type(x, "Relu", (*FLOATS, INT64, INT8))
+    return ops.relu(x)
+
+
+@importer("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return ops.activation("hard_sigmoid", x, alpha, beta)
+
+
+@importer("ScaledTanh")
+def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return ops.activation("scaled_tanh", x, alpha, beta)
+
+
+@importer("ParametricSoftplus")
+def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return ops.activation("softplus", x, alpha, beta)
 
 
 @importer("Selu", since=6)
@@ -67,18 +85,14 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if alpha == 0:
         raise InvalidModel("Celu divides by alpha, which is 0.")
-    if x.dtype != FLOAT32:
-        raise Unsupported(
-            f"The input is {x.dtype.name}, but NVIDIA's parser takes only float32 in a Celu.",
-            at=x,
-            hint="Cast to float32 around this node.",
-        )
+    require_parsed_type(x, "Celu", (FLOAT32,))
     ops.note("TensorRT has no Celu, so this is max(0, x) + min(0, alpha * (exp(x / alpha) - 1)).")
     return ops.relu(x) + ops.minimum((ops.exp(x / alpha) - 1) * alpha, 0)
 
 
 @importer("HardSwish", since=14)
 def hard_swish(x: Tensor) -> Tensor:
+    require_parsed_type(x, "HardSwish", (FLOAT32, FLOAT16))
     ops.note("TensorRT has no HardSwish, so this is x times a HardSigmoid, which the builder fuses.")
     return x * ops.activation("hard_sigmoid", x, 1 / 6, 0.5)
 
@@ -91,12 +105,14 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @importer("Mish", since=18)
 def mish(x: Tensor) -> Tensor:
+    require_parsed_type(x, "Mish", (FLOAT32, FLOAT16))
     ops.note("TensorRT has no Mish, so this is x * tanh(softplus(x)), which the builder fuses.")
     return x * ops.tanh(softplus(x))
 
 
 @importer("Shrink", since=9)
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    require_parsed_type(x, "Shrink", NUMBERS)
     real = x if is_float(x.dtype) else x.astype(FLOAT32)
     return ops.where(real < -lambd, real + bias, ops.where(real > lambd, real - bias, 0)).astype(x.dtype)
 
@@ -114,12 +130,7 @@ def clip_by_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.i
 
 @importer("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    if x.dtype == INT8:
-        raise Unsupported(
-            "The input is int8, but NVIDIA's parser clips only floats, int32 and int64.",
-            at=x,
-            hint="Cast to int32 around this node.",
-        )
+    require_parsed_type(x, "Clip", (*FLOATS, *INDICES))
     low, high = (None if bound is None else scalar(bound) for bound in (low, high))
     if x.dtype in FLOATS and low is not None and high is not None and low.is_constant and high.is_constant:
         bounds = float(low.item()), float(high.item())
@@ -131,7 +142,7 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 
 @importer("ImageScaler")
-def image_scaler(x: Tensor, *, bias: Sequence[float] = (0.0,), scale: float = 1.0) -> Tensor:
+def image_scaler(x: Tensor, *, bias: Sequence[float], scale: float = 1.0) -> Tensor:
     if x.rank != 4 or not is_float(x.dtype):
         raise InvalidModel(f"ImageScaler takes a batch of float images, not {x.value.type}.", at=x)
     return x * scale + np.reshape(bias, (-1, 1, 1))
@@ -150,6 +161,8 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
 def _register_along_axis(op: str, operation: Callable[[Tensor, int], Tensor]) -> None:
     @importer(op, since=13)
     def along_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        axis = normal_axis(axis, x.rank)
+        require_parsed_rank(x, op, 2)
         return operation(x, axis)
 
     @importer(op)
@@ -157,6 +170,12 @@ def _register_along_axis(op: str, operation: Callable[[Tensor, int], Tensor]) ->
         axis = normal_axis(axis, x.rank)
         if axis == x.rank - 1:
             return operation(x, axis)
+        if op == "Hardmax" and not isinstance(dims.volume(x.shape), int):
+            raise Unsupported(
+                f"Before opset 13, Hardmax merges the axes from {axis} on, which NVIDIA's parser can't do for the "
+                f"dynamic shape {show(x.shape)}.",
+                hint="Flatten the input first, or export at opset 13 or later.",
+            )
         ops.note(f"Before opset 13, {op} covers all axes from {axis} on, so they are merged first.")
         merged = ops.reshape(x, [ops.shape(x, range(axis)), ops.size(x, range(axis, x.rank))])
         return ops.reshape(operation(merged, -1), ops.shape(x))

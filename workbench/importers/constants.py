@@ -8,8 +8,10 @@ import numpy as np
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
+from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
-from workbench.network.dtypes import Array
+from workbench.network.dtypes import FLOAT32, INDICES, MOVABLE, Array
+from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.layout import Sizes
 from workbench.ops.making import diagonals
@@ -34,7 +36,8 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 @importer("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    del stash_type  # 16-bit floats are always counted in float32.
+    del stash_type  # It concerns 16-bit floats.
+    require_parsed_type(start, "Range", (FLOAT32, *INDICES))
     return ops.arange(start, limit, delta)
 
 
@@ -42,6 +45,13 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     if x.rank != 2:
         raise InvalidModel(f"EyeLike takes a matrix, but the input has {x.rank} dimensions.", at=x)
+    require_parsed_type(x, "EyeLike", MOVABLE)
+    if x.value.type.static_shape is None:
+        raise Unsupported(
+            f"The shape is {show(x.shape)}, but NVIDIA's parser stores an EyeLike as a constant, so it must be fixed.",
+            at=x,
+            hint="Compare a Range of the rows with a Range of the columns.",
+        )
     return ops.equal(diagonals(x), k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.parameters import require_choice
+from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
-from workbench.network.dtypes import INDICES, INT64
+from workbench.importers.stock_plugins import scatter_reduced
+from workbench.network.dtypes import INDICES, INT64, NUMBERS
 from workbench.network.layers.indexing import OneHot
 from workbench.network.types import normal_axis
 from workbench.ops import Tensor
@@ -35,24 +36,29 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @importer("ScatterElements", since=11)
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
     _require_on_axis(indices, x, axis)
-    result = ops.scatter(x, indices, updates, axis)
-    _refuse_reduction(reduction)
-    return result
+    if reduction != "none":
+        return _scatter_reduced(x, indices, updates, axis, reduction)
+    return ops.scatter(x, indices, updates, axis)
 
 
 @importer("ScatterND", since=11)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    result = ops.scatter_nd(x, indices, updates)
-    _refuse_reduction(reduction)
-    return result
+    if reduction != "none":
+        return _scatter_reduced(x, indices, updates, None, reduction)
+    return ops.scatter_nd(x, indices, updates)
 
 
 @importer("OneHot", since=9)
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    depth.numpy("the depth")
+    require_parsed_type(indices, "OneHot", NUMBERS)
+    if depth.dtype not in INDICES:
+        depth.numpy("a depth that is not an integer")
     if indices.dtype not in INDICES:
         ops.note(f"The indices are {indices.dtype.name}, so they are cast to integers first.")
         indices = indices.astype(INT64)
+    if not depth.is_constant:
+        ops.note("The OneHot layer needs its depth when it builds, so the indices are compared with a Range.")
+        return ops.one_hot(indices, depth, on=ops.take(values, 1), off=ops.take(values, 0), axis=axis)
     return add(OneHot(normal_axis(axis, indices.rank + 1)), indices, values, scalar(depth, INT64))
 
 
@@ -79,10 +85,10 @@ def _require_on_axis(indices: Tensor, x: Tensor, axis: int) -> None:
             raise InvalidModel(f"The index {outside[0]} lies outside axis {axis}, of size {length}.", at=indices)
 
 
-def _refuse_reduction(reduction: str) -> None:
-    require_choice("reduction", reduction, "none", "add", "mul", "max", "min")
-    if reduction != "none":
+def _scatter_reduced(x: Tensor, indices: Tensor, updates: Tensor, axis: int | None, reduction: str) -> Tensor:
+    if reduction == "mean":
         raise Unsupported(
-            f"The reduction is '{reduction}', but TensorRT's Scatter layer can only overwrite.",
-            hint="If no index occurs twice, gather the old values, combine them with the updates, and scatter those.",
+            "The reduction is 'mean', which neither TensorRT's Scatter layer nor its plugin has.",
+            hint="Scatter the sums and the counts, and divide.",
         )
+    return scatter_reduced(x, indices, updates, axis, reduction)

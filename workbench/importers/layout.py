@@ -7,9 +7,10 @@ from typing import Literal
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.parameters import integers
+from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
 from workbench.network import dims
+from workbench.network.dtypes import NUMBERS
 from workbench.network.types import show
 from workbench.ops import Tensor
 
@@ -49,7 +50,7 @@ def unsqueeze_by_attribute(x: Tensor, *, axes: Sequence[int]) -> Tensor:
 
 @importer("Unsqueeze", since=13)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    return ops.expand_dims(x, integers(axes, "the axes"))
+    return ops.expand_dims(x, axes.numpy("the axes").ravel().tolist())
 
 
 @importer("Squeeze")
@@ -66,12 +67,15 @@ def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Ten
 
 @importer("Squeeze", since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return squeeze_by_attribute(x, axes=None if axes is None else integers(axes, "the axes"))
+    return squeeze_by_attribute(x, axes=None if axes is None else axes.numpy("the axes").ravel().tolist())
 
 
 @importer("Concat", since=4)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    return ops.concatenate(parts, axis)
+    if any(part is None for part in parts):
+        raise InvalidModel("An input of the Concat is missing.")
+    # To NVIDIA's parser, even the Concat of a single initializer is a computed tensor.
+    return Tensor(ops.concatenate(parts, axis).value)
 
 
 @importer("Expand")
@@ -92,11 +96,13 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @importer("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    require_parsed_type(x, "DepthToSpace", NUMBERS)
     ops.note("The channels are split into blocks, which a transpose moves beside the rows and the columns.")
     return ops.depth_to_space(x, blocksize, mode=mode)
 
 
 @importer("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    require_parsed_type(x, "SpaceToDepth", NUMBERS)
     ops.note("The rows and the columns are split into blocks, which a transpose moves beside the channels.")
     return ops.space_to_depth(x, blocksize, mode=mode)

@@ -6,6 +6,7 @@ from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_broadcasts_to
 from workbench.importers.registry import Node, importer
+from workbench.network.types import show
 from workbench.ops import Tensor
 
 _GEMM_OF_ANY_RANK = 29
@@ -13,7 +14,15 @@ _GEMM_OF_ANY_RANK = 29
 
 @importer("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    return ops.matmul(a, b)
+    product = ops.matmul(a, b)
+    if a.rank == 1 and b.rank > 2:
+        raise Unsupported(
+            f"A vector is multiplied by a batch of matrices, {show(b.shape)}, and NVIDIA's parser then removes the "
+            "wrong axis from the result.",
+            at=a,
+            hint="Make the vector a matrix of one row.",
+        )
+    return product
 
 
 @importer("Gemm", since=7)
@@ -50,4 +59,13 @@ def gemm(
 
 @importer("Einsum", since=12)
 def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
-    return ops.einsum(equation, first, *others)
+    operands = (first, *others)
+    result = ops.einsum(equation, *operands)
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    spans = {x.rank - len(term) + 3 for term, x in zip(terms, operands, strict=True) if "..." in term}
+    if len(spans) > 1:
+        raise Unsupported(
+            f"'...' stands for {' and '.join(map(str, sorted(spans)))} axes, but NVIDIA's parser needs one number.",
+            hint="Name those axes with letters.",
+        )
+    return result

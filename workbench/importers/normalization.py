@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.parameters import require_broadcasts_to
+from workbench.importers.parameters import require_broadcasts_to, require_parsed_rank, require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT32
+from workbench.network.dtypes import FLOAT16, FLOAT32
 from workbench.network.layers.pointwise import Scale, ScaleMode
 from workbench.network.layers.reduction import Normalization
 from workbench.network.types import normal_axis, show
@@ -72,11 +72,7 @@ def group_normalization(
         _require_one_each(_channels(x), "channel", scale, bias)
     else:
         _require_one_each(num_groups, "group", scale, bias)
-    if x.rank == 2:
-        lifted = ops.expand_dims(x, 2)
-        return ops.squeeze(
-            group_normalization(lifted, scale, bias, num_groups=num_groups, epsilon=epsilon, node=node), 2
-        )
+    require_parsed_rank(x, "GroupNormalization", 3)
     # With one group, the layer has no groups to speak of, and the channels are one more axis to normalize.
     layer = Normalization(tuple(range(1 if num_groups == 1 else 2, x.rank)), epsilon, num_groups)
     return add(layer, x, _along_channels(scale, x), _along_channels(bias, x))
@@ -108,6 +104,7 @@ def rms_normalization(
 
 @importer("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    require_parsed_type(x, "MeanVarianceNormalization", (FLOAT32,))
     centred = x - ops.reduce("mean", x, axes or None, keepdims=True)
     return centred / (ops.sqrt(ops.reduce("mean", centred * centred, axes or None, keepdims=True)) + epsilon)
 
@@ -116,6 +113,7 @@ def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), e
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     if p not in (1, 2):
         raise InvalidModel(f"p is {p}, but it must be 1 or 2.")
+    require_parsed_type(x, "LpNormalization", (FLOAT32, FLOAT16))
     total = ops.reduce("sum", abs(x) if p == 1 else x * x, axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
     return x / ops.where(ops.equal(norm, 0), 1, norm)

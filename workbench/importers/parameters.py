@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
-from workbench.network.dtypes import Array
+from workbench.network.dtypes import Array, DType
 from workbench.network.types import show
 from workbench.ops import Tensor
 
@@ -40,3 +42,23 @@ def require_broadcasts_to(x: Tensor, whole: Tensor, what: str) -> None:
     pairs = zip(reversed(x.shape), reversed(whole.shape), strict=False)
     if x.rank > whole.rank or any(dims.differ(own, 1) and dims.differ(own, wanted) for own, wanted in pairs):
         raise InvalidModel(f"The shape of {what}, {show(x.shape)}, doesn't broadcast to {show(whole.shape)}.", at=x)
+
+
+def require_parsed_type(x: Tensor, op: str, dtypes: Collection[DType]) -> None:
+    """For an operator in which NVIDIA's parser takes fewer types than TensorRT's layers would."""
+    if x.dtype not in dtypes:
+        names = ", ".join(dtype.name for dtype in dtypes)
+        raise Unsupported(
+            f"The tensor is {x.dtype.name}, but NVIDIA's parser takes only {names} in this {op}.",
+            at=x,
+            hint="Cast to one of those types around this node.",
+        )
+
+
+def require_parsed_rank(x: Tensor, op: str, least: int) -> None:
+    if x.rank < least:
+        raise Unsupported(
+            f"The input has the rank {x.rank}, but NVIDIA's parser needs {least} or more in this {op}.",
+            at=x,
+            hint="Add an axis of size 1 before this node, and remove it after.",
+        )

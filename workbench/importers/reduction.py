@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import ml_dtypes
+import numpy as np
 
 from workbench import ops
-from workbench.importers.parameters import integer, integers
+from workbench.importers.parameters import integers, require_parsed_rank, require_parsed_type
 from workbench.importers.registry import importer
-from workbench.network.dtypes import BOOL, FLOAT32, is_float
+from workbench.network.dtypes import FLOAT32, FLOATS, NUMBERS
 from workbench.network.layers.reduction import MAX_TOP_K
+from workbench.network.types import normal_axes, normal_axis
 from workbench.ops import Tensor
+from workbench.ops.making import scalar
 
 Axes = Sequence[int] | None
 
@@ -27,19 +29,11 @@ def _register_reduction(op: str, reduction: Callable[..., Tensor]) -> None:
         keepdims: bool = True,
         noop_with_empty_axes: bool = False,
     ) -> Tensor:
-        chosen = axes if axes_input is None or axes_input.shape == (0,) else integers(axes_input, "the axes")
+        chosen = axes if axes_input is None else integers(axes_input, "the axes")
+        normal_axes(chosen, x.rank)
+        require_parsed_type(x, op, FLOATS if op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp") else NUMBERS)
+        require_parsed_rank(x, op, 0 if noop_with_empty_axes else 1)
         return reduction(x, chosen if chosen or noop_with_empty_axes else None, keepdims=keepdims)
-
-
-def _extreme(operation: str, x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
-    if x.dtype == BOOL:
-        ops.note("The Reduce layer takes no bool, so this goes through int32.")
-        operation = "any" if operation == "max" else "all"
-    return ops.reduce(operation, x, axes, keepdims=keepdims)
-
-
-def _real(x: Tensor) -> Tensor:
-    return x if is_float(x.dtype) else x.astype(FLOAT32)
 
 
 def _l1(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
@@ -51,28 +45,23 @@ def _sum_square(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
 
 
 def _l2(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
-    return ops.sqrt(_real(_sum_square(x, axes, keepdims=keepdims))).astype(x.dtype)
+    return ops.sqrt(_sum_square(x, axes, keepdims=keepdims))
 
 
 def _log_sum(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
-    return ops.log(_real(ops.reduce("sum", x, axes, keepdims=keepdims))).astype(x.dtype)
+    return ops.log(ops.reduce("sum", x, axes, keepdims=keepdims))
 
 
 def _log_sum_exp(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
     ops.note("The largest element is subtracted before the exponential and added back after, so nothing overflows.")
-    real = _real(x)
-    largest = float(ml_dtypes.finfo(real.dtype).max)
-    peak = ops.clip(ops.reduce("max", real, axes, keepdims=True), -largest, largest)  # inf - inf would be NaN.
-    result = _log_sum(ops.exp(real - peak), axes, keepdims=True) + peak
+    wide, largest = x.astype(FLOAT32), float(np.finfo(FLOAT32).max)
+    peak = ops.clip(ops.reduce("max", wide, axes, keepdims=True), -largest, largest)  # inf - inf would be NaN.
+    result = _log_sum(ops.exp(wide - peak), axes, keepdims=True) + peak
     return (result if keepdims else ops.squeeze(result, range(x.rank) if axes is None else axes)).astype(x.dtype)
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "ReduceSum": partial(ops.reduce, "sum"),
-    "ReduceProd": partial(ops.reduce, "prod"),
-    "ReduceMean": partial(ops.reduce, "mean"),
-    "ReduceMax": partial(_extreme, "max"),
-    "ReduceMin": partial(_extreme, "min"),
+    **{f"Reduce{name}": partial(ops.reduce, name.lower()) for name in ("Sum", "Prod", "Mean", "Max", "Min")},
     "ReduceL1": _l1,
     "ReduceL2": _l2,
     "ReduceSumSquare": _sum_square,
@@ -86,6 +75,8 @@ for _op, _reduction in _REDUCTIONS.items():
 def _register_position(op: str, *, largest: bool) -> None:
     @importer(op)
     def position(x: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Tensor:
+        axis = normal_axis(axis, x.rank)
+        require_parsed_rank(x, op, 2)
         ops.note(f"TensorRT has no {op}: it is the indices of a TopK with K = 1.")
         if select_last_index:
             ops.note("To find the last of equal elements, the axis is searched in reverse.")
@@ -113,4 +104,11 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted:
 
 @importer("CumSum", since=11)
 def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    return ops.cumsum(x, integer(axis, "the axis"), exclusive=exclusive, reverse=reverse)
+    totals = partial(ops.cumsum, x, exclusive=exclusive, reverse=reverse)
+    if axis.is_constant:
+        return totals(axis.item("the axis"))
+    ops.warn("The axis is known only at run time, so every axis is summed and one result is selected.")
+    result, chosen = totals(0), scalar(axis) % x.rank
+    for other in range(1, x.rank):
+        result = ops.where(ops.equal(chosen, other), totals(other), result)
+    return result

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
-from workbench.importers.parameters import integer
+from workbench.importers.parameters import initializer, integer
 from workbench.importers.registry import importer
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32
@@ -21,20 +21,35 @@ from workbench.schemas import numpy_dtype
 MAX_FRAME_LENGTH = 16384
 
 
+COSINE_WEIGHTS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
+"""Of the harmonics 0, 1, 2 in each window."""
+
+
 def _register_window(op: str, level: float, *weights: float) -> None:
     @importer(op, since=17)
     def window(size: Tensor, *, output_datatype: int = 1, periodic: bool = True) -> Tensor:
+        if (dtype := numpy_dtype(output_datatype)) != FLOAT32:
+            raise Unsupported(
+                f"The window is {dtype.name}, but NVIDIA's parser makes only float32 ones.", hint="Cast it afterwards."
+            )
         count = scalar(size)
-        angle = ops.arange(0, count).astype(FLOAT32) * (
-            2 * math.pi / (count if periodic else count - 1).astype(FLOAT32)
-        )
+        period = (count if periodic else count - 1).astype(FLOAT32)
+        angle = ops.arange(0, count).astype(FLOAT32) * (2 * math.pi / period)
         waves = (ops.unary("cos", angle * harmonic) * weight for harmonic, weight in enumerate(weights, 1))
-        return sum(waves, ops.constant(level)).astype(numpy_dtype(output_datatype))
+        return sum(waves, ops.constant(level))
 
 
-_register_window("HannWindow", 0.5, -0.5)
-_register_window("HammingWindow", 25 / 46, -21 / 46)
-_register_window("BlackmanWindow", 0.42, -0.5, 0.08)
+for _op, _weights in COSINE_WEIGHTS.items():
+    _register_window(_op, *_weights)
+
+
+@importer("HammingWindow", since=29)
+def hamming_window(size: Tensor, *, alpha: float = 0.54, beta: float = 0.46, **_: int) -> Tensor:
+    raise Unsupported(
+        f"The coefficients are {alpha:g} and {beta:g}, but NVIDIA's parser silently uses 25/46 and 21/46, as ONNX did "
+        "before opset 29.",
+        hint="Store the window as a constant.",
+    )
 
 
 @importer("STFT", since=17)
@@ -70,6 +85,12 @@ def stft(
 def _frame_length(signal: Tensor, window: Tensor | None, given: Tensor | None) -> int:
     if window is not None and window.rank != 1:
         raise InvalidModel(f"The window must be a list, but its shape is {show(window.shape)}.", at=window)
+    if window is not None:
+        initializer(window, "the window")
+    elif given is None:
+        raise Unsupported(
+            "There is neither a window nor a frame length, and NVIDIA's parser needs one.", hint="Give the length."
+        )
     length = signal.shape[1] if window is None else window.shape[0]
     if given is not None:
         stated = integer(given, "the frame length")

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench import ops
-from workbench.errors import InvalidModel
-from workbench.importers.parameters import integers
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
 from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.blocks import split_sizes
 from workbench.ops.layout import Size, Sizes, vector
-from workbench.ops.slicing import unpack
+from workbench.ops.slicing import BEYOND_ANY_AXIS, unpack
 from workbench.ops.tensor import Operand
 
 
@@ -21,15 +20,25 @@ from workbench.ops.tensor import Operand
 def slice_by_attributes(
     x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
-    return ops.strided_slice(x, starts, ends, axes=axes)
+    return slice_(x, vector(starts), vector(ends), None if axes is None else vector(axes))
 
 
 @importer("Slice", since=10)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
     if not all(bound.is_constant for bound in (starts, ends)):
         ops.note("The Slice layer takes a start and a size, so the bounds are wrapped and clamped by other layers.")
-    chosen = None if axes is None else axes.numpy("the axes").reshape(-1).tolist()
-    return ops.strided_slice(x, starts, ends, steps, chosen)
+    if axes is not None and not axes.is_constant:
+        ops.note("The axes are known only at run time, so every axis is sliced, most of them from end to end.")
+        first, last = _on_every_axis(x, axes, starts, 0), _on_every_axis(x, axes, ends, BEYOND_ANY_AXIS)
+        return ops.strided_slice(x, first, last, None if steps is None else _on_every_axis(x, axes, steps, 1))
+    result = ops.strided_slice(x, starts, ends, steps, None if axes is None else axes.numpy().ravel().tolist())
+    if axes is None and (count := dims.volume(starts.shape)) != x.rank:
+        raise Unsupported(
+            f"No axes are given, so NVIDIA's parser wants bounds for all {x.rank} axes, but there are {count}.",
+            at=starts,
+            hint="Name the axes.",
+        )
+    return result
 
 
 @importer("Split", since=2)
@@ -68,28 +77,47 @@ def pad_by_attributes(x: Tensor, *, pads: Sequence[int], mode: str = "constant",
 def pad(
     x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str = "constant"
 ) -> Tensor:
-    chosen = range(x.rank) if axes is None else normal_axes(integers(axes, "the axes"), x.rank)
-    return _pad(x, pads, chosen, mode, 0 if value is None or value.shape == (0,) else value)
+    return _pad(
+        x, pads, range(x.rank) if axes is None else axes, mode, 0 if value is None or 0 in value.shape else value
+    )
 
 
-def _pad(x: Tensor, pads: Sizes, axes: Sequence[int], mode: str, value: Operand) -> Tensor:
-    amounts = unpack(pads)
-    if len(amounts) != 2 * len(axes):
-        raise InvalidModel(f"Padding {len(axes)} axes takes {2 * len(axes)} amounts, but there are {len(amounts)}.")
-    before, after = (_on_every_axis(x, axes, side) for side in (amounts[: len(axes)], amounts[len(axes) :]))
-    if mode != "constant":
-        x, before, after = _cropped_first(x, before, after)
+def _pad(x: Tensor, pads: Sizes, axes: Sizes, mode: str, value: Operand) -> Tensor:
+    amounts, count = unpack(pads), len(unpack(axes))
+    if len(amounts) != 2 * count:
+        raise InvalidModel(f"Padding {count} axes takes {2 * count} amounts, but there are {len(amounts)}.")
+    before, after = (vector(_on_every_axis(x, axes, side, 0)) for side in (amounts[:count], amounts[count:]))
+    if mode in ("reflect", "wrap"):
+        x, before, after = _cropped_first(x, before, after, mode)
     ops.note("Padding is a Slice that starts before the tensor and ends after it; its mode says what is read there.")
     return ops.pad(x, before, after, mode=mode, value=value)
 
 
-def _on_every_axis(x: Tensor, axes: Sequence[int], amounts: Sequence[Size]) -> list[Size]:
-    given = dict(zip(axes, amounts, strict=True))
-    return [given.get(axis, 0) for axis in range(x.rank)]
+def _on_every_axis(x: Tensor, axes: Sizes, settings: Sizes, otherwise: int) -> list[Size]:
+    """The setting of each axis of `x`, from those of `axes`."""
+    chosen, given = unpack(axes), unpack(settings)
+    if len(chosen) != len(given):
+        raise InvalidModel(f"There are {len(chosen)} axes, but {len(given)} values for them.")
+    normal_axes([axis for axis in chosen if isinstance(axis, int)], x.rank)
+    spread: list[Size] = [otherwise] * x.rank
+    for axis, setting in zip(chosen, given, strict=True):
+        if isinstance(axis, int):
+            spread[axis] = setting
+        elif x.rank:
+            named = axis % x.rank
+            spread = [ops.where(ops.equal(named, other), setting, old) for other, old in enumerate(spread)]
+    return spread
 
 
-def _cropped_first(x: Tensor, before: list[Size], after: list[Size]) -> tuple[Tensor, list[Size], list[Size]]:
-    """Negative amounts remove elements before the rest are mirrored, repeated or wrapped."""
-    crops = [[min(n, 0) if isinstance(n, int) else 0 for n in side] for side in (before, after)]
-    before, after = ([max(n, 0) if isinstance(n, int) else n for n in side] for side in (before, after))
-    return ops.pad(x, crops[0], crops[1]), before, after
+def _cropped_first(x: Tensor, before: Tensor, after: Tensor, mode: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Negative amounts remove elements before the rest are mirrored or wrapped."""
+    if before.is_constant and after.is_constant:
+        if (before.numpy() * after.numpy() < 0).any():
+            raise Unsupported(
+                f"One axis is both cropped and padded. In {mode} mode NVIDIA's parser would pad it with elements that "
+                "ONNX has removed by then.",
+                hint="Crop with a Slice first.",
+            )
+        return x, before, after
+    cropped = ops.pad(x, ops.minimum(before, 0), ops.minimum(after, 0))
+    return cropped, ops.maximum(before, 0), ops.maximum(after, 0)

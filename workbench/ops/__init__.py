@@ -13,6 +13,7 @@ from workbench.ops.blocks import (
 )
 from workbench.ops.builder import note, warn
 from workbench.ops.contraction import einsum, matmul, tensordot
+from workbench.ops.control import cond, scan
 from workbench.ops.indexing import (
     gather,
     gather_nd,
@@ -78,6 +79,7 @@ __all__ = [
     "ceil",
     "clip",
     "concatenate",
+    "cond",
     "constant",
     "cumsum",
     "depth_to_space",
@@ -120,6 +122,7 @@ __all__ = [
     "reshape",
     "reverse_sequence",
     "round",
+    "scan",
     "scatter",
     "scatter_nd",
     "sequence_mask",

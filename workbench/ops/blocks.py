@@ -12,17 +12,15 @@ from workbench.network.layers.layout import SampleMode, Slice
 from workbench.network.types import normal_axis, show
 from workbench.ops.indexing import take
 from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, moveaxis, reshape, shape, transpose, vector
-from workbench.ops.slicing import narrow, pad, strided_slice, unpack
+from workbench.ops.slicing import BEYOND_ANY_AXIS, narrow, pad, strided_slice, unpack
 from workbench.ops.tensor import Tensor, add, to_rank
-
-_TO_THE_END = 2**63 - 1
 
 
 def split(x: Tensor, sections: int | Sequence[Size], axis: int = 0) -> list[Tensor]:
     """As NumPy's: into `sections` equal parts, or at a list of positions."""
     if isinstance(sections, int):
         return split_sizes(x, [_divided(x, axis, sections)] * sections, axis)
-    bounds = itertools.pairwise([0, *sections, _TO_THE_END])
+    bounds = itertools.pairwise([0, *sections, BEYOND_ANY_AXIS])
     return [strided_slice(x, [start], [end], axes=[axis]) for start, end in bounds]
 
 

@@ -8,10 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from workbench.errors import BadInput, Unsupported
+from workbench.network.dtypes import INT8
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
 from workbench.network.layer import Layer
 from workbench.network.layers.layout import Shape
+from workbench.network.layers.quantization import Dequantize, Quantize
 from workbench.network.limits import require_within_limits
 from workbench.network.target import Target
 
@@ -36,6 +38,7 @@ class Builder:
         types = infer(layer, [value and value.type for value in inputs])
         if types and all(y.is_known for y in types):
             return tuple(Value(y, y.contents) for y in types)
+        _refuse_int8_constants(layer, inputs)
         require_within_limits(self.target, layer, [*(value.type for value in inputs if value), *types])
         outputs = tuple(map(Value, types))
         if self.varying and not self.varying.isdisjoint(inputs) and not isinstance(layer, Shape):
@@ -60,6 +63,16 @@ class Builder:
             yield self
         finally:
             _active.reset(token)
+
+
+def _refuse_int8_constants(layer: Layer, inputs: Sequence[Value | None]) -> None:
+    if layer.is_plugin or isinstance(layer, Quantize | Dequantize):
+        return
+    if any(value and value.weights is not None and value.type.dtype == INT8 for value in inputs):
+        raise Unsupported(
+            f"An int8 constant feeds a {type(layer).__name__} layer, but TensorRT lets one feed only a Dequantize.",
+            hint="Store the constant as int32, and cast the other operands to match.",
+        )
 
 
 _active: ContextVar[Builder | None] = ContextVar("builder", default=None)

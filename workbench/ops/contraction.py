@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.errors import InvalidModel
-from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
+from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation, plain_equation
 from workbench.network.types import normal_axes
 from workbench.ops.layout import reshape, shape, size, transpose
 from workbench.ops.tensor import Tensor, add, to_rank
@@ -33,8 +33,8 @@ def tensordot(a: Tensor, b: Tensor, axes: int | tuple[Sequence[int], Sequence[in
 
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:
-    """As NumPy's, with lower-case letters only."""
-    return add(Einsum(equation.replace(" ", "")), *operands)
+    """As NumPy's, for floats."""
+    return add(Einsum(plain_equation(equation, [x.rank for x in operands])), *operands)
 
 
 def _as_matrix(x: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Tensor:

@@ -30,6 +30,8 @@ def reduce(operation: str, x: Tensor, axes: int | Sequence[int] | None = None, *
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
+    if x.rank == 1:  # TensorRT's layer needs two dimensions.
+        return squeeze(softmax(expand_dims(x, 0), normal_axis(axis, 1) + 1), 0)
     return add(SoftMax((normal_axis(axis, x.rank),)), x)
 
 

@@ -16,7 +16,7 @@ from workbench.ops.pointwise import maximum, minimum, where
 from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant
 
 # Exporters write "to the end" as the largest int32 or int64; no axis is that long.
-_BEYOND_ANY_AXIS = 2**31 - 1
+BEYOND_ANY_AXIS = 2**31 - 1
 
 _PAD_MODES = {
     "constant": SampleMode.FILL,
@@ -92,7 +92,7 @@ def masked_slice(
         else:
             backwards = as_tensor(step) < 0
             start = where(backwards, -1, 0) if begin_mask >> entry & 1 else start
-            end = where(backwards, -_BEYOND_ANY_AXIS, _BEYOND_ANY_AXIS) if end_mask >> entry & 1 else end
+            end = where(backwards, -BEYOND_ANY_AXIS, BEYOND_ANY_AXIS) if end_mask >> entry & 1 else end
             x, axis = strided_slice(x, [start], [end], [step], [axis]), axis + 1
     return x
 
@@ -114,6 +114,8 @@ def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value
     if all(side.is_constant and not side.numpy().any() for side in (lead, trail)):
         return x
     fill = scalar(value, x.dtype) if mode == "constant" else None
+    if fill is not None and fill.is_constant and fill.item() == 0:
+        fill = None
     return add(Slice(_PAD_MODES[mode]), x, -lead, shape(x) + lead + trail, vector([1] * x.rank), fill)
 
 
@@ -122,14 +124,14 @@ def _known(n: Size) -> dims.Dim:
 
 
 def _takes_all(length: dims.Dim, start: Size, end: Size, step: Size) -> bool:
-    reaches_end = dims.at_most(length, _known(end)) or dims.at_most(_BEYOND_ANY_AXIS, _known(end))
+    reaches_end = dims.at_most(length, _known(end)) or dims.at_most(BEYOND_ANY_AXIS, _known(end))
     return _known(start) == 0 and _known(step) == 1 and reaches_end
 
 
 def _cut(length: Tensor, start: Size, end: Size, step: Size) -> tuple[Size, Size, Size]:
     """The first position, the count and the stride."""
     if isinstance(step, int):
-        step = max(-_BEYOND_ANY_AXIS, min(step, _BEYOND_ANY_AXIS))
+        step = max(-BEYOND_ANY_AXIS, min(step, BEYOND_ANY_AXIS))
     stride = as_tensor(step, INT64)
     backwards = (stride < 0).astype(INT64)
     low, high = -backwards, length if _known(backwards) == 0 else length - backwards
@@ -143,9 +145,9 @@ def _cut(length: Tensor, start: Size, end: Size, step: Size) -> tuple[Size, Size
 def _position(index: Size, length: Tensor, low: Tensor, high: Tensor) -> Tensor:
     position = as_tensor(index, INT64)
     known = _known(position)
-    if dims.at_most(_BEYOND_ANY_AXIS, known):
+    if dims.at_most(BEYOND_ANY_AXIS, known):
         return high
-    if dims.at_most(known, -_BEYOND_ANY_AXIS):
+    if dims.at_most(known, -BEYOND_ANY_AXIS):
         return _smaller(low, high)
     if dims.at_most(known, -1):
         position = position + length

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import re
+import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import auto
 
@@ -13,7 +15,7 @@ from workbench.errors import InvalidModel, Unsupported
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import FLOATS, Array
 from workbench.network.layer import Choice, Layer
-from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size
+from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
 
 
 class MatrixOperation(Choice):
@@ -53,47 +55,50 @@ def _split(x: TensorType, op: MatrixOperation) -> tuple[Shape, Shape]:
     return x.shape[:-own], x.shape[-own:][:: -1 if op is MatrixOperation.TRANSPOSE else 1]
 
 
-_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
-
-
 @dataclass(frozen=True)
 class Einsum(Layer):
     equation: str
 
     def infer(self, *operands: TensorType) -> TensorType:
-        terms, result = self._terms(len(operands))
-        sizes: dict[str, Dim] = {}
-        batches = []
-        for term, x in zip(terms, operands, strict=True):
-            head, dots, tail = term.partition("...")
-            unnamed = x.rank - len(head + tail)
-            if unnamed < 0 or (unnamed and not dots):
-                raise InvalidModel(f"The term '{term}' doesn't suit an operand with {x.rank} dimensions.")
-            batches.append(x.shape[len(head) : len(head) + unnamed])
-            for letter, size in zip(head + tail, x.shape[: len(head)] + x.shape[len(head) + unnamed :], strict=True):
-                (sizes[letter],) = broadcast((sizes.get(letter, 1),), (size,))
-        rank = max(map(len, batches))
-        batch = broadcast(*((1,) * (rank - len(shape)) + shape for shape in batches))
-        head, dots, tail = result.partition("...")
-        if not sizes.keys() >= set(head + tail) or len(set(head + tail)) < len(head + tail) or (batch and not dots):
-            raise InvalidModel(f"The result of '{self.equation}' must name axes of the operands, each at most once.")
-        if self.equation != self.equation.lower():
-            raise Unsupported(
-                f"The equation '{self.equation}' has capital letters, but TensorRT takes only a to z.",
-                hint="Name those axes with unused lower-case letters.",
-            )
+        terms, result = subscripts(self.equation, [x.rank for x in operands])
         require_dtype(operands[0], FLOATS, self)
-        return TensorType(common_dtype(*operands), (*(sizes[n] for n in head), *batch, *(sizes[n] for n in tail)))
+        sizes: dict[str, Dim] = {}
+        for term, x in zip(terms, operands, strict=True):
+            for letter, size in zip(term, x.shape, strict=True):
+                (sizes[letter],) = broadcast((sizes.get(letter, 1),), (size,))
+        return TensorType(common_dtype(*operands), tuple(sizes[letter] for letter in result))
 
     def run(self, *operands: Array) -> Array:
         return np.einsum(self.equation, *operands, optimize=len(operands) > 1)
 
-    def _terms(self, count: int) -> tuple[list[str], str]:
-        """The subscripts of each operand and of the result."""
-        left, arrow, result = self.equation.replace(" ", "").partition("->")
-        terms = left.split(",")
-        if len(terms) != count or not all(re.fullmatch(_TERM, term) for term in (*terms, result)):
-            raise InvalidModel(f"'{self.equation}' is not an equation for {count} operands.")
-        if not arrow:
-            result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-        return terms, result
+
+def plain_equation(equation: str, ranks: Sequence[int]) -> str:
+    """An equation of the same meaning that has its result, and a lower-case letter for every axis."""
+    terms, result = subscripts(equation, ranks)
+    return f"{','.join(terms)}->{result}"
+
+
+def subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """A lower-case letter for each axis of each operand, and of the result."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(ranks) or not all(re.fullmatch(r"[a-zA-Z]*(\.{3})?[a-zA-Z]*", t) for t in (*terms, result)):
+        raise InvalidModel(f"'{equation}' is not an equation for {len(ranks)} operands.")
+    spans = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    if any(span < 0 or (span and "..." not in term) for term, span in zip(terms, spans, strict=True)):
+        raise InvalidModel(f"'{equation}' doesn't suit operands of the ranks {show(ranks)}.")
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    named = result.replace("...", "")
+    if not set(named) <= set(left) or len(set(named)) < len(named):
+        raise InvalidModel(f"The result of '{equation}' must name axes of the operands, each at most once.")
+    batch = string.digits[: max(spans)]
+    terms = [term.replace("...", batch[len(batch) - span :]) for term, span in zip(terms, spans, strict=True)]
+    others = sorted(set("".join(terms)) - set(string.ascii_lowercase))
+    spare = [letter for letter in string.ascii_lowercase if letter not in left]
+    if len(others) > len(spare):
+        raise Unsupported(
+            f"'{equation}' names more than 26 axes, but TensorRT has only a to z.", hint="Split it into two."
+        )
+    letters = str.maketrans(dict(zip(others, spare, strict=False)))
+    return [term.translate(letters) for term in terms], result.replace("...", batch).translate(letters)

@@ -1,0 +1,172 @@
+"""Forms of ordinary operators that NVIDIA's parser overlooks or gets wrong, respelled in forms that it takes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import Unsupported
+from workbench.importers.signal import COSINE_WEIGHTS
+from workbench.network import dims
+from workbench.network.dtypes import BOOL, FLOAT32, INDICES, INT32, INT64, is_float
+from workbench.network.layers.matrix import plain_equation
+from workbench.network.types import normal_axis
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import numpy_dtype
+
+_FLOAT_REDUCTIONS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+_REDUCTIONS = (
+    *_FLOAT_REDUCTIONS, "ReduceL1", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"
+)  # fmt: skip
+
+
+@rewrite("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin")
+def vector_as_row(op: Rewriter, x: Ref, *, axis: int = 0, **_: Any) -> Ref | None:
+    """Makes the vector a matrix of one row for this node."""
+    if x.rank != 1 or axis not in (0, -1):
+        return None
+    return op.Squeeze(op.again(op.Unsqueeze(x, [0]), axis=1)[0], [0])
+
+
+@rewrite(*_REDUCTIONS)
+def scalar_as_vector(op: Rewriter, x: Ref, axes_input: Ref | None = None, **attributes: Any) -> Ref | None:
+    """Reduces a vector of one element in place of the scalar."""
+    if x.rank or attributes.get("axes") or (axes_input is not None and axes_input.shape != (0,)):
+        return None
+    return op.again(op.Unsqueeze(x, [0]), keepdims=0)[0]
+
+
+@rewrite(*_FLOAT_REDUCTIONS)
+def reduce_integers_as_floats(op: Rewriter, x: Ref, *axes: Ref, **_: Any) -> Ref | None:
+    """Reduces in float32, and casts the result back."""
+    if x.dtype not in INDICES:
+        return None
+    op.caveat("Integers above 2^24 are rounded.")
+    return op.again(x.astype(FLOAT32), *axes)[0].astype(x.dtype)
+
+
+@rewrite("GroupNormalization")
+def group_with_spatial_axis(op: Rewriter, x: Ref, scale: Ref, bias: Ref, **_: Any) -> Ref | None:
+    """Adds an axis of size 1 after the channels for this node."""
+    return op.Squeeze(op.again(op.Unsqueeze(x, [2]), scale, bias)[0], [2]) if x.rank == 2 else None
+
+
+@rewrite("MatMul", priority=1)
+def multiply_vector_as_row(op: Rewriter, a: Ref, b: Ref) -> Ref | None:
+    """Makes the vector a matrix of one row, and removes that axis from the product."""
+    return op.Squeeze(op.Unsqueeze(a, [0]) @ b, [b.rank - 2]) if a.rank == 1 and b.rank > 2 else None
+
+
+@rewrite("Gemm")
+def gemm_as_matmul(
+    op: Rewriter,
+    a: Ref,
+    b: Ref,
+    c: Ref | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Ref | None:
+    """Uses MatMul and Add, which take any rank."""
+    if a.rank in (0, 2) or b.rank != 2 or not is_float(a.dtype) or op.opset < 29:
+        return None
+    if transA and a.rank > 1:
+        a = op.Transpose(a, perm=[*range(a.rank - 2), a.rank - 1, a.rank - 2])
+    y = a @ (op.Transpose(b) if transB else b)
+    y = y if alpha == 1 else y * alpha
+    return y if c is None or beta == 0 else y + (c if beta == 1 else c * beta)
+
+
+@rewrite("Einsum")
+def name_einsum_axes(op: Rewriter, *operands: Ref, equation: str) -> list[Ref] | None:
+    """Gives a letter to each axis that '...' stands for."""
+    if "..." not in equation:
+        return None
+    return op.again(*operands, equation=plain_equation(equation, [x.rank for x in operands]))
+
+
+@rewrite("Slice")
+def name_slice_axes(op: Rewriter, x: Ref, *inputs: Ref | None, **attributes: Any) -> list[Ref] | None:
+    """Lists the leading axes, which the bounds refer to."""
+    if not inputs:
+        return None if "axes" in attributes else op.again(x, axes=list(range(len(attributes.get("starts", ())))))
+    starts, ends, axes, steps = (*inputs, None, None, None)[:4]
+    if starts is None or starts.rank != 1 or axes is not None:
+        return None
+    return op.again(
+        x, starts, ends, np.arange(starts.static_size(0, "the number of bounds"), dtype=starts.dtype), steps
+    )
+
+
+@rewrite("Pad")
+def crop_before_padding(op: Rewriter, x: Ref, *inputs: Ref | None, **attributes: Any) -> list[Ref] | None:
+    """One Pad removes elements, and a second one mirrors or wraps what is left."""
+    given = inputs[0] if inputs else None
+    if attributes.get("mode") not in ("reflect", "wrap") or (given is not None and not given.is_constant):
+        return None
+    pads = np.array(attributes.get("pads", ()), INT64) if given is None else given.numpy()
+    if not (pads < 0).any() or not (pads > 0).any():
+        return None
+    for amounts in (np.minimum(pads, 0), np.maximum(pads, 0)):
+        (x,) = op.again(x, amounts, *inputs[1:]) if inputs else op.again(x, pads=amounts.tolist())
+    return [x]
+
+
+@rewrite("Hardmax")
+def flatten_for_hardmax(op: Rewriter, x: Ref, *, axis: int = 1) -> Ref | None:
+    """Merges the axes with nodes of their own."""
+    if op.opset >= 13 or isinstance(dims.volume(x.shape), int) or normal_axis(axis, x.rank) == x.rank - 1:
+        return None
+    return op.Reshape(op.Hardmax(op.Flatten(x, axis=axis), axis=1), op.Shape(x))
+
+
+@rewrite("Relu")
+def relu_as_max(op: Rewriter, x: Ref) -> Ref | None:
+    """Takes the maximum of the integers and 0."""
+    return op.Max(x, 0) if x.dtype == INT32 else None
+
+
+@rewrite("Mod")
+def mod_by_fmod(op: Rewriter, a: Ref, b: Ref, *, fmod: bool = False) -> Ref | None:
+    """Takes the remainder with the dividend's sign, and adds the divisor where that sign is wrong."""
+    if fmod or not is_float(a.dtype):
+        return None
+    # Spelled out, as the parser's own fmod is NaN for an infinite divisor.
+    quotient = a / b
+    whole = op.Where(quotient < 0, op.Ceil(quotient), op.Floor(quotient))
+    rest = op.Where(op.Equal(whole, 0), a, a - whole * b)
+    return op.Where(op.Sign(rest) * op.Sign(b) < 0, rest + b, rest)
+
+
+@rewrite("DepthToSpace", "SpaceToDepth")
+def move_bools_as_integers(op: Rewriter, x: Ref, **_: Any) -> Ref | None:
+    """Moves int32 zeros and ones, and casts the result back to bool."""
+    return op.again(x.astype(INT32))[0].astype(BOOL) if x.dtype == BOOL else None
+
+
+@rewrite("EyeLike")
+def eye_by_comparison(op: Rewriter, x: Ref, *, dtype: int | None = None, k: int = 0) -> Ref | None:
+    """Compares the number of each row with the number of each column."""
+    if x.rank != 2:
+        return None
+    rows, columns = (op.Range(0, op.Gather(op.Shape(x), axis), 1) for axis in (0, 1))
+    return op.Equal(op.Unsqueeze(rows + k, [1]), columns).astype(x.dtype if dtype is None else numpy_dtype(dtype))
+
+
+@rewrite(*COSINE_WEIGHTS)
+def window_as_cosines(
+    op: Rewriter, size: Ref, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: bool = True
+) -> Ref:
+    """Adds up the window's cosines in float32."""
+    name = op.node.op_type
+    if size.rank:
+        raise Unsupported(f"It needs the size to be a scalar, but that is {size.type}.")
+    level, *weights = (alpha, -beta) if name == "HammingWindow" and op.opset >= 29 else COSINE_WEIGHTS[name]
+    angle = op.Range(0, size, 1).astype(FLOAT32) * (2 * math.pi / (size if periodic else size - 1).astype(FLOAT32))
+    waves = (op.Cos(angle * harmonic) * weight for harmonic, weight in enumerate(weights, 1))
+    return sum(waves, op.constant(level)).astype(numpy_dtype(output_datatype))
