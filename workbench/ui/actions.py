@@ -36,7 +36,7 @@ def node(session: Session, key: str) -> Json:
 
 @fetched
 def nvidia_layers(session: Session, node: str) -> list[str]:
-    return called(session, "lowerings", node).nvidia.layers
+    return called(session, "lowerings", node).nvidia.outline
 
 
 @answer
@@ -152,13 +152,10 @@ def build(session: Session, beside: str = "") -> None:
     session.publish(engine=engine_data(engine))
     if engine.plan is None or not beside:
         return
-    bench = session.bench
-    if beside == "nvidia":
-        code, other = "bench.engine_plan(parser=True)", bench.engine_plan(parser=True)
-    else:
-        code, other = call_code("bench.precision_lab().engine_plan", beside), bench.precision_lab().engine_plan(beside)
-    session.record(f"bench.engine_plan().compare({code})")
-    session.publish(engine=engine_data(engine, bench.engine_plan().compare(other)))
+    options: Json = {"parser": True} if beside == "nvidia" else {"precision": beside}
+    session.record(f"bench.engine_plan().compare({call_code('bench.engine_plan', **options)})")
+    comparison = session.bench.engine_plan().compare(session.bench.engine_plan(**options))
+    session.publish(engine=engine_data(engine, comparison))
 
 
 @job("engine")

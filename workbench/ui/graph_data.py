@@ -20,7 +20,7 @@ from workbench.timing.scopes import scopes_of
 Json = dict[str, Any]
 
 _LONGEST_WORD = 6
-_LONGEST_SIZE = 16
+_LONGEST_SIZE = 11
 
 
 @dataclass(frozen=True)

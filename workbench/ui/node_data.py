@@ -45,7 +45,7 @@ def node_detail(entry: Entry, verdict: str) -> Json:
     node, step = entry.node, entry.step
     ports = {port.name: port for port in (*step.inputs, *step.outputs)} if step else {}
     scope = (node.name or "").rpartition("/")[0]
-    layers = [line.replace(f"'{scope}/", "'…/") if scope else line for line in (step.layers if step else ())]
+    layers = [line.replace(f"'{scope}/", "'…/") if scope else line for line in (step.outline if step else ())]
     more = [f"and {counted(len(layers) - _MOST_LINES, 'more layer')}"] * (len(layers) > _MOST_LINES)
     failure = step.diagnostic if step and not step.converted else None
     return {

@@ -18,16 +18,15 @@ function entry(from, to) {
   return to.x + Math.max(-reach, Math.min(reach, (from.x - to.x) / 4));
 }
 
-function curve({ cells }) {
-  let [x, y] = [cells[0].x, cells[0].rowEnd];
-  let path = `M${x} ${cells[0].y + cells[0].h}V${y}`;
-  cells.slice(1).forEach((cell, index) => {
-    const [endX, endY] = cell.isBend ? [cell.x, cell.y] : [entry(cells[index], cell), cell.y - ARROW];
-    const middle = (y + endY) / 2;
-    path += `C${x} ${middle} ${endX} ${middle} ${endX} ${endY}${cell.isBend ? `V${cell.rowEnd}` : ""}`;
-    [x, y] = [endX, cell.rowEnd];
+/** One piece for each rank that the edge crosses. Edges from one item share theirs, which are drawn once. */
+function pieces({ cells }) {
+  return cells.slice(1).map((cell, index) => {
+    const from = cells[index];
+    const [x, y] = cell.isBend ? [cell.x, cell.y] : [entry(from, cell), cell.y - ARROW];
+    const middle = (from.rowEnd + y) / 2;
+    const start = from.isBend ? `M${from.x} ${from.rowEnd}` : `M${from.x} ${from.y + from.h}V${from.rowEnd}`;
+    return `${start}C${from.x} ${middle} ${x} ${middle} ${x} ${y}${cell.isBend ? `V${cell.rowEnd}` : ""}`;
   });
-  return path;
 }
 
 function arrowhead({ cells }) {
@@ -36,7 +35,7 @@ function arrowhead({ cells }) {
 
 function lines(routes, colour, width) {
   return [
-    svg("path", { d: routes.map(curve).join(""), fill: "none", stroke: colour, "stroke-width": width }),
+    svg("path", { d: [...new Set(routes.flatMap(pieces))].join(""), fill: "none", stroke: colour, "stroke-width": width }),
     svg("path", { d: routes.map(arrowhead).join(""), fill: colour }),
   ];
 }
@@ -61,7 +60,8 @@ function drawBox(box, theme) {
   return shape(
     box,
     { class: "wb-box" },
-    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": 0.035, stroke: theme.line }),
+    frame(box, { rx: 9, fill: theme.paper }),
+    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": box.depth % 2 ? 0.07 : 0.02, stroke: theme.line }),
     svg("rect", { class: "wb-handle", width: box.w, height: BOX_HEADER - 6, fill: "transparent" }, svg("title", {}, "Close")),
     svg("text", { class: "wb-handle", x: 10, y: 17, fill: theme.muted, "font-weight": 600 }, `▾ ${box.title}`),
   );

@@ -54,7 +54,7 @@ function route(order, makeStub) {
       join(trunk[span - 1], to);
       routes.push({ cells: [...trunk.slice(0, span), to], label });
     }
-    if (far.length) direct(from, add(makeStub("to", far), from.rank + 1), "");
+    if (far.length && !from.isStub) direct(from, add(makeStub("to", far), from.rank + 1), "");
   }
   return { cells, routes };
 }

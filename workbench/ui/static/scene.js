@@ -18,7 +18,8 @@ function sized(item, title, subtitle, h) {
 function stub(direction, others) {
   const name = others.length > 1 ? counted(others.length, "node") : others[0].name;
   const title = `${direction} ${clipped(name, 24)}`;
-  return { isStub: true, title, w: title.length * 5.8 + 16, h: 18, targets: others.map((item) => item.members[0]) };
+  const targets = others.flatMap((item) => item.targets ?? [item.members[0]]);
+  return { isStub: true, name, title, targets, w: title.length * 5.8 + 16, h: 18 };
 }
 
 /** A subgraph is a scope however the main graph is grouped. */
