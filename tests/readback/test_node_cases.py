@@ -1,5 +1,7 @@
 """ONNX's node tests through NVIDIA's parser and our kernels. A fault in either shows as a wrong value."""
 
+import pytest
+
 import workbench as wb
 from tests.node_cases import node_cases
 from tests.oracles import needs_tensorrt, nvidia_refusal
@@ -21,6 +23,7 @@ PARSER_IS_WRONG = {
     "triu_square_neg",
 }  # fmt: skip
 LEAST_AGREEING = 730
+LEFT_AS_THEY_ARE = {"logsoftmax_large_finite_gap", "logsoftmax_tied_maxima", "reduce_log_sum_exp_float16_large_sum"}
 
 
 def agrees(case):
@@ -45,3 +48,12 @@ def test_nvidias_networks_give_the_expected_values():
     verdicts = {name.removeprefix("test_"): agrees(case) for name, case in node_cases().items()}
     assert {name for name, verdict in verdicts.items() if verdict is False} == PARSER_IS_WRONG & verdicts.keys()
     assert sum(verdict is True for verdict in verdicts.values()) >= LEAST_AGREEING
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("name", sorted(PARSER_IS_WRONG - LEFT_AS_THEY_ARE))
+def test_the_parser_gets_the_repaired_model_right(name):
+    case = node_cases()[f"test_{name}"]
+    *_, (model, inputs) = case.forms()
+    (repaired,) = wb.load(model, inputs, target="rtx").repair().stages
+    assert case.mismatch(wb.load(repaired, inputs, target="rtx").nvidia().run()) is None

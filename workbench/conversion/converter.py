@@ -288,7 +288,7 @@ class Converter:
         if rule.ops and any(value in self.workspace.lost for value in node.inputs):
             return False
         assert outcome.refusal is not None
-        op = Rewriter(self, node, outcome.refusal.diagnostic)
+        op = Rewriter(self, node, outcome.refusal)
         node_mark, call_mark = len(self.workspace.inserted), len(self.builder.calls)
         self._rewriting.append(rule.name)
         try:

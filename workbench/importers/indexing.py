@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench import ops
 from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_parsed_type
-from workbench.importers.registry import importer
+from workbench.importers.registry import Node, importer
 from workbench.importers.stock_plugins import scatter_reduced
 from workbench.network.dtypes import INDICES, INT64, NUMBERS
 from workbench.network.layers.indexing import OneHot
@@ -63,7 +63,12 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 
 
 @importer("Trilu", since=14)
-def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True, node: Node) -> Tensor:
+    if "upper" not in node.source.attributes:
+        raise Unsupported(
+            "The attribute upper is left at its default of 1, but NVIDIA's parser then keeps the lower triangle.",
+            hint="Set upper.",
+        )
     ops.note("Each element's column minus its row is compared with k, and a Select zeroes the other triangle.")
     offsets, edge = diagonals(x), scalar(0 if k is None else k)
     return ops.where(offsets < edge if upper else offsets > edge, 0, x)

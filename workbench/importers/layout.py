@@ -104,5 +104,10 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
 @importer("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     require_parsed_type(x, "SpaceToDepth", NUMBERS)
+    if mode == "CRD":
+        raise Unsupported(
+            "The mode is CRD, but NVIDIA's parser ignores it and orders the channels as DCR.",
+            hint="Reorder the channels after a SpaceToDepth in the default mode.",
+        )
     ops.note("The rows and the columns are split into blocks, which a transpose moves beside the channels.")
     return ops.space_to_depth(x, blocksize, mode=mode)

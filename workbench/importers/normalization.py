@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from workbench import ops
@@ -104,6 +105,10 @@ def rms_normalization(
 
 @importer("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    if not math.isclose(epsilon, 1e-9, rel_tol=1e-6):
+        raise Unsupported(
+            f"epsilon is {epsilon:g}, but NVIDIA's parser always uses 1e-9.", hint="Write the operator out."
+        )
     require_parsed_type(x, "MeanVarianceNormalization", (FLOAT32,))
     centred = x - ops.reduce("mean", x, axes or None, keepdims=True)
     return centred / (ops.sqrt(ops.reduce("mean", centred * centred, axes or None, keepdims=True)) + epsilon)

@@ -173,7 +173,7 @@ def _recur(
     _check_shapes(x, (w, (ways, width, *x.shape[-1:])), (r, (ways, width, hidden)), (b, (ways, 2 * width)))
     _check_shapes(x, (lengths, x.shape[1:2]), *((first, (ways, x.shape[1], hidden)) for first in firsts))
     plain = _functions(op, ways, **functions)
-    gates = plain if clip is None else [partial(_clipped, function, clip) for function in plain]
+    gates: list[Function] = plain if clip is None else [partial(_clipped, function, clip) for function in plain]
     results = []
     for number, reverse in enumerate(_REVERSED[direction]):
         biases = [None if b is None else ops.narrow(ops.take(b, number), 0, at, width) for at in (0, width)]

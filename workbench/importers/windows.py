@@ -293,8 +293,11 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     if p < 1:
         raise InvalidModel(f"p is {p}, but a norm needs at least 1.")
     if p % 2:
-        ops.warn(f"p is {p}, and NVIDIA's parser leaves out the absolute value: its result is wrong on negative data.")
-    return ops.reduce("sum", abs(x) ** p, _whole_image(x), keepdims=True) ** (1 / p)
+        raise Unsupported(
+            f"p is {p}, and NVIDIA's parser leaves out the absolute value, which is right only for an even p.",
+            hint="Write the norm out with Abs, Pow and ReduceSum.",
+        )
+    return ops.reduce("sum", x**p, _whole_image(x), keepdims=True) ** (1 / p)
 
 
 @importer("LRN")

@@ -85,7 +85,7 @@ class Assembly:
     def _call(self, layer: Layer, inputs: list[Value | None], outputs: Sequence[str], origin: int) -> Call:
         theirs, remark = tuple(map(self._their_type, outputs)), ""
         try:
-            types = infer(layer, [value and value.type for value in inputs])
+            types = infer(layer, [value.type if value else None for value in inputs])
             if len(types) != len(theirs) or not all(map(_agree, types, theirs)):
                 remark = f"TensorRT gives {', '.join(map(str, theirs))}, and our rule {', '.join(map(str, types))}."
         except WorkbenchError as error:

@@ -9,7 +9,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from workbench.conversion.conversion import Conversion
-from workbench.conversion.step import Port, Step
+from workbench.conversion.step import Port, Status, Step
 from workbench.errors import EngineError
 from workbench.network.graph import Call, Network, Value
 from workbench.network.layers.control import nested_calls
@@ -76,7 +76,7 @@ class ParsedConversion(Conversion):
             notes.append(Note("NVIDIA's parser adds no layer: it keeps the result as weights, or passes the input on."))
         is_plugin = any(isinstance(call.layer, Opaque) and "PLUGIN" in call.layer.kind for call in every)
         inputs, outputs = tuple(map(self._port, node.inputs)), tuple(self._port(v) for v in node.outputs if v.name)
-        status = "plugin" if is_plugin else "native"
+        status: Status = "plugin" if is_plugin else "native"
         return Step(node.name or "", node.op_type, index, status, inputs, outputs, tuple(calls), tuple(notes))
 
     def _port(self, value: ir.Value | None) -> Port:

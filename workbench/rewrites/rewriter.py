@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from workbench.binding import plain_attributes
-from workbench.errors import Diagnostic, Unsupported
+from workbench.errors import Unsupported, WorkbenchError
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, Array, DType
 from workbench.network.graph import Value
@@ -121,7 +121,7 @@ class Ref:
 class Rewriter:
     """`op.Gather(x, [0, 2], axis=1)` makes a node. Numbers, lists and arrays become constants of a fitting type."""
 
-    def __init__(self, site: Site, node: ir.Node, refusal: Diagnostic) -> None:
+    def __init__(self, site: Site, node: ir.Node, refusal: WorkbenchError) -> None:
         self.site = site
         self.refusal = refusal
         """Why the node can't be converted as it is."""

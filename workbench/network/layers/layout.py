@@ -185,7 +185,7 @@ class Slice(Layer):
         require_dtype(x, MOVABLE, self)
         if given_axes and not given_axes.is_known:
             return TensorType(x.dtype, tuple(dims.fresh_size() for _ in x.shape))
-        axes = self._axes(x.rank, given_axes and given_axes.contents)
+        axes = self._axes(x.rank, given_axes.contents if given_axes else None)
         if any(parameter.shape != (len(axes),) for parameter in (start, size, stride)):
             raise InvalidModel(f"Slicing {len(axes)} axes takes as many starts, sizes and strides.")
         shape = list(x.shape)

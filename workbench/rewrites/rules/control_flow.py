@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,12 +20,11 @@ from workbench.rewrites.blocks.sequences import Listed, extended, is_sequence, s
 from workbench.rewrites.blocks.sizes import Size
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.rewrites.rules.folding import NEVER_FOLDED
 
 MAX_UNROLLED_ITERATIONS = 256
 MAX_UNROLLED_NODES = 20_000
 
-_RANDOM = NEVER_FOLDED - {"DequantizeLinear", "QuantizeLinear"}
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @rewrite("If", priority=20)
@@ -43,7 +43,7 @@ def condition_as_scalar(op: Rewriter, *inputs: Ref | None, **graphs: ir.Graph) -
     header = inputs[: 1 if op.node.op_type == "If" else 2]
     if all(x is None or x.type.static_shape is not None for x in header):
         return None
-    copies = {name: bodies.copy_of(graph) for name, graph in graphs.items()}
+    copies: dict[str, Any] = {name: bodies.copy_of(graph) for name, graph in graphs.items()}
     return op.again(*(x and sizes.reshape(x, []) for x in header), *inputs[len(header) :], **copies)
 
 
@@ -167,7 +167,7 @@ def count_iterations_first(
     """The loop runs once only to count its iterations, and then again with that trip count."""
     if not _refused_for(op, "count-iterations-first"):
         return None
-    if any(node.op_type in _RANDOM for node in body.all_nodes()):
+    if any(node.op_type.startswith(_RANDOM) for node in body.all_nodes()):
         raise Unsupported("The body draws random numbers, so two runs could differ in length.")
     op.caveat("It takes up to twice as long.")
     counting = _counting(body)
@@ -309,7 +309,7 @@ def scan_each_row(
         raise Unsupported("The rows have lengths of their own.", hint="Export at opset 9 or later.")
     batched = [x for x in inputs if x is not None]
     rows = [bodies.parameter(f"row_{n}", x.dtype) for n, x in enumerate(batched)]
-    settings = {"body": bodies.copy_of(body), "num_scan_inputs": num_scan_inputs}
+    settings: dict[str, Any] = {"body": bodies.copy_of(body), "num_scan_inputs": num_scan_inputs}
     if directions := op.attributes.get("directions"):
         settings["scan_input_directions"] = directions
     inner = ir.node("Scan", rows, settings, num_outputs=len(body.outputs), version=9)
@@ -350,8 +350,8 @@ def unroll_scan(
 
 def _refused_for(op: Rewriter, fix: str) -> bool:
     """Whether the importer named that rule, and did so for this node, not for one in its body."""
-    where = op.refusal.location
-    return op.refusal.fix == fix and where is not None and where.node == op.node.name
+    why = op.refusal.diagnostic
+    return why.fix == fix and why.location is not None and why.location.node == op.node.name
 
 
 def _loop(
@@ -363,7 +363,7 @@ def _loop(
     *,
     trimmed: bool = False,
 ) -> list[Ref]:
-    inputs = [x and x.value for x in (count, condition, *states)]
+    inputs = [None if x is None else x.value for x in (count, condition, *states)]
     node = ir.node("Loop", inputs, {"body": body}, num_outputs=len(body.outputs) - 1, version=op.opset)
     if trimmed:
         node.metadata_props[TRIMMED] = "true"

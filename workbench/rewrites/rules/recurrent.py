@@ -34,7 +34,7 @@ def state_hidden_size(op: Rewriter, x: Ref, w: Ref, r: Ref, *rest: Ref | None, *
 @rewrite("RNN", "GRU", "LSTM", priority=10)
 def split_directions(op: Rewriter, *inputs: Ref | None, **attributes: Any) -> list[Ref] | None:
     """Each direction becomes a node of its own, with its own activations."""
-    if attributes.get("direction") != "bidirectional" or op.refusal.fix != "split-directions":
+    if attributes.get("direction") != "bidirectional" or op.refusal.diagnostic.fix != "split-directions":
         return None
     settings, each = _settings(op), len(DEFAULT_ACTIVATIONS[op.node.op_type])
     halves = []

@@ -117,9 +117,9 @@ def pass_structure_on(op: Rewriter, x: Ref) -> Ref | None:
 
 
 @rewrite("Optional", priority=_FIRST)
-def optional_as_content(op: Rewriter, content: Ref | None = None, **attributes: object) -> Ref:
+def optional_as_content(op: Rewriter, content: Ref | None = None, **_: object) -> Ref:
     """The optional is replaced by what it holds."""
-    return op.bridge("Optional", content, **{name: op.node.attributes[name] for name in attributes})
+    return op.bridge("Optional", content, type=op.node.attributes.get("type"))
 
 
 @rewrite("OptionalHasElement", priority=_FIRST)
