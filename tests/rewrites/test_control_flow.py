@@ -103,6 +103,11 @@ def test_a_body_is_unrolled_as_it_was_written():
     assert_rewritten(ranked(loop("three, yes", body).replace("[n, 4]", "[3, 4]")), X, "unroll-loop")
 
 
+def test_an_invalid_loop_is_not_unrolled():
+    model = parsed(loop("three, yes", "more = Identity(go)  next = Cast<to = 7>(s)"))
+    assert wb.load(model, X).convert()[-1].status == "invalid"
+
+
 def test_unrolling_stops_at_its_limit():
     step = wb.load(parsed(loop("three, yes", GROWING).replace("three = {3}", "three = {257}")), X).convert()[-1]
     assert step.status == "unsupported"

@@ -155,7 +155,7 @@ def _read(op: Rewriter, bridge: ir.Node) -> Known:
 def require_one_shape(shapes: Sequence[Sequence[object]]) -> None:
     if len(distinct := dict.fromkeys(map(show, shapes))) != 1:
         raise Unsupported(
-            f"It needs the tensors of the sequence to have one shape, but they have {' and '.join(distinct) or 'none'}.",
+            f"It needs the sequence's tensors to have one shape, but they have {' and '.join(distinct) or 'none'}.",
             hint="Pad the tensors to one shape.",
         )
 

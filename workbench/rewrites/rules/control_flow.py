@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench import progress
-from workbench.errors import Unsupported
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.control_flow import TRIMMED, loop_results_read_by
 from workbench.network.dtypes import INT64
 from workbench.network.types import normal_axis
@@ -193,6 +193,8 @@ def unroll_loop(
     op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
 ) -> list[Ref] | None:
     """The greatest number of iterations is known, so the body is written out once for each."""
+    if _is_invalid(op):
+        return None
     total = MAX_TRIP_COUNT if count is None else int(count.numpy("the trip count").item())
     if total < MAX_TRIP_COUNT and (condition is None or _passes_condition_on(body)):
         _require_unrollable(total, body)
@@ -330,7 +332,7 @@ def unroll_scan(
     **_: object,
 ) -> list[Ref] | None:
     """The length of the scan is fixed, so the body is written out once for each element."""
-    if op.opset < 9 or not 0 < num_scan_inputs <= len(inputs):
+    if op.opset < 9 or _is_invalid(op):
         return None
     kept, zeros = len(inputs) - num_scan_inputs, [0] * num_scan_inputs
     reads = list(zip(inputs[kept:], scan_input_axes or zeros, scan_input_directions or zeros, strict=False))
@@ -349,9 +351,17 @@ def unroll_scan(
 
 
 def _refused_for(op: Rewriter, fix: str) -> bool:
-    """Whether the importer named that rule, and did so for this node, not for one in its body."""
-    why = op.refusal.diagnostic
-    return why.fix == fix and why.location is not None and why.location.node == op.node.name
+    return op.refusal.diagnostic.fix == fix and _is_at_fault(op)
+
+
+def _is_invalid(op: Rewriter) -> bool:
+    return isinstance(op.refusal, InvalidModel) and _is_at_fault(op)
+
+
+def _is_at_fault(op: Rewriter) -> bool:
+    """As opposed to a node in its body."""
+    where = op.refusal.diagnostic.location
+    return where is not None and where.node == op.node.name
 
 
 def _loop(
