@@ -12,6 +12,7 @@ from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
 from workbench.network.dims import Shape
 from workbench.network.layers.windows import (
+    LRN,
     Convolution,
     Deconvolution,
     PaddingMode,
