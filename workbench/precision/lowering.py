@@ -70,6 +70,9 @@ class _Editor:
             self._keep(node)
             return
         quantized = {each.position: each for each in site.operands if each.is_weight or setting.quantized in CALIBRATED}
+        first, bias = node.inputs[0], self._quantizers.corrected_bias(site, setting)
+        if bias is not None:
+            node.resize_inputs(2)
         for position, value in enumerate(node.inputs):
             if value is None or node.op_type in READS_ANY_TYPE:
                 continue
@@ -80,6 +83,11 @@ class _Editor:
                 node.replace_input_with(position, self._as(value, wanted))
         if setting.floats != "fp32":
             self._retype(node, site, setting.floats)
+        if bias is not None:
+            node.resize_inputs(3)
+            node.replace_input_with(2, self._weight(f"{node.name}/bias", bias))
+        if first is not None and (aside := self._quantizers.set_aside(site, setting)):
+            self._add_side_product(node, self._as(first, setting.floats), *aside, setting.floats)
 
     def restore_outputs(self) -> dict[str, str]:
         self._reader, outputs, renamed = None, self.model.graph.outputs, {}
@@ -111,6 +119,22 @@ class _Editor:
             fill = node.attributes.get_tensor("value", ir.tensor(np.zeros(1, np.float32))).numpy()
             with np.errstate(over="ignore"):
                 node.attributes["value"] = ir.AttrTensor("value", ir.tensor(fill.astype(dtype)))
+
+    def _add_side_product(self, node: ir.Node, x: ir.Value, channels: Array, rows: Array, precision: str) -> None:
+        """The sum takes the place and the name of the node's output."""
+        main, name = node.outputs[0], node.outputs[0].name or ""
+        picked = self._add("Gather", f"{name}_outliers", precision, x, x, self._weight(f"{name}_at", channels), axis=-1)
+        picked.shape = None
+        side = self._add("MatMul", f"{name}_aside", precision, main, picked, self._weight(f"{name}_rows", rows))
+        total = self._add("Add", f"{name}_main", precision, main, side, side)
+        main.replace_all_uses_with(total, replace_graph_outputs=True)
+        adder = total.producer()
+        assert adder is not None
+        adder.replace_input_with(0, main)
+        self.model.graph.insert_after(node, adder)
+        main.name, total.name = total.name, name
+        if main in self._low:
+            self._low[total] = precision
 
     def _as(self, value: ir.Value, precision: str) -> ir.Value:
         if self._low.get(value, "fp32") == precision:

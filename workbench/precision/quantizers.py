@@ -10,7 +10,8 @@ import numpy as np
 
 from workbench.errors import BadInput
 from workbench.network.dtypes import Array
-from workbench.precision.formats import FORMATS, Setting
+from workbench.precision.formats import CALIBRATED, FORMATS, Setting
+from workbench.precision.smoothing import Smoothing, choose_smoothing
 from workbench.precision.statistics import Calibration, Statistics
 from workbench.precision.subject import Operand, Site, Subject
 from workbench.precision.thresholds import METHODS
@@ -18,8 +19,6 @@ from workbench.precision.thresholds import METHODS
 Result = TypeVar("Result")
 
 _INT4_BLOCKS = (64, 128)
-_MIGRATION_STRENGTHS = np.linspace(0.1, 1, 10)
-_MOST_MIGRATION = 2.0**10
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,19 @@ class StoredWeight:
     block_size: int | None = None
 
 
-def matrix_readers(subject: Subject) -> dict[str, list[Operand]]:
-    """Each activation that meets weight matrices, with those matrices."""
-    readers: dict[str, list[Operand]] = {}
+def _smoothable(subject: Subject) -> dict[str, list[Site]]:
+    """Each activation whose channels can be rescaled in the weights that it meets, with the nodes of those."""
+    readers: dict[str, list[Site]] = {}
     for site in subject.sites.values():
         if site.weight and site.weight.inner_axis is not None:
-            readers.setdefault(site.operands[0].name, []).append(site.weight)
-    return readers
+            readers.setdefault(site.operands[0].name, []).append(site)
+    # A shortcut shares its Q/DQ pair with the convolution that reads the same tensor.
+    shortcuts = {site.operands[0].name for site in subject.sites.values() if len(site.operands) == 1}
+    return {
+        name: sites
+        for name, sites in readers.items()
+        if name not in shortcuts and len({site.channel_axis for site in sites}) == 1
+    }
 
 
 class Quantizers:
@@ -53,7 +58,7 @@ class Quantizers:
         if method not in METHODS:
             raise BadInput(f"The method '{method}' is unknown.", hint=f"Use one of {', '.join(METHODS)}.")
         self._subject, self._calibrate, self._method = subject, calibrate, method
-        self._matrices = matrix_readers(subject) if smooth else {}
+        self._smoothable = _smoothable(subject) if smooth else {}
         self._results: dict[Hashable, Any] = {}
 
     def rounded(self, name: str, precision: str) -> Array:
@@ -65,15 +70,41 @@ class Quantizers:
         if precision != "int8" or site.weight is None or site.weight.inner_axis is None:
             return None
         name = site.operands[0].name
-        return name if name in self._matrices and self._divisors(name) is not None else None
+        return name if name in self._smoothable and self._smoothing(name) else None
+
+    def set_aside(self, site: Site, setting: Setting) -> tuple[Array, Array] | None:
+        """The input channels that are multiplied in floats beside the INT8 product, and their rows of the weights."""
+        name = self.smoothed_input(site, setting.precision)
+        if not (name and site.weight and (smoothing := self._smoothing(name)) and smoothing.aside.size):
+            return None
+        gain = self._subject.nodes[site.name].attributes.get_float("alpha", 1.0)
+        rows = self._by_input_channel(site)[smoothing.aside] * gain
+        return smoothing.aside, rows.astype(FORMATS[setting.floats].dtype)
+
+    def corrected_bias(self, site: Site, setting: Setting) -> Array | None:
+        """A convolution's bias, with the mean of the error that its rounded weights make taken out."""
+        inputs = self._subject.nodes[site.name].inputs
+        given = inputs[2] if len(inputs) > 2 else None
+        bias = np.zeros(()) if given is None else self._subject.constant(given.name)
+        if site.op != "Conv" or setting.quantized not in CALIBRATED or site.weight is None or bias is None:
+            return None
+        found, stored = self._statistics(site.operands[0].name), self.weight(site, site.weight, setting)
+        weights = self._constant(site.weight.name)
+        if found.sums.size % weights.shape[1]:
+            return None
+        means, by_input = (found.sums / found.rows).reshape(-1, weights.shape[1]), (*weights.shape[:2], -1)
+        kept = stored.values.reshape(by_input).sum(2, dtype=np.float32) * stored.scale.astype(np.float32)[:, None]
+        if (name := self.smoothed_input(site, setting.precision)) and (smoothing := self._smoothing(name)):
+            kept *= smoothing.of_activations
+        lost = (weights.reshape(by_input).sum(2) - kept) * means.repeat(len(weights) // len(means), 0)
+        return (bias + lost.sum(1)).astype(FORMATS[setting.floats].dtype)
 
     def activation(self, site: Site, operand: Operand, setting: Setting) -> ActivationScale:
         found, precision = self._statistics(operand.name), setting.precision
-        if self.smoothed_input(site, precision):
-            divisors = self._divisors(operand.name)
-            assert divisors is not None
-            smoothing = (1 / divisors).astype(FORMATS[setting.floats].dtype)
-            return ActivationScale(_scale((found.peaks / divisors).max(), setting), smoothing)
+        if self.smoothed_input(site, precision) and (smoothing := self._smoothing(operand.name)):
+            spatial = self._subject.values[operand.name].type.rank - 2 if site.op == "Conv" else 0
+            factors = smoothing.of_activations.reshape(-1, *[1] * spatial).astype(FORMATS[setting.floats].dtype)
+            return ActivationScale(_scale((found.peaks * smoothing.of_activations).max(), setting), factors)
         # FP8's steps grow with the value, so clipping would buy it nothing.
         limit = self._limit(operand.name) if precision == "int8" else found.peaks.max()
         return ActivationScale(_scale(limit, setting), None)
@@ -83,8 +114,10 @@ class Quantizers:
 
         def store() -> StoredWeight:
             weights = self._constant(operand.name)
-            if smoothed and (divisors := self._divisors(smoothed)) is not None:
-                weights = weights * np.expand_dims(divisors, operand.channel_axis or 0)
+            if smoothed and (smoothing := self._smoothing(smoothed)):
+                weights = weights * smoothing.of_weights.reshape(
+                    -1, *[1] * (weights.ndim - 1 - (operand.inner_axis or 0))
+                )
             return _stored(weights, operand, setting)
 
         return self._once((operand, setting, smoothed), store)
@@ -94,15 +127,20 @@ class Quantizers:
         peak = float(found.peaks.max())
         return self._once(("limit", name), lambda: peak and METHODS[self._method](found.counts, peak))
 
-    def _divisors(self, name: str) -> Array | None:
-        def choose() -> Array | None:
-            found = self._statistics(name)
-            matrices = [np.moveaxis(self._constant(w.name), w.inner_axis or 0, 0) for w in self._matrices[name]]
-            if found.peaks.size != len(matrices[0]):
-                raise BadInput(f"The calibration has another number of channels for '{name}' than the model.")
-            return _migration(found, np.abs(np.concatenate(matrices, axis=1)))
+    def _by_input_channel(self, site: Site) -> Array:
+        assert site.weight is not None
+        return np.moveaxis(self._constant(site.weight.name), site.weight.inner_axis or 0, 0)
 
-        return self._once(("divisors", name), choose)
+    def _smoothing(self, name: str) -> Smoothing | None:
+        def choose() -> Smoothing | None:
+            found, sites = self._statistics(name), self._smoothable[name]
+            weights = [np.abs(self._by_input_channel(site)) for site in sites]
+            magnitudes = np.concatenate([each.max(tuple(range(2, each.ndim))) for each in weights], axis=1)
+            if found.peaks.size != len(magnitudes):
+                return None
+            return choose_smoothing(found, magnitudes, is_convolution=sites[0].op == "Conv")
+
+        return self._once(("smoothing", name), choose)
 
     def _statistics(self, name: str) -> Statistics:
         if (found := self._calibrate()._tensors.get(name)) is None:
@@ -129,7 +167,7 @@ def _scale(limit: Any, setting: Setting) -> Array:
 
 def _stored(weights: Array, operand: Operand, setting: Setting) -> StoredWeight:
     axis, inner = operand.channel_axis, operand.inner_axis
-    sizes = _INT4_BLOCKS if setting.precision == "int4" and inner is not None else ()
+    sizes = _INT4_BLOCKS if setting.precision == "int4" and inner is not None and weights.ndim == 2 else ()
     if block := next((size for size in sizes if weights.shape[inner or 0] % size == 0), None):
         assert inner is not None
         blocks = weights.reshape(*weights.shape[:inner], -1, block, *weights.shape[inner + 1 :])
@@ -144,20 +182,3 @@ def _quantize(weights: Array, scale: Array, setting: Setting) -> Array:
     form = FORMATS[setting.precision]
     steps = np.clip(weights / scale.astype(np.float32), -form.largest, form.largest)
     return (steps if setting.precision == "fp8" else np.rint(steps)).astype(form.dtype)
-
-
-def _migration(found: Statistics, magnitudes: Array) -> Array | None:
-    """SmoothQuant's divisor for each channel, at the strength that leaves the least rounding noise in the product."""
-    if not found.peaks.any() or not magnitudes.any():
-        return None
-    peaks, rows = (np.maximum(x, x.max() / _MOST_MIGRATION) for x in (found.peaks, magnitudes.max(1)))
-    powers = found.energies * found.peaks.size / found.counts.sum()
-    gains = np.einsum("ij,ij->i", magnitudes, magnitudes)
-
-    def noise(divisors: Array) -> float:
-        of_activations = (found.peaks / divisors).max() ** 2 * (divisors**2 @ gains)
-        column_peaks = (magnitudes * divisors[:, None].astype(np.float32)).max(0)
-        return of_activations + (column_peaks @ column_peaks) * (powers / divisors**2).sum()
-
-    best = min((peaks**strength / rows ** (1 - strength) for strength in _MIGRATION_STRENGTHS), key=noise)
-    return (best / np.median(best)).astype(np.float32) if noise(best) < 0.8 * noise(np.ones(len(peaks))) else None

@@ -16,7 +16,6 @@ from workbench.model import Inputs, Model
 from workbench.model.wording import counted
 from workbench.precision.data import Batch, read_batches
 from workbench.precision.pieces import Program, stream
-from workbench.precision.quantizers import matrix_readers
 from workbench.precision.statistics import Calibration, Statistics
 from workbench.precision.subject import Subject
 
@@ -113,13 +112,16 @@ def _is_one_set(data: Any) -> bool:
 def calibrate(subject: Subject, program: Program, samples: Samples, mask: str | None) -> Calibration:
     operands = (operand for site in subject.sites.values() for operand in site.operands)
     tensors = {operand.name: Statistics() for operand in operands if not operand.is_weight}
-    by_channel, count = matrix_readers(subject), 0
+    weighted = (site for site in subject.sites.values() if site.weight)
+    dense = (site for site in weighted if site.op == "Conv" or (site.weight and site.weight.inner_axis is not None))
+    axes, count = {site.operands[0].name: site.channel_axis for site in dense}, 0
     for batch in samples.for_calibration():
         named, pending, real = dict(batch.inputs), set(tensors), padding_mask(batch.inputs, mask)
         for piece in stream(program, named):
             for name in pending.intersection(piece.reads):
-                array = np.asarray(named[name], np.float32)
-                tensors[name].add(array if real is None else unpadded(array, real), by_channel=name in by_channel)
+                array, axis = np.asarray(named[name], np.float32), axes.get(name)
+                is_padded = real is not None and axis != 1 and array.ndim > real.ndim
+                tensors[name].add(unpadded(array, real) if real is not None and is_padded else array, axis)
                 pending.remove(name)
         count += batch.size
     return Calibration(tensors, count, samples.generated, weights_checksum(subject))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from workbench.network.dtypes import Array
 
 _FORMAT, _VERSION = "workbench calibration", 1
 _FINITE_BINS = 0x7F80
+_PARTS = ("counts", "peaks", "sums", "energies")
 _CHUNK = 2**16
 
 BIN_EDGES: Array = (np.arange(_FINITE_BINS + 1, dtype=np.uint32) << 16).view(np.float32).astype(float)
@@ -39,19 +41,28 @@ class Statistics:
 
     counts: Array = field(default_factory=lambda: np.zeros(_FINITE_BINS, np.int64))
     peaks: Array = field(default_factory=lambda: np.zeros(1))
-    """The largest magnitude of each channel of the last axis, or of the whole tensor."""
+    """The largest magnitude of each channel, or of the whole tensor."""
+    sums: Array = field(default_factory=lambda: np.zeros(1))
     energies: Array = field(default_factory=lambda: np.zeros(1))
     """The sum of squares, likewise."""
 
-    def add(self, array: Array, *, by_channel: bool) -> None:
+    @property
+    def rows(self) -> int:
+        """How many values each channel has had."""
+        return max(int(self.counts.sum()) // self.peaks.size, 1)
+
+    def add(self, array: Array, channel_axis: int | None) -> None:
         counts = magnitude_counts(array)
         if counts.sum() != array.size:
             array = np.nan_to_num(array, posinf=0, neginf=0)
+            counts[0] += array.size - counts.sum()
         if array.size:
-            rows = array.reshape(-1, array.shape[-1] if by_channel else 1)
+            axis = -1 if channel_axis is None else channel_axis % array.ndim
+            cells = array.reshape((1, 1, -1) if axis < 0 else (math.prod(array.shape[:axis]), array.shape[axis], -1))
             self.counts += counts
-            self.peaks = np.maximum(self.peaks, np.maximum(rows.max(0), -rows.min(0)))
-            self.energies = self.energies + np.einsum("ij,ij->j", rows, rows, dtype=float)
+            self.peaks = np.maximum(self.peaks, np.maximum(cells.max((0, 2)), -cells.min((0, 2))))
+            self.sums = self.sums + cells.sum((0, 2), dtype=float)
+            self.energies = self.energies + np.einsum("ijk,ijk->j", cells, cells, dtype=float)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,13 +105,15 @@ def calibration_bytes(calibration: Calibration) -> bytes:
     header |= {"samples": calibration.samples, "generated": calibration.generated, "weights": calibration._weights}
     arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for index, each in enumerate(calibration._tensors.values()):
-        arrays |= {f"counts{index}": each.counts, f"peaks{index}": each.peaks, f"energies{index}": each.energies}
+        arrays |= {f"{part}{index}": getattr(each, part) for part in _PARTS}
     np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
     return content.getvalue()
 
 
 def _stored(arrays: Mapping[str, Array], index: int) -> Statistics:
-    counts, peaks, energies = (arrays[f"{part}{index}"] for part in ("counts", "peaks", "energies"))
-    if not all((np.isfinite(part) & (part >= 0)).all() for part in (counts, peaks, energies)):
+    counts, peaks, sums, energies = (arrays[f"{part}{index}"] for part in _PARTS)
+    if not all((np.isfinite(part) & (part >= 0)).all() for part in (counts, peaks, abs(sums), energies)):
         raise ValueError(index)
-    return Statistics(counts.reshape(_FINITE_BINS), peaks.reshape(-1), energies.reshape(peaks.size))
+    return Statistics(
+        counts.reshape(_FINITE_BINS), peaks.reshape(-1), sums.reshape(peaks.size), energies.reshape(peaks.size)
+    )

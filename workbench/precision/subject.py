@@ -35,9 +35,8 @@ class Operand:
     is_weight: bool = False
     channel_axis: int | None = None
     """Of a weight: the axis of the output channels, each of which gets a scale."""
-
     inner_axis: int | None = None
-    """Of a weight matrix: the axis that meets the activation's last."""
+    """Of a weight: the axis that meets the activation's channels, if each of them meets every output channel."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,11 @@ class Site:
     opsets: Mapping[str, int]
     """The float precisions that it can have, each with the opset that it then needs."""
     operands: tuple[Operand, ...]
+
+    @property
+    def channel_axis(self) -> int:
+        """Of the first input."""
+        return 1 if self.op == "Conv" else -1
 
     @property
     def weight(self) -> Operand | None:
@@ -206,7 +210,7 @@ def _bfloat16_opset(op: str, inputs: list[int], opset: int) -> dict[str, int]:
 
 def _weight_axes(node: ir.Node, rank: int) -> tuple[int | None, int | None]:
     if node.op_type == "Conv":
-        return 0, None
+        return 0, (1 if node.attributes.get_int("group", 1) == 1 else None)
     if node.op_type == "ConvTranspose":
         return (1 if node.attributes.get_int("group", 1) == 1 else None), None
     if rank != 2:

@@ -1,0 +1,39 @@
+"""Real photographs and model-written sentences for the precision benchmarks, split into seen and unseen."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+Samples = dict[str, np.ndarray]
+
+_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_BATCH = 8
+
+
+def photo_crops(count: int, seed: int) -> Samples:
+    """Random crops of scikit-learn's two photographs (by danielbuechele and vultilion on Flickr, CC BY 2.0)."""
+    from PIL import Image
+    from sklearn.datasets import load_sample_images
+
+    random, photos, crops = np.random.default_rng(seed), load_sample_images().images, []
+    for index in range(count):
+        photo = photos[index % 2]
+        side = int(random.integers(200, min(photo.shape[:2])))
+        top, left = (int(random.integers(size - side)) for size in photo.shape[:2])
+        crop = Image.fromarray(photo[top : top + side, left : left + side]).resize((224, 224), Image.Resampling.BILINEAR)
+        crops.append((np.asarray(crop, np.float32)[:, :: random.choice([1, -1])] / 255 - _MEAN) / _DEVIATION)
+    return {"pixel_values": np.ascontiguousarray(np.stack(crops).transpose(0, 3, 1, 2))}
+
+
+def sentence_batches(tokenizer_file: Path) -> list[Samples]:
+    """The lines of sentences.txt, which a language model wrote, in padded batches."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.enable_padding()
+    lines = Path(__file__).with_name("sentences.txt").read_text(encoding="utf-8").splitlines()
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    batches = (tokenizer.encode_batch(lines[start : start + _BATCH]) for start in range(0, len(lines), _BATCH))
+    return [{name: np.int64([getattr(x, field) for x in batch]) for name, field in fields.items()} for batch in batches]
