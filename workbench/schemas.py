@@ -22,6 +22,7 @@ class Parameter:
     type_variable: str | None
     """Parameters with one variable have one type."""
     allowed: frozenset[str]
+    is_optional: bool
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
     schema = onnx.defs.get_schema(op, opset, domain)
     allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
     inputs = tuple(
-        Parameter(p.name, p.type_str if p.is_homogeneous else None, frozenset(allowed.get(p.type_str, [p.type_str])))
+        Parameter(
+            p.name,
+            p.type_str if p.is_homogeneous else None,
+            frozenset(allowed.get(p.type_str, [p.type_str])),
+            p.option == schema.FormalParameterOption.Optional,
+        )
         for p in schema.inputs
     )
     attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
@@ -81,9 +87,11 @@ def check_node(node: ir.Node, schema: Schema, dtypes: Sequence[DType | None]) ->
         raise InvalidModel(f"ONNX's {node.op_type} requires the attribute '{min(missing)}'.")
     bound: dict[str, DType] = {}
     for position, dtype in enumerate(dtypes):
-        if dtype is None:
-            continue
         parameter = schema.input(position)
+        if dtype is None:
+            if not parameter.is_optional:
+                raise InvalidModel(f"ONNX's {node.op_type} requires the input '{parameter.name}'.")
+            continue
         if f"tensor({onnx_dtype(dtype).name.lower()})" not in parameter.allowed:
             raise InvalidModel(
                 f"ONNX's {node.op_type} does not allow {dtype.name} as '{parameter.name}' at this opset."
@@ -128,7 +136,7 @@ def infer_outputs(node: ir.Node, schema: Schema, inputs: Sequence[TensorType | N
     }
     try:
         found = onnx.shape_inference.infer_node_outputs(schema.source, ir.serde.serialize_node(node), types, data)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise InvalidModel(f"ONNX's own check says: {error}") from None
     sizes = {str(size): size for x in given.values() for size in x.shape}
     return [_from_proto(found.get(value.name or ""), sizes) for value in node.outputs]

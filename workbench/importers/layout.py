@@ -72,8 +72,6 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 @importer("Concat", since=4)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    if any(part is None for part in parts):
-        raise InvalidModel("An input of the Concat is missing.")
     # To NVIDIA's parser, even the Concat of a single initializer is a computed tensor.
     return Tensor(ops.concatenate(parts, axis).value)
 

@@ -61,6 +61,11 @@ def gemm(
 def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
     operands = (first, *others)
     result = ops.einsum(equation, *operands)
+    if equation != equation.lower():
+        raise Unsupported(
+            f"The equation '{equation}' has capital letters, but NVIDIA's parser takes only a to z.",
+            hint="Name those axes with unused lower-case letters.",
+        )
     terms = equation.replace(" ", "").partition("->")[0].split(",")
     spans = {x.rank - len(term) + 3 for term, x in zip(terms, operands, strict=True) if "..." in term}
     if len(spans) > 1:

@@ -74,8 +74,13 @@ def group_normalization(
     else:
         _require_one_each(num_groups, "group", scale, bias)
     require_parsed_rank(x, "GroupNormalization", 3)
-    # With one group, the layer has no groups to speak of, and the channels are one more axis to normalize.
-    layer = Normalization(tuple(range(1 if num_groups == 1 else 2, x.rank)), epsilon, num_groups)
+    if num_groups == 1 and x.shape[1] != 1:
+        raise Unsupported(
+            "There is one group, and NVIDIA's parser then makes the layer of an InstanceNormalization, which treats "
+            "each channel by itself.",
+            hint="Use a LayerNormalization over all axes but the batch.",
+        )
+    layer = Normalization(tuple(range(2, x.rank)), epsilon, num_groups)
     return add(layer, x, _along_channels(scale, x), _along_channels(bias, x))
 
 

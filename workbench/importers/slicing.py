@@ -20,7 +20,7 @@ from workbench.ops.tensor import Operand
 def slice_by_attributes(
     x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
-    return slice_(x, vector(starts), vector(ends), None if axes is None else vector(axes))
+    return ops.strided_slice(x, starts, ends, axes=axes)
 
 
 @importer("Slice", since=10)

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from workbench.errors import InvalidModel
 from workbench.network.dtypes import is_float
+from workbench.network.layer import Choice
 from workbench.network.layers.pointwise import Activation, ActivationType, Select, Unary, UnaryOperation
 from workbench.ops.tensor import Operand, Tensor, add, aligned, elementwise, to_rank
+
+Member = TypeVar("Member", bound=Choice)
 
 _FUSED_RANGES = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 
 
 def unary(operation: str, x: Tensor) -> Tensor:
     """Any of TensorRT's unary operations, by name: "exp", "atan", "isnan"..."""
-    return add(Unary(UnaryOperation[operation.upper()]), x)
+    return add(Unary(_member(UnaryOperation, operation)), x)
 
 
 def activation(kind: str, x: Tensor, alpha: float = 0.0, beta: float = 0.0) -> Tensor:
     """Any of TensorRT's activations, by name: "relu", "leaky_relu", "gelu_erf"..."""
-    return add(Activation(ActivationType[kind.upper()], alpha, beta), x)
+    return add(Activation(_member(ActivationType, kind), alpha, beta), x)
 
 
 def fused_activation(x: Tensor, kind: str) -> Tensor:
@@ -29,6 +33,12 @@ def fused_activation(x: Tensor, kind: str) -> Tensor:
     if kind not in ("NONE", "RELU", "TANH"):
         raise InvalidModel(f"The activation '{kind}' is none of NONE, RELU, TANH, {', '.join(_FUSED_RANGES)}.")
     return x if kind == "NONE" else activation(kind, x)
+
+
+def _member(choices: type[Member], name: str) -> Member:
+    if name.upper() not in choices.__members__:
+        raise InvalidModel(f"'{name}' is none of {', '.join(choices.__members__).lower()}.")
+    return choices[name.upper()]
 
 
 def _named(apply: Callable[[str, Tensor], Tensor], name: str, meaning: str) -> Callable[[Tensor], Tensor]:

@@ -54,6 +54,19 @@ def group_with_spatial_axis(op: Rewriter, x: Ref, scale: Ref, bias: Ref, **_: An
     return op.Squeeze(op.again(op.Unsqueeze(x, [2]), scale, bias)[0], [2]) if x.rank == 2 else None
 
 
+@rewrite("GroupNormalization", priority=1)
+def one_group_as_layer_norm(
+    op: Rewriter, x: Ref, scale: Ref, bias: Ref, *, num_groups: int, epsilon: float = 1e-5, **_: Any
+) -> Ref | None:
+    """Normalizes over all axes but the batch, then scales and shifts each channel."""
+    if num_groups != 1 or x.rank < 2 or scale.rank != 1 or bias.rank != 1:
+        return None
+    per_channel = [-1, *[1] * (x.rank - 2)]
+    ones = op.Expand(op.constant(1, x.dtype), op.Shape(x, start=1))
+    normalized = op.LayerNormalization(x, ones, axis=1, epsilon=epsilon)
+    return normalized * op.Reshape(scale, per_channel) + op.Reshape(bias, per_channel)
+
+
 @rewrite("MatMul", priority=1)
 def multiply_vector_as_row(op: Rewriter, a: Ref, b: Ref) -> Ref | None:
     """Makes the vector a matrix of one row, and removes that axis from the product."""
@@ -84,18 +97,33 @@ def gemm_as_matmul(
 
 @rewrite("Einsum")
 def name_einsum_axes(op: Rewriter, *operands: Ref, equation: str) -> list[Ref] | None:
-    """Gives a letter to each axis that '...' stands for."""
-    if "..." not in equation:
+    """Gives a lower-case letter to each axis that a capital or '...' stands for."""
+    if "..." not in equation and equation == equation.lower():
         return None
     return op.again(*operands, equation=plain_equation(equation, [x.rank for x in operands]))
 
 
+@rewrite("Einsum", "Gemm", priority=-1)
+def multiply_integers_as_floats(op: Rewriter, *operands: Ref, **_: Any) -> Ref | None:
+    """Multiplies in float32, and casts the result back."""
+    if not operands or operands[0].dtype not in INDICES:
+        return None
+    op.caveat("Sums above 2^24 are rounded, and so are factors above 2^11 where TensorRT uses TF32.")
+    return op.again(*(x.astype(FLOAT32) for x in operands))[0].astype(operands[0].dtype)
+
+
 @rewrite("Slice")
-def name_slice_axes(op: Rewriter, x: Ref, *inputs: Ref | None, **attributes: Any) -> list[Ref] | None:
+def name_slice_axes(
+    op: Rewriter,
+    x: Ref,
+    starts: Ref | None = None,
+    ends: Ref | None = None,
+    axes: Ref | None = None,
+    steps: Ref | None = None,
+    /,
+    **_: Any,
+) -> list[Ref] | None:
     """Lists the leading axes, which the bounds refer to."""
-    if not inputs:
-        return None if "axes" in attributes else op.again(x, axes=list(range(len(attributes.get("starts", ())))))
-    starts, ends, axes, steps = (*inputs, None, None, None)[:4]
     if starts is None or starts.rank != 1 or axes is not None:
         return None
     return op.again(

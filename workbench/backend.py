@@ -1,0 +1,92 @@
+"""ONNX's Backend API over the converted network, for `onnx.backend.test` and for code written against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from workbench.bench import Workbench, load
+from workbench.errors import BadInput, Unavailable, WorkbenchError
+from workbench.runners.gpu import uses_gpu
+from workbench.trt.client import default_target
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_DEVICES = {"CPU": "cpu", "CUDA": "gpu", "CUDA:0": "gpu"}
+
+
+class _Prepared(base.BackendRep):
+    def __init__(self, bench: Workbench, outputs: Sequence[onnx.ValueInfoProto], device: str) -> None:
+        self._bench, self._device = bench, device
+        self._output_types = {value.name: value.type.tensor_type.elem_type for value in outputs}
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a dict, a list in the graph's order, or one array. The outputs go by position or by name."""
+        if not isinstance(inputs, Mapping):
+            names, arrays = list(self._bench.inputs), [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            if len(arrays) != len(names):
+                raise BadInput(f"The model takes {len(names)} inputs, but got {len(arrays)}.")
+            inputs = dict(zip(names, arrays, strict=True))
+        results = self._bench.run(inputs, device=self._device)
+        # An output of a type that TensorRT lacks, such as float64, was computed in a stand-in type.
+        declared = (
+            results[name].astype(onnx.helper.tensor_dtype_to_np_dtype(code), copy=False) if code else results[name]
+            for name, code in self._output_types.items()
+        )
+        return base.namedtupledict("Outputs", list(self._output_types))(*declared)
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
+    """Convert `model`, raising its blockers if it has any. "CPU" runs the interpreter, and "CUDA" an engine."""
+    if device not in _DEVICES:
+        raise BadInput(f"The device '{device}' is unknown.", hint="Use CPU or CUDA.")
+    if not supports_device(device):
+        raise Unavailable("There is no GPU that TensorRT can use.", hint="Use the device CPU.")
+    bench = load(model, target=kwargs.get("target"))
+    _ = bench._conversion.network
+    return _Prepared(bench, model.graph.output, _DEVICES[device])
+
+
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    return prepare(model, device, **kwargs).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+) -> tuple[Any, ...]:
+    """Run one node at `opset_version`, or at the newest. All inputs but the first count as constants."""
+    del outputs_info  # Conversion infers the outputs.
+    names = [name for name in node.input if name]
+    if len(inputs) != len(names):
+        raise BadInput(f"The node takes {len(names)} inputs, but got {len(inputs)}.")
+    arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
+    fed = {name: arrays.pop(name) for name in names[:1]}
+    graph = onnx.helper.make_graph(
+        [node],
+        node.op_type,
+        [
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in fed.items()
+        ],
+        [onnx.ValueInfoProto(name=name) for name in node.output if name],
+        [onnx.numpy_helper.from_array(x, name) for name, x in arrays.items()],
+    )
+    opsets = {node.domain: 1, "": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()])
+    return run_model(onnx.shape_inference.infer_shapes(model), fed, device, **kwargs)
+
+
+def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    try:
+        prepare(model, device, **kwargs)
+    except WorkbenchError:
+        return False
+    return True
+
+
+def supports_device(device: str) -> bool:
+    return device == "CPU" or (device in _DEVICES and uses_gpu("auto", default_target()))
