@@ -32,7 +32,7 @@ from workbench.rewrites.passes import PASSES
 from workbench.rewrites.registry import RULES, Choices
 from workbench.runners import cpu
 from workbench.runners.gpu import GpuRunner, is_one_engine, uses_gpu
-from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target, start_early
 from workbench.trt.engine import BuildOptions, Engine
 
 if TYPE_CHECKING:
@@ -214,6 +214,7 @@ class Workbench:
         """
         from workbench.repair.engines import build_engines, save_engines
 
+        start_early(str(self._target))
         options = replace(self._build_options, detailed=detailed, tf32=tf32)
         built = self._cached(
             ("engine", detailed, tf32), lambda: build_engines(self._conversion, self._inputs.arrays, options, timeout)
