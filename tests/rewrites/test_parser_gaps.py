@@ -1,7 +1,7 @@
 """Where NVIDIA's parser refuses an ordinary operator we do too, and where it doesn't, neither do we."""
 
+import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 
 import workbench as wb
@@ -18,14 +18,12 @@ REFUSED = [
     ("reduce-integers-as-floats", "ReduceL2", {"x": WHOLE}, {"axes": ints(1)}, {}),
     ("group-with-spatial-axis", "GroupNormalization", {"x": MATRIX}, CHANNELS, {"num_groups": 2, "opset": 21}),
     ("multiply-vector-as-row", "MatMul", {"x": floats(4), "y": X}, {}, {}),
-    ("name-einsum-axes", "Einsum", {"x": X, "y": X[0]}, {}, {"equation": "...j,...j->..."}),
-    ("name-einsum-axes", "Einsum", {"x": MATRIX}, {}, {"equation": "aB"}),
+    ("name-einsum-axes", "Einsum", {"x": MATRIX}, {}, {"equation": "aB->Ba"}),
     ("multiply-integers-as-floats", "Einsum", {"x": WHOLE, "y": WHOLE}, {}, {"equation": "ij,jk->ik"}),
     ("name-slice-axes", "Slice", {"x": X}, {"starts": ints(1), "ends": ints(2)}, {}),
     ("flatten-for-hardmax", "Hardmax", {"x": X}, {}, {"opset": 11, "dynamic": DYNAMIC}),
     ("relu-as-max", "Relu", {"x": WHOLE.astype("i4")}, {}, {}),
     ("eye-by-comparison", "EyeLike", {"x": MATRIX}, {}, {"k": 1, "dynamic": DYNAMIC}),
-    ("window-as-cosines", "BlackmanWindow", {"x": np.array(8)}, {}, {"output_datatype": onnx.TensorProto.INT32}),
 ]
 
 
@@ -38,9 +36,8 @@ def test_a_refused_form_is_mended(rule, op, inputs, constants, settings):
     ("rule", "op", "inputs", "settings", "wanted"),
     [
         ("mod-by-fmod", "Mod", {"x": X, "y": floats(6)}, {"opset": 28}, X % floats(6)),
-        ("gemm-as-matmul", "Gemm", {"x": X, "y": MATRIX}, {"opset": 29, "transA": 1, "transB": 1}, X.mT @ MATRIX.T),
         (
-            "move-bools-as-integers",
+            "move-bools-as-floats",
             "DepthToSpace",
             {"x": X[..., :1, None] > 0},
             {"blocksize": 2},
@@ -50,6 +47,25 @@ def test_a_refused_form_is_mended(rule, op, inputs, constants, settings):
 )
 def test_a_form_that_onnxruntime_lacks_is_mended(rule, op, inputs, settings, wanted):
     assert_rewritten(one_node(op, inputs, **settings), inputs, rule, wanted={"y0": wanted})
+
+
+HALF, BRAIN = X.astype("f2"), X.astype(ml_dtypes.bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("rule", "op", "inputs", "settings", "wanted"),
+    [
+        ("gemm-as-matmul", "Gemm", {"x": X, "y": MATRIX}, {"opset": 29, "transA": 1, "transB": 1}, X.mT @ MATRIX.T),
+        ("name-einsum-axes", "Einsum", {"x": X, "y": X[0]}, {"equation": "...j,...j"}, (X * X[0]).sum(2)),
+        ("window-as-cosines", "HannWindow", {"x": np.array(8)}, {"output_datatype": 10, "periodic": 0}, np.hanning(8)),
+        ("mean-as-sum", "Mean", {"x": HALF, "y": HALF[0]}, {}, (X + X[0]) / 2),
+        ("clip-one-side", "Clip", {"x": BRAIN, "low": np.array(0.5, BRAIN.dtype)}, {}, X.clip(0.5)),
+    ],
+)
+def test_the_mended_node_agrees_with_numpy(rule, op, inputs, settings, wanted):
+    bench = wb.load(one_node(op, inputs, **settings), inputs)
+    assert bench.convert()[0].change.rule == rule
+    np.testing.assert_allclose(bench.run()["y0"].astype(float), wanted, atol=0.02)
 
 
 def test_cropping_comes_before_wrapping():

@@ -17,7 +17,7 @@ from workbench.importers.parameters import (
 )
 from workbench.importers.registry import importer
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT16, FLOAT32, FLOATS, INDICES, INT8, INT64, NUMBERS, is_float
+from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INDICES, INT8, INT64, NUMBERS, is_float
 from workbench.network.layers.pointwise import ParametricReLU
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
@@ -131,6 +131,10 @@ def clip_by_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.i
 @importer("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     require_parsed_type(x, "Clip", (*FLOATS, *INDICES))
+    if x.dtype == BFLOAT16 and (low is None) != (high is None):
+        raise Unsupported(
+            "One bound is left out, and in bfloat16 NVIDIA's parser may put 0 in its place.", hint="Use Max or Min."
+        )
     low, high = (None if bound is None else scalar(bound) for bound in (low, high))
     if x.dtype in FLOATS and low is not None and high is not None and low.is_constant and high.is_constant:
         bounds = float(low.item()), float(high.item())

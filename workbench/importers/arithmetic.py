@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import reduce
 
 from workbench import ops
+from workbench.errors import Unsupported
 from workbench.importers.convolution_bias import refuse_uniform_addend
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
-from workbench.network.dtypes import FLOAT32, FLOATS, INDICES, is_float
+from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INDICES, is_float
 from workbench.ops import Tensor
 
 
@@ -57,6 +58,11 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @importer("Mean", since=6)
 def mean(first: Tensor, *others: Tensor) -> Tensor:
+    if first.dtype in (FLOAT16, BFLOAT16):
+        raise Unsupported(
+            f"The inputs are {first.dtype.name}, and NVIDIA's parser then multiplies their sum by a wrong factor.",
+            hint="Use Sum and Div.",
+        )
     return reduce(operator.add, others, first) / (1 + len(others)) if others else first
 
 

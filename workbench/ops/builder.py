@@ -35,7 +35,7 @@ class Builder:
 
     def add(self, layer: Layer, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         """Add `layer`, unless its results are known already: then they become constants."""
-        types = infer(layer, [value and value.type for value in inputs])
+        types = infer(layer, [None if value is None else value.type for value in inputs])
         if types and all(y.is_known for y in types):
             return tuple(Value(y, y.contents) for y in types)
         _refuse_int8_constants(layer, inputs)

@@ -80,7 +80,8 @@ class Gather(Layer):
             return data[_element_positions(indices, self.axis)]
         if self.mode is GatherMode.ND:
             trailing = (1,) * (indices.ndim - 1 - shared)
-            batch = [at.reshape(at.shape + trailing) for at in np.indices(data.shape[:shared], sparse=True)]
+            grid: tuple[Array, ...] = np.indices(data.shape[:shared], sparse=True)
+            batch = [at.reshape(at.shape + trailing) for at in grid]
             return data[(*batch, *np.moveaxis(indices, -1, 0))]
         if not shared:
             return data.take(indices, self.axis)

@@ -40,8 +40,9 @@ class Reduce(Layer):
     def run(self, x: Array) -> Array:
         if self.op in (ReduceOperation.MAX, ReduceOperation.MIN):
             low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-            combine, empty = (np.maximum, low) if self.op is ReduceOperation.MAX else (np.minimum, high)
-            return combine.reduce(x, self.axes, keepdims=self.keep_dims, initial=empty)
+            extreme, empty = (x.max, low) if self.op is ReduceOperation.MAX else (x.min, high)
+            found = extreme(self.axes, keepdims=True, initial=empty)
+            return found if self.keep_dims else found.squeeze(self.axes)
         if self.op is ReduceOperation.PROD:
             return x.prod(self.axes, keepdims=self.keep_dims)
         total = x.sum(self.axes, keepdims=self.keep_dims)

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.errors import Unsupported
 from workbench.importers.signal import COSINE_WEIGHTS
 from workbench.network import dims
-from workbench.network.dtypes import BOOL, FLOAT32, INDICES, INT32, INT64, is_float
+from workbench.network.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDICES, INT32, INT64, is_float
 from workbench.network.layers.matrix import plain_equation
 from workbench.network.types import normal_axis
 from workbench.rewrites.registry import rewrite
@@ -159,6 +159,20 @@ def relu_as_max(op: Rewriter, x: Ref) -> Ref | None:
     return op.Max(x, 0) if x.dtype == INT32 else None
 
 
+@rewrite("Clip")
+def clip_one_side(op: Rewriter, x: Ref, low: Ref | None = None, high: Ref | None = None, **_: Any) -> Ref | None:
+    """Uses Max or Min for the one bound."""
+    if x.dtype != BFLOAT16 or (low is None) == (high is None):
+        return None
+    return op.Max(x, low) if high is None else op.Min(x, high)
+
+
+@rewrite("Mean")
+def mean_as_sum(op: Rewriter, first: Ref, *others: Ref) -> Ref | None:
+    """Divides the sum by the number of inputs."""
+    return op.Sum(first, *others) / (1 + len(others)) if first.dtype in (FLOAT16, BFLOAT16) else None
+
+
 @rewrite("Mod")
 def mod_by_fmod(op: Rewriter, a: Ref, b: Ref, *, fmod: bool = False) -> Ref | None:
     """Takes the remainder with the dividend's sign, and adds the divisor where that sign is wrong."""
@@ -172,9 +186,9 @@ def mod_by_fmod(op: Rewriter, a: Ref, b: Ref, *, fmod: bool = False) -> Ref | No
 
 
 @rewrite("DepthToSpace", "SpaceToDepth")
-def move_bools_as_integers(op: Rewriter, x: Ref, **_: Any) -> Ref | None:
-    """Moves int32 zeros and ones, and casts the result back to bool."""
-    return op.again(x.astype(INT32))[0].astype(BOOL) if x.dtype == BOOL else None
+def move_bools_as_floats(op: Rewriter, x: Ref, **_: Any) -> Ref | None:
+    """Moves zeros and ones in float32, and casts the result back to bool."""
+    return op.again(x.astype(FLOAT32))[0].astype(BOOL) if x.dtype == BOOL else None
 
 
 @rewrite("EyeLike")
