@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 Listener = Callable[[str, int, int | None], None]
 """Takes what is being done, the units finished, and the units in all where that is known."""
+
+_BAR = "{desc} {bar} {n}/{total_fmt} [{elapsed}]"
 
 _listener: ContextVar[Listener | None] = ContextVar("progress_listener", default=None)
 
@@ -25,3 +28,23 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def bar() -> Iterator[None]:
+    """Show progress in the terminal or the notebook once a second has passed, unless something listens already."""
+    if _listener.get():
+        yield
+        return
+    from tqdm import tqdm
+
+    with tqdm(
+        delay=1, leave=False, disable=False if "ipykernel" in sys.modules else None, miniters=0, bar_format=_BAR
+    ) as shown:
+
+        def show(activity: str, done: int, total: int | None) -> None:
+            shown.desc, shown.n, shown.total = activity, done, total
+            shown.update(0)
+
+        with listening(show):
+            yield

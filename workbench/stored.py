@@ -18,14 +18,14 @@ _KINDS = {list: "a list", dict: "an object", str: "text", int: "a whole number",
 
 
 @contextmanager
-def reading_json(path: PathLike, what: str, *, hint: str = "") -> Iterator[Any]:
+def reading_json(path: PathLike, what: str, *, hint: str = "", **options: Any) -> Iterator[Any]:
     """Yield the file's content. A `ValueError` in the block becomes an error which says that the file is not `what`."""
     file = Path(path).expanduser()
     try:
         if file.stat().st_size > MAX_JSON_BYTES:
             raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
         # TensorRT leaves control characters in its texts unescaped.
-        yield json.loads(file.read_bytes(), strict=False)
+        yield json.loads(file.read_bytes(), strict=False, **options)
     except OSError as error:
         raise BadInput(f"Can't read {file}: {error.strerror}.") from None
     except json.JSONDecodeError as error:

@@ -15,17 +15,15 @@ class Format:
     """The least magnitude above zero."""
     opset: int
     """The first that can spell it."""
-    first_gpu: int
-    """The lowest compute capability that computes in it."""
 
 
 FORMATS = {
-    "fp32": Format(FLOAT32, 3.4028234663852886e38, 2.0**-149, 1, 0),
-    "fp16": Format(FLOAT16, 65504.0, 2.0**-24, 6, 0),
-    "bf16": Format(BFLOAT16, 3.3895313892515355e38, 2.0**-133, 13, 80),
-    "int8": Format(INT8, 127.0, 1.0, 13, 0),
-    "fp8": Format(FLOAT8, 448.0, 2.0**-9, 19, 89),
-    "int4": Format(INT4, 7.0, 1.0, 21, 80),
+    "fp32": Format(FLOAT32, 3.4028234663852886e38, 2.0**-149, 1),
+    "fp16": Format(FLOAT16, 65504.0, 2.0**-24, 6),
+    "bf16": Format(BFLOAT16, 3.3895313892515355e38, 2.0**-133, 13),
+    "int8": Format(INT8, 127.0, 1.0, 13),
+    "fp8": Format(FLOAT8, 448.0, 2.0**-9, 19),
+    "int4": Format(INT4, 7.0, 1.0, 21),
 }
 FLOATS = ("fp32", "fp16", "bf16")
 CALIBRATED = ("int8", "fp8")

@@ -20,10 +20,11 @@ from workbench.model import Inputs, Model, save_model
 from workbench.model.structure import subgraphs
 from workbench.model.wording import listed
 from workbench.network.dtypes import Array
+from workbench.network.limits import has_precision
 from workbench.precision.causes import PrecisionComparison, compare_plan
 from workbench.precision.data import files_of
 from workbench.precision.emulator import Emulator
-from workbench.precision.formats import CALIBRATED, FORMATS
+from workbench.precision.formats import CALIBRATED
 from workbench.precision.histograms import Histograms, histograms
 from workbench.precision.lowering import Lowered
 from workbench.precision.plan import PRECISIONS, Plan, as_plan, check_names, precision_named
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from workbench.fusion.plan import EnginePlan
     from workbench.trt.engine import BuildOptions
 
-_SCORED_BY_ERROR = 16
+_SCORED_BY_ERROR = 32
 _CURVE_POINTS = 12
 
 
@@ -82,7 +83,7 @@ class PrecisionLab:
         """The statistics of the activations: those given, or else gathered from the data on first use."""
         if (given := self._options.calibration) is not None:
             return given if isinstance(given, Calibration) else Calibration.load(given)
-        with cpu.located_failures(self._conversion.location):
+        with progress.bar(), cpu.located_failures(self._conversion.location):
             return calibrate(self._subject, self._emulator.full, self._samples, self._mask)
 
     def choices(self, node: str) -> tuple[str, ...]:
@@ -147,7 +148,8 @@ class PrecisionLab:
 
         Kept nodes have the precision that `base` gives them, and so do all that it names. Ctrl-C gives the best so far.
         """
-        return tune(self, Family(self, precision_named(precision), base or Plan()), budget, executor)
+        with progress.bar():
+            return tune(self, Family(self, precision_named(precision), base or Plan()), budget, executor)
 
     def export(self, plan: Plan | str, path: PathLike) -> None:
         """Write the model with the plan in it, as Cast and Q/DQ nodes."""
@@ -155,10 +157,10 @@ class PrecisionLab:
 
     def engine_plan(self, plan: Plan | str) -> EnginePlan:
         """Build the exported model with NVIDIA's parser, to see which casts and Q/DQ pairs were fused."""
-        from workbench.fusion.building import parser_engine, plan_of
+        from workbench.fusion.building import variant_plan
+        from workbench.precision.variants import variant_of
 
-        conversion = self._emulator.converted(self._lowered(as_plan(plan)))
-        return plan_of(parser_engine(conversion, self._build), "NVIDIA's parser")
+        return variant_plan(variant_of(self, as_plan(plan)), self._build, parser=True)
 
     def notes(self, plan: Plan | str) -> list[str]:
         """What to know before trusting the figures of `plan`."""
@@ -169,8 +171,10 @@ class PrecisionLab:
         if calibration and calibration._weights != weights_checksum(subject):
             notes.append("WARNING: the calibration was made for a model with other weights.")
         for name in sorted(used):
-            if (sm := subject.target.sm) and sm < (first := FORMATS[name].first_gpu):
-                notes.append(f"WARNING: the target, SM{sm}, lacks {name.upper()}, which needs SM{first} or later.")
+            if not has_precision(subject.target, name):
+                notes.append(f"WARNING: the target {subject.target} lacks {name.upper()}, so it can't build this plan.")
+        if lone := subject.lone_products(settings):
+            notes.append(f"WARNING: TensorRT may run {listed(lone)} low all the same. Keep the next node in FP32 too.")
         got = subject.precisions(settings)
         if unmet := [node for node, wanted in plan.nodes.items() if wanted != "fp32" and got.get(node) != wanted]:
             notes.append(f"These nodes can't take the precision that the plan gives them: {listed(unmet)}.")

@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+import onnx
+
 from workbench.errors import BadInput
 from workbench.files import PathLike, write_atomically
-from workbench.model.reading import existing_path
 from workbench.model.wording import listed, suggestion
 from workbench.precision.formats import FORMATS
+from workbench.stored import reading_json
 
 PRECISIONS = tuple(FORMATS)
 
 _FORMAT, _VERSION = "workbench precision plan", 1
 _RULES = ("ops", "scopes", "nodes")
-_MAX_FILE_BYTES = 2**26
 _ALIASES = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 
 
@@ -63,15 +64,11 @@ class Plan:
 
     @classmethod
     def load(cls, path: PathLike) -> Plan:
-        file = existing_path(path)
-        try:
-            if file.stat().st_size > _MAX_FILE_BYTES:
-                raise ValueError(f"it is over {_MAX_FILE_BYTES >> 20} MB")
-            return _from_json(json.loads(file.read_bytes(), object_pairs_hook=_without_twins))
-        except (OSError, ValueError, RecursionError) as error:
-            raise BadInput(f"{file.name} can't be read as a plan in JSON: {error}") from None
-        except BadInput as error:
-            raise BadInput(f"{file.name}: {error.diagnostic.cause}", hint=error.diagnostic.hint) from None
+        with reading_json(path, "a precision plan", object_pairs_hook=_without_twins) as content:
+            try:
+                return _from_json(content)
+            except BadInput as error:
+                raise BadInput(f"{path}: {error.diagnostic.cause}", hint=error.diagnostic.hint) from None
 
 
 def as_plan(plan: Plan | str) -> Plan:
@@ -98,6 +95,9 @@ def check_names(plan: Plan, ops: Mapping[str, str]) -> None:
     """A misspelt name must not pass as a rule that does nothing. `ops` maps the model's nodes to their operators."""
     for name in plan.nodes.keys() - ops.keys():
         raise BadInput(f"The plan names the node '{name}', which the model lacks.", hint=suggestion(name, ops).strip())
+    for op in plan.ops:
+        if op not in ops.values() and not onnx.defs.has(op):
+            raise BadInput(f"The plan names the unknown operator '{op}'.", hint=suggestion(op, {*ops.values()}).strip())
     for scope in plan.scopes:
         if not any(_is_within(node, scope) for node in ops):
             raise BadInput(f"The plan names the scope '{scope}', but no node's name starts so.")
@@ -112,7 +112,7 @@ def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
-            raise BadInput(f"'{key}' is given twice, with different values.")
+            raise ValueError(f"'{key}' is given twice, with different values")
     return found
 
 

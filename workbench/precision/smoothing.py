@@ -13,7 +13,7 @@ _STRENGTHS = np.linspace(0.1, 1, 10)
 _WIDEST_SPREAD = 2.0**10
 _WORTHWHILE_NOISE = 0.8
 _WORTHWHILE_NOISE_OF_CONVOLUTIONS = 0.2
-"""There the multiplication can cost a kernel, where after a normalization or a GELU it is fused."""
+"""Smoothed tensors are not clipped, which suits most convolutions less well."""
 _EXTREME = 32
 _MOST_SET_ASIDE = 4
 

@@ -23,6 +23,7 @@ _ONLY_MOVES = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsque
 _KEEP_THEIR_TYPE = ("CastLike", "DequantizeLinear", "QuantizeLinear", "Range")
 _POSITIONS = ("roi", "rois", "ratio")
 """Float inputs that say where or how much, which TensorRT wants in FP32."""
+_SMALLEST_EMBEDDING = 2**12
 _BFLOAT16_OPSETS = (13, 14, 15, 16, 22)
 
 
@@ -105,6 +106,21 @@ class Subject:
             found.setdefault(site.origin, []).append(settings.get(name, FULL).precision)
         return {node: max(each, key=PRECISIONS.index) for node, each in found.items()}
 
+    def lone_products(self, settings: Mapping[str, Setting]) -> dict[str, set[str]]:
+        """FP32 products between two casts, each with its readers. TensorRT fuses the casts and lowers the weights."""
+
+        def is_low(node: ir.Node | None) -> bool:
+            return node is not None and settings.get(node.name or "", FULL).floats != "fp32"
+
+        found = {}
+        for name, site in self.sites.items():
+            if len(site.operands) == 2 and name not in settings:
+                node = self.nodes[name]
+                readers, makers = node.outputs[0].consumers(), (x and x.producer() for x in node.inputs[:2])
+                if readers and all(map(is_low, readers)) and any(map(is_low, makers)):
+                    found[site.origin] = {self.origins[reader.name or ""] for reader in readers}
+        return found
+
     def _setting(self, site: Site, plan: Plan) -> Setting:
         suited = [each for each in preferences(plan, site.origin, self.ops[site.origin]) if self.allows(site, each)]
         # A product of two activations is attention, which fuses better in floats, so it must be asked for by name.
@@ -122,9 +138,9 @@ class Subject:
         fed_full: dict[ir.Node | None, ir.Node] = {}
         for name, site in self.sites.items():
             node = self.nodes[name]
-            if site.op in _ONLY_MOVES and site.origin not in plan.nodes and (source := node.inputs[0]) is not None:
-                if is_full(source.producer()) or source.producer() in fed_full:
-                    fed_full[node] = node
+            maker = source.producer() if site.op in _ONLY_MOVES and (source := node.inputs[0]) else node
+            if maker is not node and site.origin not in plan.nodes and (is_full(maker) or maker in fed_full):
+                fed_full[node] = node
         stranded: set[ir.Node] = set()
         for node in reversed(fed_full.values()):
             if all(is_full(reader) or reader in stranded for reader in node.outputs[0].consumers()):
@@ -174,6 +190,10 @@ class Subject:
         return Site(name, self.origins[name], node.op_type, (*inputs,), (*outputs,), opsets, self._operands(node))
 
     def _operands(self, node: ir.Node) -> tuple[Operand, ...]:
+        if node.op_type == "Gather" and (source := node.inputs[0]) and not node.attributes.get_int("axis", 0):
+            table = self.constant(source.name)
+            is_embedding = table is not None and table.ndim == 2 and table.size >= _SMALLEST_EMBEDDING
+            return (Operand(0, source.name or "", True, 0),) if is_embedding else ()
         if node.op_type not in ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul") or not self._is_single(
             node.inputs[0]
         ):

@@ -70,11 +70,12 @@ class Tuning:
 
     def __repr__(self) -> str:
         verdict = f"within the budget of {self.budget:g}" if self.met else f"the nearest found to {self.budget:g}"
+        samples = counted(sum(batch.size for batch in self._lab._judge.batches), "sample")
         lines = ["The search was interrupted, and this is its best plan."] * self.interrupted
         lines += ["The budget was NOT met."] * (not self.met)
         lines.append(
             f"{self.share:.1%} of the work is in {self.precision.upper()}, with {counted(len(self._reasons), 'node')} "
-            f"kept. Emulated on the CPU, the {self._lab._measure} is {self.error:.3g}, {verdict}."
+            f"kept. Emulated on the CPU on {samples}, the {self._lab._measure} is {self.error:.3g}, {verdict}."
         )
         lines += [f"  '{node}': {reason}" for node, reason in list(self._reasons.items())[:_MOST_KEPT_SHOWN]]
         if (rest := len(self._reasons) - _MOST_KEPT_SHOWN) > 0:
@@ -98,7 +99,15 @@ class Family:
             kind = "FP32 node" if precision in FLOATS else "FP32 convolution or product with weights"
             raise Unsupported(f"The model has no {kind} that can be given {precision.upper()}.")
 
+    def companions(self, kept: Collection[str]) -> dict[str, str]:
+        """The nodes that must stay in FP32 too if an engine is to honour `kept`, each with the product before it."""
+        lone = self._lab._subject.lone_products(self._lab._emulator.settings(self._keeping(kept)))
+        return {reader: product for product, readers in lone.items() for reader in readers}
+
     def plan(self, kept: Collection[str]) -> Plan:
+        return self._keeping({*kept, *self.companions(kept)})
+
+    def _keeping(self, kept: Collection[str]) -> Plan:
         base = self._base
         if base.default == "fp32":
             high = {node: "fp32" for node in self.nodes if node in kept}
@@ -133,7 +142,10 @@ def tune(lab: PrecisionLab, family: Family, budget: float, executor: Executor | 
             raise
         error, interrupted = search.tried[search.best].error, True
     kept, plan = search.best, family.plan(search.best)
-    reasons = {node: _reason(causes[node], search.without.get(node)) for node in family.nodes if node in kept}
+    reasons = {node: _reason(causes[node], search.without.get(node)) for node in kept}
+    for node, product in family.companions(kept).items():
+        reasons[node] = f"It follows '{product}', which TensorRT would lower if that stood alone between two casts."
+    reasons = {node: reasons[node] for node in family.nodes if node in reasons}
     notes = (*lab.notes(plan), *_remaining_risks(lab, plan))
     return Tuning(precision, budget, plan, error, search.tried[kept].share, interrupted, notes, reasons, lab)
 

@@ -11,6 +11,9 @@ from workbench.ui.plots.common import BLUE, GREY, ORANGE, RED, figure, text
 if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison, Row
 
+_FLOOR = 1e-10
+"""Beside a huge mask value an error can be 1e-40, which would squash the rest."""
+
 
 def error_by_node(comparison: Comparison) -> Any:
     """On a log axis, so exact nodes are left out, and NaN and overflow stand in a row above the rest."""
@@ -30,7 +33,9 @@ def error_by_node(comparison: Comparison) -> Any:
         drawn.add_scatter(**_points(rows, own), name="the node's own", marker_color=ORANGE, marker_symbol="diamond")
     if math.inf in accumulated:
         broken = _points(rows, [top if error == math.inf else 0.0 for error in accumulated])
-        broken["hovertemplate"] = "%{text}<br>NaN, infinity or a wrong shape<extra></extra>"
+        broken["text"] = [
+            f"{label.rpartition('<br>')[0]}<br>NaN, infinity or a wrong shape" for label in broken["text"]
+        ]
         drawn.add_scatter(**broken, name="not finite", marker_color=RED, marker_symbol="x")
     if comparison.first_divergence is not None:
         first = [min(row.relative_l2, top) if row.node == comparison.first_divergence else 0.0 for row in rows]
@@ -47,10 +52,10 @@ def _points(rows: Sequence[Row], errors: Sequence[float]) -> dict[str, Any]:
     shown = [index for index, error in enumerate(errors) if 0 < error < math.inf]
     return {
         "x": shown,
-        "y": [errors[index] for index in shown],
+        "y": [max(errors[index], _FLOOR) for index in shown],
         "customdata": [[rows[index].node] for index in shown],
-        "text": [f"{text(rows[index].node)} ({text(rows[index].op)})" for index in shown],
+        "text": [f"{text(rows[index].node)} ({text(rows[index].op)})<br>{errors[index]:.3g}" for index in shown],
         "mode": "markers",
         "marker": {"size": 7 if len(rows) < 200 else 4},
-        "hovertemplate": "%{text}<br>%{y:.3g}<extra></extra>",
+        "hovertemplate": "%{text}<extra></extra>",
     }
