@@ -51,7 +51,7 @@ def attention(
     }
     if found := [what for what, present in extras.items() if present]:
         raise Unsupported(
-            f"The node has {' and '.join(found)}, but TensorRT's Attention takes only Q, K, V and a mask, to one output.",
+            f"The node has {' and '.join(found)}, but TensorRT takes only Q, K, V and a mask, and gives one output.",
             hint=_SPELL_IT_OUT,
         )
     q, k, v = _split_heads(query, q_num_heads), _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
@@ -60,7 +60,9 @@ def attention(
     layer = Attention(causal_kind=CausalMaskKind.UPPER_LEFT if is_causal else CausalMaskKind.NONE)
     signed = -root if scale is not None and scale < 0 else root
     result = add(layer, q * signed, k * root, v, None if mask is None else to_rank(mask, 4))
-    if not TRT_decomposable:
+    # Between the reshapes of the 3-D form, the builder finds a kernel for plain attention in any type.
+    is_plain_3d = query.rank == 3 and mask is None and not is_causal and q_num_heads == kv_num_heads
+    if not TRT_decomposable and not is_plain_3d:
         _require_fused_kernel(q)
     return result if query.rank == 4 else _join_heads(result)
 
@@ -75,7 +77,7 @@ def _require_fused_kernel(q: Tensor) -> None:
     """NVIDIA's parser forbids the builder to fall back on separate kernels."""
     if q.dtype not in (FLOAT16, BFLOAT16) or q.shape[3] not in FUSED_HEAD_SIZES:
         raise Unsupported(
-            f"The attention is in {q.dtype.name} with the head size {q.shape[3]}, but NVIDIA's parser insists on a fused "
+            f"The attention is in {q.dtype.name} with heads of {q.shape[3]}, but NVIDIA's parser insists on a fused "
             f"kernel, which needs float16 or bfloat16 and a fixed head size of {FUSED_HEAD_SIZES[0]} to "
             f"{FUSED_HEAD_SIZES[-1]}.",
             hint=_SPELL_IT_OUT,

@@ -181,7 +181,10 @@ def conv_transpose(
 def _parser_crops_otherwise(
     window: Window, before: Sequence[int], output_padding: Sequence[int], output_shape: Sequence[int]
 ) -> bool:
-    return False
+    """NVIDIA's parser cuts an odd element from the end, and under SAME leaves output_padding out of the sum."""
+    if output_shape:
+        return window.mode not in _SAME and any(before)
+    return window.mode in _SAME and any(output_padding)
 
 
 def transposed_crops(

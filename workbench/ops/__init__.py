@@ -14,6 +14,7 @@ from workbench.ops.blocks import (
 from workbench.ops.builder import note, warn
 from workbench.ops.contraction import einsum, matmul, tensordot
 from workbench.ops.control import cond, scan
+from workbench.ops.images import conv_nhwc, resize
 from workbench.ops.indexing import (
     gather,
     gather_nd,
@@ -67,6 +68,7 @@ from workbench.ops.pointwise import (
     unary,
     where,
 )
+from workbench.ops.quantization import dequantize, fake_quant, quantize, rescale
 from workbench.ops.reduction import cumsum, log_softmax, reduce, softmax, top_k
 from workbench.ops.slicing import flip, masked_slice, narrow, pad, strided_slice
 from workbench.ops.tensor import Tensor, constant
@@ -81,8 +83,10 @@ __all__ = [
     "concatenate",
     "cond",
     "constant",
+    "conv_nhwc",
     "cumsum",
     "depth_to_space",
+    "dequantize",
     "dim",
     "einsum",
     "elu",
@@ -90,6 +94,7 @@ __all__ = [
     "exp",
     "expand",
     "expand_dims",
+    "fake_quant",
     "flip",
     "floor",
     "floor_div",
@@ -114,12 +119,15 @@ __all__ = [
     "note",
     "one_hot",
     "pad",
+    "quantize",
     "random_normal",
     "random_uniform",
     "reduce",
     "relu",
     "repeat",
+    "rescale",
     "reshape",
+    "resize",
     "reverse_sequence",
     "round",
     "scan",

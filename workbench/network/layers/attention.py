@@ -62,7 +62,7 @@ class Attention(Layer):
             raise InvalidModel(f"{heads} query heads can't be divided among {shared} heads of keys.")
         if dims.differ(key.shape[3], value.shape[3]):
             raise Unsupported(
-                f"The values' head size is {value.shape[3]} and the keys' {key.shape[3]}, but TensorRT needs them equal.",
+                f"The values' head size is {value.shape[3]} and the keys' {key.shape[3]}, but TensorRT has just one.",
                 hint="Write the attention as MatMul, Softmax and MatMul.",
             )
         if mask is not None:

@@ -229,7 +229,7 @@ class Pooling(Windowed):
         excluding = self.type is not PoolingType.MAX and self.average_count_excludes_padding
         if excluding and any(pad >= size for pad, size in zip(pads, window * 2, strict=True)):
             raise Unsupported(
-                f"The pads are {show(pads)}, but an average that leaves them out needs them below the window {show(window)}.",
+                f"The pads are {show(pads)}, but an average that skips them needs them below {show(window)}.",
                 hint="Use smaller pads, or count them in.",
             )
 
