@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from workbench.samples import sample_folder
@@ -168,3 +169,25 @@ class App:
         with self.root.page.expect_download() as download:
             self.click(name)
         return download.value.path().read_text(encoding="utf-8-sig")
+
+    def plotted(self):
+        """The points or bars of the plot on show."""
+        points = self.page.locator(".wb-plot .point")
+        expect(points.first).to_be_attached()
+        return points
+
+    def click_point(self, point):
+        """Plotly hears clicks on a sheet above its points, and only once it shows what is hovered over."""
+        point.scroll_into_view_if_needed()
+        box, mouse = point.bounding_box(), self.root.page.mouse
+        mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=3)
+        expect(self.page.locator(".hovertext").first).to_be_attached()
+        mouse.down()
+        mouse.up()
+
+    def row(self, text):
+        """Its first cell, which is in view however wide the table is."""
+        return self.rows.filter(has_text=text).first.get_by_role("cell").first
+
+
+IN_A_BROWSER = [pytest.mark.browser, pytest.mark.xdist_group("browser")]

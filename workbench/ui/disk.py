@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import shutil
 import tempfile
 import uuid
@@ -24,7 +25,7 @@ def listing(path: str) -> Json:
         found = sorted((each for each in folder.iterdir() if each.name[0] != "."), key=lambda each: each.name.lower())
         folders = [{"name": f"{each.name}/", "path": str(each)} for each in found if each.is_dir()]
         files = [
-            {"name": each.name, "path": short_path(each), "size": f"{each.stat().st_size / 1e6:.2f} MB"}
+            {"name": each.name, "path": short_path(each), "size": f"{math.ceil(each.stat().st_size / 1e3):,} kB"}
             for each in found
             if each.suffix.lower() in _SUFFIXES and each.is_file()
         ]

@@ -124,7 +124,7 @@ def _terminal(kind: str, value: ir.Value) -> Json:
 
 
 class _ShapeLabels:
-    """Shapes short enough for an edge: `batch_size` is `batch` and `sequence_length` is `seq`, unless two would clash."""
+    """Short enough for an edge: `batch_size` is `batch` and `sequence_length` is `seq`, unless two would clash."""
 
     def __init__(self, model: ir.Model) -> None:
         sizes = (size for value in model.graph.inputs for size in value.shape or ())

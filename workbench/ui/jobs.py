@@ -20,6 +20,7 @@ class _Job:
     topic: str
     cancelled: threading.Event = field(default_factory=threading.Event)
     reported: float = 0.0
+    activities: set[str] = field(default_factory=set)
 
 
 class Jobs:
@@ -50,7 +51,8 @@ class Jobs:
         def listen(activity: str, done: int, total: int | None) -> None:
             if job.cancelled.is_set():
                 raise Cancelled("Cancelled.")
-            if time.monotonic() - job.reported > _SECONDS_BETWEEN_REPORTS:
+            if activity not in job.activities or time.monotonic() - job.reported > _SECONDS_BETWEEN_REPORTS:
+                job.activities.add(activity)
                 job.reported = time.monotonic()
                 self._publish(progress={"activity": activity, "done": done, "total": total})
 

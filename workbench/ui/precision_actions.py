@@ -100,10 +100,11 @@ def histograms(session: Session, node: str) -> Any:
     """In the precision that was last compared, or else the plan's, or else FP16."""
     compared = (session.state["accuracy"] or {}).get("of")
     if "desk" in session.kept and compared in (None, "", "plan"):
-        found = _desk(session).lab.histograms(node, _desk(session).plan)
+        label, found = "the plan's precision", _desk(session).lab.histograms(node, _desk(session).plan)
     else:
-        found = session.bench.precision_lab().histograms(node, compared or "fp16")
-    return figure_data("", found.plot())["figure"]
+        label = compared or "fp16"
+        found = session.bench.precision_lab().histograms(node, label)
+    return figure_data(f"Emulated on the CPU in {label}. Zeros are not drawn.", found.plot())
 
 
 def _desk(session: Session) -> Desk:

@@ -121,9 +121,9 @@ def engine_data(engine: Engine, comparison: PlanComparison | None = None) -> Jso
     findings = [finding(f"{built} It has {counted(len(plan.steps), 'step')}{memory}.", tone="good")]
     table, facts = _step_table(plan.table), _STEP_FACTS
     if comparison is not None:
-        for side, (label, column) in zip("ab", comparison.summary.items(), strict=True):
-            figures = ", ".join(f"{name} {value:,}" for name, value in column.dropna().items())
-            findings.append(finding(f"Build {side}, {label}: {figures}."))
+        a, b = comparison.summary.columns
+        totals = (f"{name}: {x:,} → {y:,}" for name, x, y in comparison.summary.dropna().itertuples())
+        findings.append(finding(f"From {a} (a) to {b} (b). {' · '.join(totals)}", tone="plain"))
         columns = list(comparison.table.columns[1:])
         table, facts = table_data(comparison.table[[*columns, "nodes"]]), [[name, name] for name in columns]
     return {

@@ -80,8 +80,8 @@ def summary(state: Json) -> dict[str, str]:
         lines.append(f"{verdict['headline']} {verdict['detail']} Nodes: {counts or 'none'}.")
         causes = verdict["causes"][:_MOST_CAUSES_IN_A_SUMMARY]
         rows = [(c["op"], counted(len(c["nodes"]), "node"), c["nodes"][0], c["reason"], c["fix"]) for c in causes]
-    for topic in ("accuracy", "engine", "precision"):
-        lines += [finding["text"] for finding in (state.get(topic) or {}).get("findings", ())[:2]]
+    for topic, most in {"accuracy": 2, "engine": 1, "precision": 1}.items():
+        lines += [finding["text"] for finding in (state.get(topic) or {}).get("findings", ())[:most]]
     cells = ("".join(f'<td style="text-align:left">{escape(cell)}</td>' for cell in row) for row in rows)
     table = f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>" * bool(rows)
     rest = "".join(f"<p>{escape(line)}</p>" for line in lines[1:])

@@ -24,11 +24,12 @@ function statusBar(store) {
   const [words, bar] = [html("span"), html("progress")];
   const cancel = button("Cancel", () => store.act("cancel"));
   const element = html("footer.status-bar", bar, words, cancel);
-  store.watch(["progress", "message", "code", "pending"], ({ progress, message, code, pending }) => {
+  store.watch(["progress", "message", "code", "pending", "isUnanswered"], ({ progress, message, code, pending, isUnanswered }) => {
     bar.hidden = cancel.hidden = !pending?.length;
     if (progress?.total) Object.assign(bar, { max: progress.total, value: progress.done });
     else bar.removeAttribute("value");
     const count = progress?.total ? ` ${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}` : "";
+    if (isUnanswered) return fill(words, html("b", "The kernel has not answered. If it was restarted, run this cell again."));
     fill(words, pending?.length ? `${progress?.activity ?? "Starting"}…${count}` : message || html("code", code.at(-1)));
   });
   return element;
@@ -58,7 +59,7 @@ export function mount(store, view) {
   const graph = ["app", "graph", "steps"].includes(view) && new GraphView(store);
   const layers = ["app", "steps"].includes(view) && new LayersView(store);
   const pages = new Map();
-  const offered = (tab) => store.live || !["model", "python", "accuracy", "timing", "engine", "precision"].includes(tab) || (tab !== "model" && store.state[tab]);
+  const offered = (tab) => store.live || ["verdict", "graph", "steps"].includes(tab) || (tab !== "model" && store.state[tab]);
   const goTo = (tab) => {
     root.dataset.tab = tab;
     if (PAGES[tab] && !pages.has(tab)) pages.set(tab, PAGES[tab](store));

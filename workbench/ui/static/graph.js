@@ -162,6 +162,7 @@ export class GraphView {
     const after = scope ? [...boxes, ...items].find((item) => item.key === scope.key) : itemOf.get(before?.members[0].key);
     if (after) this.canvas.hold(before, after);
     else this.canvas.home();
+    if (scope && after) this.canvas.reveal({ ...after, w: 0, h: 0 });
   }
 
   #recolour() {

@@ -27,9 +27,10 @@ function port(store, { name, type, statistics, nodes }) {
 /** The node's row in each result's table. */
 function measured(store, key) {
   return Object.entries({ accuracy: "Error", timing: "Time", engine: "Engine step", precision: "Precision" }).map(([topic, title]) => {
-    const { table, facts } = store.state[topic] ?? {};
+    const { table, facts, of } = store.state[topic] ?? {};
     const row = table?.rows.find(({ nodes }) => nodes.includes(key));
     const entries = row && facts?.map(([column, label]) => [label, row.cells[table.columns.indexOf(column)]]);
+    if (entries && of != null) entries.unshift(["precision", of === "plan" ? "the plan's" : of || "the model's own"]);
     return part(title, pairs(entries?.filter(([, value]) => value != null && value !== "")));
   });
 }
@@ -51,6 +52,11 @@ function onRequest(store, label, action, node, render) {
   return store.live && node.kind !== "input" && node.kind !== "output" && !node.within && slot;
 }
 
+/** The panel is too narrow for a title inside the plot. */
+function histograms(store, { label, figure: { data, layout } }) {
+  return [html("div.muted", label), plot(store, { data, layout: { ...layout, title: null, height: 280, margin: { t: 8, r: 4, b: 90, l: 40 } } })];
+}
+
 function lineList(lines) {
   return lines?.length && html("div.lines", lines.map((line) => html("div", line)));
 }
@@ -68,7 +74,7 @@ function describe(store, node, detail) {
     part("TensorRT layers", lineList(detail.layers)),
     part("NVIDIA's parser", detail.nvidia),
     onRequest(store, "Show NVIDIA's layers", "nvidia_layers", node, (lines) => part("NVIDIA's layers", lineList(lines) || "None.")),
-    onRequest(store, "Show histograms", "histograms", node, (figure) => plot(store, figure)),
+    onRequest(store, "Show histograms", "histograms", node, (answer) => part("Histograms", histograms(store, answer))),
     part("Attributes", pairs(detail.attributes)),
     part("Inputs", detail.inputs?.map((each) => port(store, each))),
     part("Outputs", detail.outputs?.map((each) => port(store, each))),

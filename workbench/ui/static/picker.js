@@ -63,6 +63,7 @@ export function picker(store) {
       html("h4", "Your model"),
       path.element,
       inputs.element,
+      html("h4", "Shapes and GPU of the engine"),
       shapes.map(([name, box]) => labelled(SHAPE_FIELDS[name], box)),
       labelled("Target", target),
       errors,

@@ -3,6 +3,8 @@
 import { html, problem } from "./dom.js";
 import { themeOf } from "./drawing.js";
 
+// A taller figure has a row for each bar, so it scrolls rather than shrinks.
+const TALLEST_FLEXIBLE = 400;
 const COLOURWAY = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
 
 /** Other outputs of the notebook may rely on a `window.Plotly` of their own, which the bundle would replace. */
@@ -41,12 +43,13 @@ function themed(layout, theme) {
 
 /** `picked` hears the first entry of a clicked point's custom data. */
 export function plot(store, figure, picked = () => {}) {
-  const element = html("div.plot", { style: `height:${figure.layout.height ?? 320}px` });
+  const height = figure.layout.height ?? 320;
+  const element = html(height > TALLEST_FLEXIBLE ? "div.plot" : "div.plot.flexible", { style: `height:${height}px` });
   let drawnFor = "";
   const draw = async () => {
     const Plotly = await plotlyLibrary(store);
     const theme = themeOf(element);
-    const conditions = `${element.clientWidth} ${theme.paper}`;
+    const conditions = `${element.clientWidth} ${element.clientHeight} ${theme.paper}`;
     if (!element.clientWidth || conditions === drawnFor) return;
     const isNew = !drawnFor;
     drawnFor = conditions;

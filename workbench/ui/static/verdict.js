@@ -19,7 +19,7 @@ export function banner(store, goTo) {
     }
     const action =
       !support ? next("Check again", "verdict", "check")
-      : verdict.tone === "blocked" ? goTo && next("See why", "verdict")
+      : verdict.tone === "blocked" ? button("See why", () => (goTo?.("verdict"), store.select(verdict.causes[0].nodes.slice(0, 1))), { primary: true })
       : verdict.tone === "fixable" && !repair ? next("Repair", "verdict", "repair")
       : goTo && (engine ? next("Check accuracy", "accuracy", "compare") : next("Build engine", "engine", "build"));
     fill(element, html("div", html("b", verdict.headline), " ", verdict.detail, problem(errors.check)), store.live && !pending?.includes("check") && action);

@@ -3,18 +3,23 @@
 import { mount } from "./app.js";
 import { Store } from "./store.js";
 
+const PATIENCE_MS = 5000;
+
 export default {
   render({ model, el }) {
     const client = Math.random().toString(36).slice(2);
     const waiting = new Map();
-    let serial = 0;
+    let [serial, silence] = [0, 0];
     const ask = (action, parameters = {}, buffers = []) =>
       new Promise((resolve, reject) => {
         waiting.set(++serial, { resolve, reject });
+        silence ||= setTimeout(() => store.update({ isUnanswered: true }), PATIENCE_MS);
         model.send({ client, serial, action, parameters }, undefined, buffers);
       });
     const store = new Store(ask, true);
     const receive = (message, [buffer]) => {
+      silence = clearTimeout(silence);
+      if (store.state.isUnanswered) store.update({ isUnanswered: false });
       const content = JSON.parse(new TextDecoder().decode(buffer));
       // A view has shown its own change already, and may have made another since.
       if (!message.serial) return message.client === client || store.update(content);

@@ -1,0 +1,129 @@
+"""The three jobs from start to finish: learning, debugging and tuning."""
+
+import re
+
+import onnx
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from tests.browser.lab import IN_A_BROWSER
+
+pytestmark = IN_A_BROWSER
+pytest.importorskip("tensorrt_rtx")
+
+
+def test_learning_how_a_model_converts(lab):
+    app = lab.sample("transformer")
+    app.tab("Model")
+    app.root.get_by_role("button", name="digits").click()
+    expect(app.root.locator(".wb-about")).to_contain_text("digits 17 nodes")
+    expect(app.banner).to_contain_text("Converts as it is. NVIDIA's parser agrees.")
+
+    app.tab("Graph")
+    app.node("/stem/conv/Conv").click()
+    expect(app.panel).to_contain_text("kernel_shape")
+    expect(app.panel).to_contain_text(re.compile(r"constant float32\[16, 1, 3, 3\].* std "))
+
+    app.tab("Steps")
+    layers = app.root.locator(".wb-layers .wb-node")
+    app.click("Step")
+    app.click("Step")
+    expect(app.panel.locator("[data-part=Log]")).to_contain_text("they become one Scale layer")
+    expect(layers).to_have_text([re.compile("Convolution"), re.compile("Scale")])
+    assert lab.evaluate("print(len(bench.steps), bench.steps[-1].op)") == "2 BatchNormalization"
+    app.click("Show NVIDIA's layers")
+    expect(app.panel.locator('[data-part="NVIDIA\'s layers"]')).to_contain_text("Scale")
+    app.click("Back")
+    expect(layers).to_have_count(1)
+
+    app.tab("Accuracy")
+    app.click("Compare")
+    expect(app.page).to_contain_text("No node diverges.")
+    app.click_point(app.plotted().last)
+    expect(app.selected).to_have_attribute("data-name", "/classifier/Gemm")
+    expect(app.panel.locator("[data-part=Error]")).to_contain_text("relative L2")
+
+    app.tab("Timing")
+    app.click("Profile")
+    assert app.plotted().count() >= 17
+    expect(app.page).to_contain_text("measured on the CPU")
+    expect(app.root.locator(".wb-graph .wb-legend")).to_contain_text("onnxruntime, ms")
+
+
+def test_the_broken_sample_shows_three_blockers_is_repaired_and_builds(lab):
+    app = lab.sample("broken")
+    expect(app.root.locator(".wb-cause header b")).to_have_text(["DFT", "ScatterND", "BatchNormalization"])
+    expect(app.banner).to_contain_text("Converts with 3 fixes.")
+    app.click("Repair")
+    expect(app.page).to_contain_text("NVIDIA's parser builds it.")
+    app.click("Save model")
+    expect(app.root).to_contain_text("Wrote broken-repaired.onnx.")
+    assert not wb.load(lab.folder / "broken-repaired.onnx").blockers()
+    app.click("Save model")
+    expect(app.page.get_by_role("alert")).to_contain_text("exists already")
+
+    app.click("Build engine")
+    expect(app.page).to_contain_text("Built an engine")
+    app.click("Save engine")
+    expect(app.root).to_contain_text("Wrote broken.engine.")
+    assert (lab.folder / "broken.engine").stat().st_size > 1000
+
+    app.tab("Verdict")
+    app.root.get_by_role("button", name="Undo fix").first.click()
+    expect(app.banner).to_contain_text("Blocked by 1 cause.")
+    expect(app.page).not_to_contain_text("builds it")
+    app.tab("Engine")
+    expect(app.rows).to_have_count(0)
+    app.click("Build")
+    expect(app.page.get_by_role("alert")).to_contain_text("TensorRT has no layer for DFT")
+
+
+def test_clicking_a_fused_step_selects_its_nodes_in_the_graph(lab):
+    app = lab.sample("digits")
+    app.click("Build engine")
+    app.row("/block/Add").click()
+    fused = lab.evaluate("print(*bench.engine_plan().steps_of('/block/Add')[0].nodes)").split()
+    assert len(fused) > 1
+    app.tab("Graph")
+    expect(app.selected).to_have_count(len(fused))
+    assert {node.get_attribute("data-name") for node in app.selected.all()} == set(fused)
+    app.root.get_by_label("Group by").select_option("step")
+    expect(app.root.locator(".wb-box").first).to_contain_text("step ")
+
+
+def test_tuning_fp16_and_exporting_the_result(lab):
+    app = lab.sample("transformer")
+    app.tab("Precision")
+    app.click("Lower all")
+    expect(app.page).to_contain_text("error is inf")
+    app.click("Tune")
+    expect(app.page).to_contain_text("Kept '/mask/Mul'")
+    app.settled().page.get_by_role("button", name="Show").first.click()
+    expect(app.selected).to_have_attribute("data-name", "/mask/Mul")
+    app.click("Show histograms")
+    expect(app.panel.locator(".wb-plot .main-svg").first).to_be_visible()
+
+    app.tab("Accuracy")
+    app.root.get_by_label("Precision to compare").select_option("plan")
+    app.click("Compare")
+    app.plotted()
+    app.click("fp16")
+    expect(app.page.locator(".wb-plot")).to_have_count(0)
+    app.tab("Precision")
+    expect(app.page).to_contain_text("error is inf")
+    app.click("fp32")
+    expect(app.page).to_contain_text("error is 0.000")
+    app.click("Curve")
+    app.plotted()
+
+    app.click("Save plan")
+    app.click("Export model")
+    expect(app.root).to_contain_text("Wrote transformer-tuned.onnx.")
+    assert wb.Plan.load(lab.folder / "transformer-plan.json").nodes == {"/mask/Mul": "fp32"}
+    exported = (lab.folder / "transformer-tuned.onnx").read_bytes()
+    assert onnx.TensorProto.FLOAT16 in {each.data_type for each in onnx.load_from_string(exported).graph.initializer}
+
+    (lab.folder / "transformer-tuned.onnx").unlink()
+    assert lab.evaluate(app.code()) == ""
+    assert (lab.folder / "transformer-tuned.onnx").read_bytes() == exported

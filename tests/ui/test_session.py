@@ -1,0 +1,104 @@
+import json
+import threading
+
+import pytest
+
+import workbench as wb
+from workbench.cli import main
+from workbench.samples import sample_folder
+from workbench.ui.dispatch import ACTIONS
+from workbench.ui.settings import loaded, settings_of
+from workbench.ui.widget import view_of
+
+
+def sample(name, **options):
+    return wb.load(sample_folder(name) / "model.onnx", sample_folder(name) / "inputs.npz", **options)
+
+
+def session_of(bench):
+    session = view_of(bench, "app")._session
+    session.jobs.wait()
+    return session
+
+
+def click(session, action, **parameters):
+    ACTIONS[action](session, **parameters)
+    session.jobs.wait()
+    json.dumps(session.state, allow_nan=False)
+    return session.state
+
+
+def test_results_go_when_a_cell_changes_the_conversion():
+    session = session_of(sample("broken"))
+    assert click(session, "compare")["accuracy"]
+    session.bench.undo("dft-as-matmul")
+    session.catch_up()
+    session.jobs.wait()
+    assert session.state["accuracy"] is None
+    assert session.state["verdict"]["tone"] == "blocked"
+
+
+def test_results_go_when_the_inputs_change():
+    session = session_of(sample("digits"))
+    assert click(session, "lower_all", precision="fp16", data="")["precision"]
+    state = click(session, "open_model", **settings_of(session.bench) | {"inputs": ""})
+    assert state["precision"] is None and not session.kept
+    assert session.bench._inputs.generated
+
+
+@pytest.mark.parametrize(
+    ("action", "parameters", "topic", "words"),
+    [
+        ("tune", {"precision": "fp16", "budget": "1%", "data": ""}, "precision", "must be a number"),
+        ("tune", {"precision": "int8", "budget": "0.1", "data": "absent.npz"}, "precision", "absent.npz"),
+        ("profile", {"gpu": "abacus"}, "timing", "abacus"),
+        ("compare_plan", {}, "accuracy", "no precision plan"),
+        ("save_engine", {"path": " "}, "engine", "no name"),
+    ],
+)
+def test_an_error_is_shown_in_its_own_view(action, parameters, topic, words):
+    errors = click(session_of(sample("digits")), action, **parameters)["errors"]
+    assert words in errors[topic]["cause"] and "bug" not in errors[topic]["hint"]
+
+
+def test_the_pickers_fields_load_the_same_workbench_again():
+    bench = sample("transformer", min_shapes="batch=1", max_shapes="sequence=64", target="rtx:sm89")
+    assert loaded(settings_of(bench), bench)._build_options == bench._build_options
+
+
+def test_a_cell_waits_for_the_apps_job():
+    session, started, release, order = session_of(sample("digits")), threading.Event(), threading.Event(), []
+    session.start("timing", lambda: (started.set(), release.wait(), order.append("job")))
+    started.wait()
+    cell = threading.Thread(target=lambda: order.append(session.bench.step().op))
+    cell.start()
+    cell.join(0.2)
+    release.set()
+    cell.join()
+    assert order == ["job", "Conv"]
+
+
+def test_an_unknown_view_lists_the_views():
+    with pytest.raises(wb.WorkbenchError, match="support, graph"):
+        sample("digits").view("graphs")
+
+
+def test_the_report_of_a_blocked_model_says_why_and_names_no_file(tmp_path, capsys):
+    model, report = sample_folder("broken") / "model.onnx", tmp_path / "report.html"
+    assert main(["report", str(model), "--undo", "dft-as-matmul", "-o", str(report), "--json"]) == 1
+    assert json.loads(capsys.readouterr().out) == {"report": str(report), "converts": False}
+    page = report.read_text(encoding="utf-8")
+    assert "Blocked by 1 cause." in page and "TensorRT has no layer for DFT" in page
+    assert str(model.parent) not in page
+
+
+def test_the_report_never_replaces_the_model(tmp_path):
+    model = tmp_path / "model.onnx"
+    model.write_bytes(original := (sample_folder("digits") / "model.onnx").read_bytes())
+    assert main(["report", str(model), "--quick", "-o", str(model)]) == 2
+    assert model.read_bytes() == original
+
+
+def test_lab_refuses_a_bad_model_before_it_makes_anything(tmp_path, capsys):
+    assert main(["lab", str(tmp_path / "absent.onnx"), "--folder", str(tmp_path / "notebooks")]) == 2
+    assert "absent.onnx" in capsys.readouterr().err and not list(tmp_path.iterdir())
