@@ -13,12 +13,14 @@ import onnx_ir as ir
 
 import workbench.rewrites.rules  # noqa: F401
 from workbench.binding import plain_attributes
+from workbench.conversion.interface import GIVES_OUTPUT, output_cast, retype_input
 from workbench.conversion.step import Port, Status, Step
 from workbench.conversion.workspace import ORIGIN, Workspace
 from workbench.errors import Cancelled, InternalError, InvalidModel, Location, Unsupported, WorkbenchError
 from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
 from workbench.model.structure import outer_values
+from workbench.network.dtypes import UINT8, DType
 from workbench.network.graph import Value
 from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
@@ -26,11 +28,12 @@ from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Builder, Note
+from workbench.rewrites.blocks.carriers import CARRIERS
 from workbench.rewrites.inlining import copy_bodies, inline_function, settle_bodies
 from workbench.rewrites.passes import REMOVE_DEAD_NODE, SPLIT_AT_SIZE
 from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import Schema, check_node, declared_type, find_schema, infer_outputs
+from workbench.schemas import Schema, check_node, declared_type, find_schema, infer_outputs, onnx_dtype
 
 MAX_REWRITE_DEPTH = 12
 
@@ -43,6 +46,7 @@ class _Outcome:
     inner: list[Step] = field(default_factory=list)
     refusal: WorkbenchError | None = None
     change: Change | None = None
+    caveats: list[str] = field(default_factory=list)
 
 
 class _Blocked(WorkbenchError):
@@ -142,6 +146,12 @@ class Converter:
             self.workspace.tensors[value] = Tensor(Value(result))
         return value
 
+    def retype_input(self, value: ir.Value, dtype: DType) -> None:
+        declared = self.workspace.tensors[value].value
+        if value.graph is not self.workspace.model.graph or any(declared in c.inputs for c in self.builder.calls):
+            raise Unsupported(f"'{value.name}' must stay {declared.type.dtype.name} for the other nodes that read it.")
+        self.sources.add_input(retype_input(self.workspace, value, dtype))
+
     def _insert(self, node: ir.Node, before: ir.Node) -> tuple[Step, list[ir.Value]]:
         self.workspace.insert(node, before=before)
         step, outputs = self.convert(node)
@@ -235,6 +245,11 @@ class Converter:
                 raise TypeError(f"it must return tensors, not {type(result).__name__}")
             if result is not None and value.is_graph_output():
                 require_representable(result.value.type)
+            if result is not None and result.dtype == UINT8 and node.op_type != "Constant" and not _leaves(value):
+                raise Unsupported(
+                    f"'{value.name}' is uint8, which TensorRT has only at the inputs and outputs of a model.",
+                    hint="Cast a uint8 input to another type before anything else.",
+                )
         self.workspace.tensors.update((v, x) for v, x in zip(node.outputs, results, strict=False) if x is not None)
 
     def _inline(self, function: ir.Function, node: ir.Node, outcome: _Outcome) -> None:
@@ -243,21 +258,38 @@ class Converter:
         with self._inside(f"function '{function.name}'"):
             results = inline_function(function, node, lambda inner: self._insert(inner, node)[1])
         self._replace(node, results, mark, outcome)
+        self.builder.notes += [Note(caveat, is_warning=True) for caveat in outcome.caveats]
 
     def _replace(self, node: ir.Node, results: Sequence[ir.Value | None], mark: int, outcome: _Outcome) -> None:
-        results = list(results)
+        results, bridged = list(results), dict[ir.Value, ir.Value]()
         for position, old in enumerate(node.outputs):
             new = results[position] if position < len(results) else None
             if new is None and (old.uses() or old.is_graph_output()):
                 raise Unsupported(f"It gives nothing for output {position} ('{old.name}').")
             if new is not None and old.is_graph_output():
+                # A graph's output needs a name and a node of its own, and a constant one a type that TensorRT has.
+                is_own = new.producer() in self.workspace.inserted[mark:] and new not in results[:position]
+                is_foreign = (known := self.type_of(new)) and known.is_known and known.dtype in CARRIERS
+                if not self.is_bridged(new) and (is_foreign or not is_own):
+                    copy = (
+                        ir.node("Cast", [new], {"to": int(onnx_dtype(known.dtype))}) if known and is_foreign else None
+                    )
+                    results[position] = new = self._insert(copy or ir.node("Identity", [new]), node)[1][0]
                 if self.is_bridged(new):
-                    raise Unsupported(f"The output '{old.name}' can't be given in a form that TensorRT has.")
-                # A graph's output needs a name and a node of its own.
-                if new.producer() not in self.workspace.inserted[mark:] or new in results[:position]:
-                    results[position] = self._insert(ir.node("Identity", [new]), node)[1][0]
+                    results[position], bridged[old] = self._give_bridged(old, new, node, outcome), new
+        for old, new in bridged.items():
+            for reader, position in tuple(old.uses()):
+                reader.replace_input_with(position, new)
         self.workspace.replace(node, results, self.workspace.inserted[mark:])
         outcome.outputs = results
+
+    def _give_bridged(self, output: ir.Value, bridged: ir.Value, node: ir.Node, outcome: _Outcome) -> ir.Value:
+        bridge, declared = bridged.producer(), self.type_of(bridged)
+        if not (bridge and declared and bridge.op_type == "Cast" and node.graph is self.workspace.model.graph):
+            raise Unsupported(f"The output '{output.name}' can't be given in a form that TensorRT has.")
+        cast, caveat = output_cast(bridge, output, declared.dtype)
+        outcome.caveats += filter(None, [caveat])
+        return self.insert(cast, before=node)[0]
 
     def _mend(self, node: ir.Node, outcome: _Outcome, refusal: WorkbenchError) -> bool:
         if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:
@@ -276,6 +308,8 @@ class Converter:
             except Cancelled:
                 raise
             except WorkbenchError as error:
+                if rule.is_ours and isinstance(error, InternalError) and isinstance(refusal, InvalidModel):
+                    continue  # Our rules may assume a valid node.
                 hints += [f"The rewrite '{rule.name}' can't help. {error.diagnostic.cause}", error.diagnostic.hint]
                 fix = "" if fix == rule.name else fix
         outcome.inner = failed_inner
@@ -299,7 +333,8 @@ class Converter:
                     self._replace(node, values, node_mark, outcome)
                     for edit in op.deferred:
                         edit()
-                    outcome.change = Change(rule.name, node.name or "", rule.summary, " ".join(op.caveats))
+                    caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
+                    outcome.change = Change(rule.name, node.name or "", rule.summary, caveat)
             return results is not None
         finally:
             self._rewriting.pop()
@@ -408,6 +443,11 @@ def _blamed_on(role: str) -> Iterator[None]:
 
 def _as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _leaves(value: ir.Value) -> bool:
+    """Whether `value` is an output of its graph, or about to be."""
+    return value.is_graph_output() or bool((producer := value.producer()) and producer.meta.get(GIVES_OUTPUT))
 
 
 def _is_representable(x: TensorType) -> bool:

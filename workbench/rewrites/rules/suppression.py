@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from workbench.errors import Unsupported
+from workbench.network import dims
 from workbench.network.dtypes import INT64
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import RULE_OPSET, Ref, Rewriter
@@ -67,6 +68,8 @@ def suppression_as_loop(
     center_point_box: bool = False,
 ) -> Ref:
     """A loop takes the best remaining box of each class and drops those that overlap it; a slice keeps the picks."""
+    if any(x is not None and dims.differ(dims.volume(x.shape), 1) for x in (most, overlap, least_score)):
+        raise Unsupported("It needs the limit and each threshold to be one number.")
     turns = _turns(op, boxes, most)
     op.caveat(f"The loop always takes {turns} turns, which is slower than a kernel made for the job.")
     low, high = (op.Unsqueeze(corner, [1]) for corner in _corners(op, boxes, center_point_box))

@@ -29,7 +29,7 @@ def parse(model: bytes | Path) -> Parsed:
     if parser.parse(model) if isinstance(model, bytes) else parser.parse_from_file(str(model)):
         return Parsed(network, parser, ())
     errors = map(parser.get_error, range(parser.num_errors))
-    refusals = tuple(Refusal(_reason(error.desc()), node=error.node_name() or None, stage="parse") for error in errors)
+    refusals = tuple(Refusal(_reason(error), node=error.node_name() or None, stage="parse") for error in errors)
     return Parsed(network, parser, refusals or (Refusal(" ".join(LOG.errors[:1]), stage="parse"),))
 
 
@@ -38,8 +38,7 @@ def parse_and_build(model: bytes | Path, options: BuildOptions) -> Engine | Refu
     return parsed.refusals[0] if parsed.refusals else build(parsed.network, options)
 
 
-def _reason(description: str) -> str:
-    """A failed check with no text of its own reads "false", and the log then has the reason."""
-    text = without_gpu_noise(re.sub(r"^Invalid Node - .*\n", "", description))
-    logged = (message for message in LOG.errors if not message.startswith(("While parsing", "---", "input:", "ERROR")))
-    return text if text not in ("", "false") else next(logged, "It gives no reason.")
+def _reason(error: Any) -> str:
+    """A failed check with no text of its own reads just "false"."""
+    text = without_gpu_noise(re.sub(r"^Invalid Node - .*\n", "", error.desc()))
+    return text if text not in ("", "false") else f"Its function {error.func()} rejects the node, and gives no reason."
