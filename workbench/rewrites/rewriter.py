@@ -34,6 +34,7 @@ class Site(Protocol):
     def opset_of(self, node: ir.Node) -> int: ...
     def type_of(self, value: ir.Value) -> TensorType | None: ...
     def is_bridged(self, value: ir.Value) -> bool: ...
+    def retype_input(self, value: ir.Value, dtype: DType) -> None: ...
     def insert(self, node: ir.Node, *, before: ir.Node) -> Sequence[ir.Value]: ...
     def insert_bridge(self, node: ir.Node, result: TensorType | None, *, before: ir.Node) -> ir.Value: ...
 
@@ -167,8 +168,9 @@ class Rewriter:
             raise AttributeError(op)
         return partial(self.make, op)
 
-    def make(self, op: str, /, *inputs: Any, **attributes: Any) -> Ref:
-        return self.make_many(op, 1, *inputs, **attributes)[0]
+    def make(self, op: str, /, *inputs: Any, since: int = 0, **attributes: Any) -> Ref:
+        """`since` is the opset that the node needs, where that may be newer than the one that rules write."""
+        return self.add(self._new_node(op, inputs, attributes, 1, max(since, self._opset_for(op))))[0]
 
     def make_many(self, op: str, outputs: int, /, *inputs: Any, **attributes: Any) -> list[Ref]:
         return self.add(self._new_node(op, inputs, attributes, outputs))
@@ -198,10 +200,13 @@ class Rewriter:
             dtype = {"f": FLOAT32 if array.size else np.int64, "i": np.int64}.get(array.dtype.kind)
         return self.make("Constant", value=ir.tensor(array if dtype is None else array.astype(dtype)))
 
+    def _opset_for(self, op: str) -> int:
+        return max(RULE_OPSET, self.site.opset_of(ir.Node("", op, ())))
+
     def _new_node(
         self, op: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int, opset: int | None = None
     ) -> ir.Node:
-        opset = opset or max(RULE_OPSET, self.site.opset_of(ir.Node("", op, ())))
+        opset = opset or self._opset_for(op)
         dtypes = self._constant_dtypes(op, opset, inputs)
         values = [
             None if x is None else (x if isinstance(x, Ref) else self.constant(x, dtype)).value

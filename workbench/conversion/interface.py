@@ -1,0 +1,42 @@
+"""Inputs and outputs of the model whose declared type an engine can't have."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from workbench.conversion.workspace import Workspace
+from workbench.network.dtypes import DType
+from workbench.network.graph import Value
+from workbench.network.types import TensorType
+from workbench.ops import Tensor
+from workbench.rewrites.blocks.carriers import DECLARED_INPUT, interface_type
+from workbench.schemas import onnx_dtype
+
+GIVES_OUTPUT = "workbench.gives_output"
+"""Marks a node whose result is about to become an output of the model."""
+
+
+def retype_input(workspace: Workspace, value: ir.Value, dtype: DType) -> Value:
+    """A new input takes the name and place of `value`, which a bridge then gives to its readers.
+
+    This outlasts a rule that fails, since every other reader would need the same.
+    """
+    graph, declared = workspace.model.graph, workspace.tensors[value]
+    wide = ir.Value(name=value.name, type=ir.TensorType(onnx_dtype(dtype)), shape=value.shape)
+    graph.inputs[graph.inputs.index(value)] = wide
+    value.name = f"{value.name}/as_{declared.dtype.name}"
+    bridge = ir.node("Cast", [wide], {"to": int(onnx_dtype(declared.dtype))}, outputs=[value], name=value.name)
+    bridge.meta[DECLARED_INPUT] = True
+    graph.insert_before(graph[0], bridge)
+    workspace.bridges.add(value)
+    workspace.tensors[wide] = Tensor(Value(TensorType(dtype, declared.value.type.shape)))
+    return workspace.tensors[wide].value
+
+
+def output_cast(bridge: ir.Node, output: ir.Value, declared: DType) -> tuple[ir.Node, str]:
+    """The node that gives the values behind `bridge` as an output of the model, and what that changes."""
+    given = interface_type(declared)
+    cast = ir.node("Cast", [bridge.inputs[0]], {"to": int(onnx_dtype(given))})
+    cast.meta[GIVES_OUTPUT] = True
+    cast.outputs[0].type, cast.outputs[0].shape = ir.TensorType(onnx_dtype(given)), output.shape
+    return cast, "" if given == declared else f"The output '{output.name}' is now {given.name}, not {declared.name}."

@@ -1,0 +1,52 @@
+"""The exponents and the rounding of floating-point types, in float32 arithmetic."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from workbench.errors import InvalidModel
+from workbench.network.dtypes import E8M0, FLOAT4, FLOAT32, INT32, DType
+from workbench.rewrites.blocks.sizes import clamp
+from workbench.rewrites.rewriter import Ref
+
+
+def power_of_two(exponent: Ref, low: int, high: int) -> Ref:
+    """Looked up, as Pow need not be exact. The exponents lie from `low` to `high`."""
+    with np.errstate(over="ignore"):
+        table = np.exp2(np.arange(low, high + 1.0)).astype(FLOAT32)
+    return exponent.op.Gather(table, exponent - low)
+
+
+def exponent_of(magnitude: Ref, low: int, high: int) -> Ref:
+    """log2, rounded down and kept from `low` to `high`."""
+    op = magnitude.op
+    bounded = clamp(op.Where(op.IsNaN(magnitude), 1, magnitude), 2.0**low, 2.0**high)
+    # The logarithm can be off in its last digit, so it only picks the nearest power, which is then compared.
+    nearest = clamp(op.Round(op.Log(bounded) * (1 / np.log(2))).astype(INT32), low, high)
+    return nearest - (bounded < power_of_two(nearest, low, high)).astype(INT32)
+
+
+def rounded_to(x: Ref, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Ref:
+    """The float32 values that a Cast to a float of 8 bits or fewer leaves."""
+    if dtype == E8M0:
+        return _rounded_to_power(x, saturate, round_mode)
+    op, info = x.op, ml_dtypes.finfo(dtype)
+    low, high, largest = int(info.minexp), int(info.maxexp), float(info.max)
+    step = power_of_two(exponent_of(op.Abs(x), low, high), low, high) * 2.0 ** -int(info.nmant)
+    y = op.Round(x / step) * step
+    if dtype == FLOAT4:
+        return op.Where(op.IsNaN(x), 0, clamp(y, -largest, largest))
+    has_infinity = np.isinf(np.float32(np.inf).astype(dtype))
+    beyond = largest if saturate else np.inf if has_infinity else np.nan
+    return op.Where(op.Abs(y) > largest, op.Sign(x) * beyond, y)
+
+
+def _rounded_to_power(x: Ref, saturate: bool, round_mode: str) -> Ref:
+    if round_mode not in ("up", "down", "nearest"):
+        raise InvalidModel(f"round_mode is '{round_mode}', but must be up, down or nearest.")
+    op, smallest, largest = x.op, 2.0**-127, 2.0**127
+    y = power_of_two(exponent_of(x, -127, 127), -127, 127)
+    if round_mode != "down":
+        y = op.Min(op.Where(x > y if round_mode == "up" else x >= y * 1.5, y * 2, y), largest)
+    return op.Where(op.IsNaN(x) if saturate else ~((x >= smallest) & (x <= largest)), np.nan, y)

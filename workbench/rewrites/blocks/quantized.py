@@ -1,0 +1,88 @@
+"""The arithmetic of quantized tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.network.dims import Dim
+from workbench.network.dtypes import FLOAT32, INT8, INT32, UINT8, Array
+from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.carriers import carried
+from workbench.rewrites.blocks.sizes import arange, clamp, settled, size, trailing
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+NO_INT8_SPEED = "The values are the same, but they are computed in floats, without INT8's speed."
+# Beyond this, float32 no longer holds every integer.
+_EXACT_SUMS = 2**24
+
+
+def is_single(parameter: Ref) -> bool:
+    return parameter.shape in ((), (1,))
+
+
+def lined_up(parameter: Ref, x: Ref, axis: int, block_size: int = 0) -> Ref:
+    """A scale or a zero point, shaped to broadcast against `x`."""
+    op = x.op
+    if is_single(parameter):
+        return settled(op.Squeeze(parameter, [0])) if parameter.rank else parameter
+    axis = normal_axis(axis, x.rank)
+    if block_size:
+        return op.Gather(parameter, arange(op, size(x, axis)) / block_size, axis=axis)
+    return settled(trailing(parameter, x.rank - 1 - axis)) if parameter.rank == 1 else parameter
+
+
+def lined_up_array(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int = 0) -> Array:
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = normal_axis(axis, len(shape))
+    if block_size:
+        return parameter.take(np.arange(shape[axis]) // block_size, axis)
+    return parameter.reshape(-1, *[1] * (len(shape) - 1 - axis)) if parameter.ndim == 1 else parameter
+
+
+def centred(x: Ref, zero_point: Ref | None, axis: int) -> Ref:
+    """`x` minus its zero point, in float32. Constant 8-bit codes stay 8-bit in the model."""
+    op, offset = x.op, 0
+    if x.is_constant and x.dtype in (INT8, UINT8):
+        offset = 128 * (x.dtype == UINT8)
+        values = op.DequantizeLinear((x.numpy().astype(INT32) - offset).astype(INT8), np.float32(1))
+    else:
+        values = carried(x, FLOAT32)
+    if zero_point is None or zero_point.is_constant:
+        shift = np.float32(-offset) + (0 if zero_point is None else zero_point.numpy().astype(FLOAT32))
+        return values - lined_up(op.constant(shift, FLOAT32), x, axis) if shift.any() else values
+    zero = lined_up(carried(zero_point, FLOAT32), x, axis)
+    return values - (zero - offset if offset else zero)
+
+
+def dequantized(x: Ref, scale: Ref, zero_point: Ref | None, axis: int = 1) -> Ref:
+    """In float32, and by a DequantizeLinear where one can say it, so that TensorRT can keep INT8."""
+    if scale.rank > 1:
+        return centred(x, zero_point, axis) * scale.astype(FLOAT32)
+    return x.op.DequantizeLinear(x, _as_float32(scale), zero_point, axis=None if is_single(scale) else axis)
+
+
+def quantized(x: Ref, scale: Ref, zero_point: Ref | None, like: Ref) -> Ref:
+    """With no zero point, the codes take the type of `like`."""
+    x.op.caveat("A result that lies halfway between two codes may round to the other one.")
+    return x.op.QuantizeLinear(x, _as_float32(scale), zero_point or np.zeros((), like.dtype))
+
+
+def quantize_dynamically(x: Ref) -> tuple[Ref, Ref, Ref]:
+    """The uint8 codes, the scale and the zero point that span `x` and zero, all in float32."""
+    op = x.op
+    low, high = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
+    scale = op.Where(op.Equal(low, high), 1, (high - low) / 255)
+    zero_point = op.Round(clamp(-low / scale, 0, 255))
+    return clamp(op.Round(x / scale) + zero_point, 0, 255), scale, zero_point
+
+
+def note_inexact_sums(op: Rewriter, terms: Dim) -> None:
+    """For a product of two 8-bit tensors, taken in float32, that adds up `terms` products."""
+    op.caveat("The integers are multiplied as floats, without INT8's speed.")
+    if not isinstance(terms, int) or terms * 255 * 255 > _EXACT_SUMS:
+        op.caveat("A sum above 2^24 is rounded to float32.")
+
+
+def _as_float32(scale: Ref) -> Ref:
+    return scale if scale.dtype == FLOAT32 else settled(scale.astype(FLOAT32))

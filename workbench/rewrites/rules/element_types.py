@@ -1,0 +1,204 @@
+"""Element types that TensorRT lacks, or that one of its layers does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.model.structure import subgraphs
+from workbench.network.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDICES, INT32, INT64, DType, is_float
+from workbench.rewrites.blocks.carriers import (
+    CARRIERS,
+    FLOAT64,
+    SMALL_FLOATS,
+    UINT64,
+    bit_width,
+    carried,
+    carrier_of,
+    integer_range,
+    needs_carrier,
+    stored,
+    wrapped,
+)
+from workbench.rewrites.blocks.floats import rounded_to
+from workbench.rewrites.blocks.sizes import product, require_at_most, size, sizes, unsqueeze
+from workbench.rewrites.blocks.taps import total
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import Schema, find_schema, numpy_dtype, onnx_dtype
+
+MAX_INTEGER_PRODUCTS = 2**30
+
+_MOVING = frozenset({
+    "CenterCropPad", "Compress", "Concat", "Constant", "ConstantOfShape", "DepthToSpace", "Expand", "Flatten", "Gather",
+    "GatherElements", "GatherND", "Identity", "OneHot", "Pad", "Reshape", "ReverseSequence", "Shape", "Size", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+})  # fmt: skip
+_SELECTING = frozenset({"Clip", "Max", "MaxPool", "Min", "Mod", "ReduceMax", "ReduceMin", "Relu", "TopK", "Unique"})
+_BLIND_TO_SIGN = _MOVING | {"Add", "CumSum", "Equal", "MatMul", "Mul", "NonZero", "ReduceSum", "Sub"}
+# The width of the type is part of what these mean, or they hold no plain tensors.
+_NOT_WIDENED = ("Bit", "Cast", "Integer", "Optional", "Pack", "QLinear", "QuantizeLinear", "Dequantize", "Unpack")
+_DOUBLES_ROUND = "float64 values are computed and stored as float32."
+
+
+@rewrite(priority=50)
+def widen_types(op: Rewriter) -> list[Ref] | None:
+    """Computes in int32, int64 or float32, and wraps integers round as their own type would."""
+    name, schema = op.node.op_type, _schema_of_tensors(op)
+    if schema is None or any(part in name for part in _NOT_WIDENED):
+        return None
+    attributes, made = _widened_attributes(op)
+    if made is None and not any(map(needs_carrier, op.inputs)):
+        return None
+    declared = _output_types(op, schema, made)
+    inputs = [x and _widened_input(x, schema, position) for position, x in enumerate(op.inputs)]
+    present = {made, *(x.dtype for x in op.inputs if x is not None)}
+    if FLOAT64 in present and name not in ("Shape", "Size"):
+        op.caveat(_DOUBLES_ROUND)
+    if UINT64 in present and name not in _BLIND_TO_SIGN:
+        op.caveat("uint64 values of 2^63 and above count as negative.")
+    results = op.again(*inputs, **attributes)
+    return [
+        y if dtype not in CARRIERS or not y.is_tensor else stored(_fitted(y, dtype, name), dtype)
+        for y, dtype in zip(results, declared, strict=True)
+    ]
+
+
+@rewrite("Cast", "CastLike")
+def cast_in_wider_type(
+    op: Rewriter, x: Ref, like: Ref | None = None, *, to: int = 0, saturate: bool = True, round_mode: str = "up"
+) -> Ref | None:
+    """Rounds or wraps as the Cast does, but keeps the result in int32, int64 or float32."""
+    dtype = numpy_dtype(to) if like is None else like.dtype
+    if not (needs_carrier(x) or dtype in CARRIERS) or dtype.kind in "OSUc":
+        return None
+    if like is not None and like.value.is_graph_input():
+        carried(like)  # Though never read, the input needs a type that an engine can have.
+    values = carried(x, dtype if x.dtype == FLOAT64 and dtype in INDICES else None)
+    if x.dtype == UINT64 and is_float(dtype):
+        values = op.Where(values < 0, values.astype(FLOAT32) + 2.0**64, values.astype(FLOAT32))
+    if dtype in SMALL_FLOATS and x.dtype != dtype:
+        values = rounded_to(values.astype(FLOAT32), dtype, saturate=saturate, round_mode=round_mode)
+    elif dtype in CARRIERS and not is_float(dtype):
+        values = values.astype(carrier_of(dtype))
+        values = values if _holds(dtype, x.dtype) else wrapped(values, dtype)
+    elif x.dtype == FLOAT64 and x.is_constant and dtype == BOOL:
+        values = op.constant(x.numpy() != 0)
+    return stored(values, dtype)
+
+
+@rewrite(priority=60)
+def match_integer_types(op: Rewriter) -> list[Ref] | None:
+    """Casts int32 inputs to int64 where ONNX wants one type for them all, or wants int64."""
+    if (schema := _schema_of_tensors(op)) is None or not schema.inputs:
+        return None
+    parameters = [schema.input(position) for position in range(len(op.inputs))]
+    wide = {p.type_variable for p, x in zip(parameters, op.inputs, strict=True) if x and x.dtype == INT64} - {None}
+    narrow = [
+        x is not None and x.dtype == INT32 and "tensor(int64)" in p.allowed
+        and (p.type_variable in wide or "tensor(int32)" not in p.allowed)
+        for p, x in zip(parameters, op.inputs, strict=True)
+    ]  # fmt: skip
+    if not any(narrow):
+        return None
+    results = op.again(*(_as_int64(x) if x and cast else x for x, cast in zip(op.inputs, narrow, strict=True)))
+    return [
+        y.astype(INT32) if old.is_graph_output() and old.dtype == ir.DataType.INT32 else y
+        for y, old in zip(results, op.node.outputs, strict=True)
+    ]
+
+
+@rewrite("ReduceMax", "ReduceMin", "Pad", "Trilu", "OneHot", "ScatterElements", "ScatterND", "Resize", priority=-15)
+def bools_as_integers(op: Rewriter, *inputs: Ref | None, **_: Any) -> list[Ref] | None:
+    """Computes on int32 zeros and ones, and casts the result back to bool."""
+    if not any(x is not None and x.dtype == BOOL for x in inputs):
+        return None
+    (y,) = op.again(*(x.astype(INT32) if x and x.dtype == BOOL else x for x in inputs))
+    # Not a Cast: the maximum of no elements is the lowest integer, which must become False.
+    return [y > 0]
+
+
+@rewrite(priority=-30)
+def compute_in_float32(op: Rewriter) -> list[Ref] | None:
+    """Casts 16-bit floats to float32 for this node, and its results back."""
+    schema, halves = _schema_of_tensors(op), (FLOAT16, BFLOAT16)
+    if schema is None or isinstance(op.refusal, InvalidModel) or any(part in op.node.op_type for part in _NOT_WIDENED):
+        return None
+    if not any(x is not None and x.dtype in halves for x in op.inputs):
+        return None
+    try:
+        results = op.again(*(x.astype(FLOAT32) if x and x.dtype in halves else x for x in op.inputs))
+    except Unsupported:
+        return None
+    op.caveat("This node runs at float32's speed.")
+    declared = _output_types(op, schema, None)
+    return [
+        y.astype(dtype) if dtype in halves and y.is_tensor else y for y, dtype in zip(results, declared, strict=True)
+    ]
+
+
+@rewrite("MatMul")
+def integer_matmul_as_sum(op: Rewriter, a: Ref, b: Ref) -> Ref | None:
+    """Multiplies the integers pair by pair and adds them up."""
+    if a.dtype not in INDICES:
+        return None
+    rows, columns = unsqueeze(a, 0) if a.rank == 1 else a, unsqueeze(b, 1) if b.rank == 1 else b
+    work = product([*sizes(rows), size(columns, -1)])
+    require_at_most(work, MAX_INTEGER_PRODUCTS, "integer products", "Cast the operands to float32 when exporting.")
+    op.caveat("It is slower than a product of floats.")
+    y = total(unsqueeze(rows, -1) * unsqueeze(columns, -3), -2)
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
+    return op.Squeeze(y, added) if added else y
+
+
+def _schema_of_tensors(op: Rewriter) -> Schema | None:
+    """The node's schema, if it is one of ONNX's own that reads nothing but tensors."""
+    if op.node.domain or any(subgraphs(op.node)) or not all(x is None or x.is_tensor for x in op.inputs):
+        return None
+    schema = find_schema("", op.node.op_type, op.opset)
+    if schema is None or len(op.inputs) not in schema.input_counts:
+        return None
+    return schema if all(any(t.startswith("tensor") for t in y.types) for y in schema.source.outputs) else None
+
+
+def _output_types(op: Rewriter, schema: Schema, made: DType | None) -> Sequence[DType | None]:
+    """The type of each output that an input or an attribute decides."""
+    bound = {schema.input(position).type_variable: x.dtype for position, x in enumerate(op.inputs) if x is not None}
+    variables = [y.type_str for y in schema.source.outputs]
+    return [made or bound.get(variables[min(i, len(variables) - 1)]) for i in range(len(op.node.outputs))]
+
+
+def _widened_attributes(op: Rewriter) -> tuple[dict[str, Any], DType | None]:
+    """Of an operator that makes a tensor of a type that it is told, with that type if it needs a carrier."""
+    value, code = op.attributes.get("value"), op.attributes.get("dtype")
+    if isinstance(value, np.ndarray) and value.dtype in CARRIERS:
+        return {"value": ir.tensor(value.astype(carrier_of(value.dtype)))}, value.dtype
+    if isinstance(code, int) and (dtype := numpy_dtype(code)) in CARRIERS:
+        return {"dtype": int(onnx_dtype(carrier_of(dtype)))}, dtype
+    return {}, None
+
+
+def _widened_input(x: Ref, schema: Schema, position: int) -> Ref:
+    if not needs_carrier(x):
+        return x
+    is_allowed = f"tensor({onnx_dtype(carrier_of(x.dtype)).name.lower()})" in schema.input(position).allowed
+    return carried(x, None if is_allowed or bit_width(x.dtype) > 16 else FLOAT32)
+
+
+def _fitted(y: Ref, dtype: DType, name: str) -> Ref:
+    return y if name in _MOVING or name in _SELECTING else wrapped(y.astype(carrier_of(dtype)), dtype)
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    if narrow == BOOL or is_float(narrow):
+        return narrow == BOOL
+    (low, high), (smallest, largest) = integer_range(wide), integer_range(narrow)
+    return low <= smallest and largest <= high
+
+
+def _as_int64(x: Ref) -> Ref:
+    return x.op.constant(x.numpy(), INT64) if x.is_constant else x.astype(INT64)
