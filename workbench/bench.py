@@ -377,7 +377,7 @@ class Workbench:
 
             self._results = {"conversion": ParsedConversion(self._model.ir, self._target)}
         if "conversion" not in self._results or self._results["conversion"].is_stale:
-            self._results = {"conversion": Conversion(self._model.ir, self._target, self._choices)}
+            self._results = {"conversion": Conversion(self._model.ir, self._target, self._choices, self._inputs.arrays)}
         return self._results["conversion"]
 
     def _cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:

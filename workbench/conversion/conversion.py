@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from workbench.conversion.workspace import Workspace
 from workbench.errors import Diagnostic, InvalidModel, Location, Unsupported
 from workbench.importers.registry import IMPORTERS
 from workbench.model.wording import counted
+from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
 from workbench.network.target import Target
 from workbench.network.types import TensorType
@@ -27,7 +29,13 @@ _MOST_BLOCKERS_IN_AN_ERROR = 5
 
 class Conversion:
     @collector_paused()
-    def __init__(self, model: ir.Model, target: Target | None = None, choices: Choices | None = None) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        target: Target | None = None,
+        choices: Choices | None = None,
+        samples: Mapping[str, Array] | None = None,
+    ) -> None:
         self.model = model
         self.target = target or Target()
         self.workspace = Workspace(model)
@@ -35,6 +43,7 @@ class Conversion:
         self.steps: list[Step] = []
         self._nodes = list(self.workspace.model.graph)
         self._converter = Converter(self.workspace, self.target, choices or Choices())
+        self._converter.samples = samples or {}
         self.choices = self._converter.choices
         self.sources = self._converter.sources
         self._revisions = (IMPORTERS.revision, RULES.revision)

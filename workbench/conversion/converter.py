@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,14 +13,14 @@ import onnx_ir as ir
 
 import workbench.rewrites.rules  # noqa: F401
 from workbench.binding import plain_attributes
-from workbench.conversion.interface import GIVES_OUTPUT, output_cast, retype_input
+from workbench.conversion.interface import GIVES_OUTPUT, output_cast, retype_input, sample_of
 from workbench.conversion.step import Port, Status, Step
 from workbench.conversion.workspace import ORIGIN, Workspace
 from workbench.errors import Cancelled, InternalError, InvalidModel, Location, Unsupported, WorkbenchError
 from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
 from workbench.model.structure import outer_values
-from workbench.network.dtypes import UINT8, DType
+from workbench.network.dtypes import UINT8, Array, DType
 from workbench.network.graph import Value
 from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
@@ -72,6 +72,7 @@ class Converter:
         self.workspace, self.target, self.choices = workspace, target, choices
         self.builder = Builder(target)
         self.sources = DataSources()
+        self.samples: Mapping[str, Array] = {}
         self.made: dict[tuple[str, Value], ir.Value] = {}
         self._names = [node.name for node in workspace.model.graph]
         self._open: list[_Outcome] = []
@@ -145,6 +146,9 @@ class Converter:
         if result is not None:
             self.workspace.tensors[value] = Tensor(Value(result))
         return value
+
+    def sample_of(self, value: ir.Value) -> Array | None:
+        return sample_of(self.workspace, self.builder.calls, value, self.samples)
 
     def retype_input(self, value: ir.Value, dtype: DType) -> None:
         declared = self.workspace.tensors[value].value

@@ -1,12 +1,16 @@
-"""Inputs and outputs of the model whose declared type an engine can't have."""
+"""What rewrites do with the inputs and outputs of the model itself."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from workbench.conversion.workspace import Workspace
-from workbench.network.dtypes import DType
-from workbench.network.graph import Value
+from workbench.network.dtypes import Array, DType
+from workbench.network.evaluation import array_of, evaluate
+from workbench.network.graph import Call, Network, Value
+from workbench.network.sources import is_short
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.rewrites.blocks.carriers import DECLARED_INPUT, interface_type
@@ -31,6 +35,24 @@ def retype_input(workspace: Workspace, value: ir.Value, dtype: DType) -> Value:
     workspace.bridges.add(value)
     workspace.tensors[wide] = Tensor(Value(TensorType(dtype, declared.value.type.shape)))
     return workspace.tensors[wide].value
+
+
+def sample_of(
+    workspace: Workspace, calls: Sequence[Call], value: ir.Value, samples: Mapping[str, Array]
+) -> Array | None:
+    """What `value` is for the loaded inputs. None unless it follows from constants and short inputs alone."""
+    given = {x.name or "": workspace.tensors[x].value for x in workspace.model.graph.inputs if x in workspace.tensors}
+    arrays = {x: samples[name].astype(x.type.dtype) for name, x in given.items() if name in samples and is_short(x)}
+    wanted = workspace.tensors[value].value
+    needed = Network(given, list(calls), {"": wanted}).pruned().calls
+    known = {*arrays, *(y for call in needed for y in call.outputs)}
+    if not all(
+        x is None or x in known or x.weights is not None for x in (wanted, *(x for c in needed for x in c.inputs))
+    ):
+        return None
+    for _ in evaluate(needed, arrays, {wanted}):
+        pass
+    return array_of(wanted, arrays)
 
 
 def output_cast(bridge: ir.Node, output: ir.Value, declared: DType) -> tuple[ir.Node, str]:

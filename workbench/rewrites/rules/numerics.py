@@ -1,0 +1,130 @@
+"""Functions of numbers and matrices that TensorRT has no layer for, or too small a one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.errors import InvalidModel
+from workbench.network.dtypes import FLOAT32, INT64
+from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.sizes import (
+    arange,
+    cut,
+    expand,
+    full,
+    move_axis,
+    require_at_most,
+    size,
+    sizes,
+)
+from workbench.rewrites.blocks.taps import take_or_fill
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+MAX_MATRIX_SIZE = 32
+MAX_TOP_K_ROUNDS = 32
+_TOP_K_AT_ONCE = 3840
+
+
+@rewrite("Log1p")
+def log1p_by_log(op: Rewriter, x: Ref) -> Ref:
+    """Takes the logarithm of 1 + x, and uses the series near zero, where that sum would round."""
+    wide = x.astype(FLOAT32)
+    series = wide * (1 - wide * (1 / 2 - wide * (1 / 3 - wide * (1 / 4 - wide * (1 / 5 - wide / 6)))))
+    return op.Where(op.Abs(wide) < 0.08, series, op.Log(wide + 1)).astype(x.dtype)
+
+
+@rewrite("Expm1")
+def expm1_by_exp(op: Rewriter, x: Ref) -> Ref:
+    """Subtracts 1 from the exponential, and uses the series near zero, where that would cancel."""
+    wide = x.astype(FLOAT32)
+    series = wide * (1 + wide * (1 / 2 + wide * (1 / 6 + wide * (1 / 24 + wide * (1 / 120 + wide / 720)))))
+    return op.Where(op.Abs(wide) < 0.2, series, op.Exp(wide) - 1).astype(x.dtype)
+
+
+@rewrite("CumProd")
+def cumulative_product_by_doubling(
+    op: Rewriter, x: Ref, axis: Ref, *, exclusive: bool = False, reverse: bool = False
+) -> Ref:
+    """Multiplies each element by the one 1, 2, 4... places before it."""
+    along = normal_axis(axis.numpy("the axis").item(), x.rank)
+    length, sign = size(x, along), 1 if reverse else -1
+    if not isinstance(length, int):
+        op.caveat("The length is dynamic, so it always takes the 31 passes that the longest would.")
+    places = arange(op, length)
+    y = take_or_fill(x, along, places + sign, 1) if exclusive else x
+    for doubling in range(max(length - 1, 0).bit_length() if isinstance(length, int) else 31):
+        y = y * take_or_fill(y, along, places + sign * 2**doubling, 1)
+    return y
+
+
+@rewrite("TopK")
+def top_k_in_rounds(
+    op: Rewriter, x: Ref, count: Ref | None = None, *, axis: int = -1, k: int = 0, largest: int = 1, sorted: int = 1
+) -> list[Ref] | None:
+    """Takes 3,840 elements at a time, each time from those that are left."""
+    del sorted
+    if count is not None and count.is_constant:
+        k = count.numpy().item()
+    if k <= _TOP_K_AT_ONCE:
+        return None
+    require_at_most(k, MAX_TOP_K_ROUNDS * _TOP_K_AT_ONCE, "elements in order", "Lower K, or sort on the host.")
+    op.caveat(f"It selects {-(-k // _TOP_K_AT_ONCE)} times over.")
+    values = move_axis(x, normal_axis(axis, x.rank), -1)
+    left, picked = expand(arange(op, size(values, -1)), sizes(values)), []
+    for taken in range(0, k, _TOP_K_AT_ONCE):
+        pool = op.GatherElements(values, left, axis=-1) if taken else values
+        _, best = op.make_many("TopK", 2, pool, [min(k - taken, _TOP_K_AT_ONCE)], axis=-1, largest=largest)
+        picked.append(op.GatherElements(left, best, axis=-1))
+        if k - taken > _TOP_K_AT_ONCE:
+            left = _without(left, best)
+    indices = op.Concat(*picked, axis=-1)
+    return [move_axis(y, -1, axis) for y in (op.GatherElements(values, indices, axis=-1), indices)]
+
+
+@rewrite("Det")
+def determinant_by_elimination(op: Rewriter, x: Ref) -> Ref:
+    """Multiplies the pivots of a Gaussian elimination, for matrices up to 32x32."""
+    return _eliminate(x.astype(FLOAT32), _order(x))[1].astype(x.dtype)
+
+
+@rewrite("Inverse", domain="com.microsoft")
+def inverse_by_elimination(op: Rewriter, x: Ref) -> Ref:
+    """Runs a Gauss-Jordan elimination with pivoting, for matrices up to 32x32."""
+    order = _order(x)
+    identity = expand(op.constant(np.eye(order), FLOAT32), sizes(x))
+    reduced, _ = _eliminate(op.Concat(x.astype(FLOAT32), identity, axis=-1), order)
+    op.caveat("A singular matrix gives finite numbers that mean nothing.")
+    return cut(reduced, -1, order).astype(x.dtype)
+
+
+def _without(items: Ref, gone: Ref) -> Ref:
+    """`items` in their order, less those at the places `gone` of the last axis."""
+    op, kept = items.op, size(items, -1) - _TOP_K_AT_ONCE
+    stays = op.ScatterElements(full(op, sizes(items), 1, INT64), gone, gone * 0, axis=-1)
+    beyond = expand(arange(op, _TOP_K_AT_ONCE) + kept, sizes(gone))
+    places = op.ScatterElements(op.CumSum(stays, -1) - 1, gone, beyond, axis=-1)
+    return cut(op.ScatterElements(items, places, items, axis=-1), -1, 0, kept)
+
+
+def _order(x: Ref) -> int:
+    if x.rank < 2 or x.static_size(-1, "the matrix's size") != x.static_size(-2, "the matrix's size"):
+        raise InvalidModel(f"The input must hold square matrices, but is {x.type}.")
+    order = x.static_size(-1, "the matrix's size")
+    require_at_most(order, MAX_MATRIX_SIZE, "steps of elimination", "Do this step on the host.")
+    return order
+
+
+def _eliminate(matrix: Ref, order: int) -> tuple[Ref, Ref]:
+    """`matrix` with the identity in its first columns, and the determinant of those columns."""
+    op, rows, determinant = matrix.op, np.arange(order)[:, None], matrix.op.constant(1.0)
+    for k in range(order):
+        best = op.ArgMax(op.Where(rows >= k, op.Abs(cut(matrix, -1, k, k + 1)), -1), axis=-2)
+        swapped = op.Where(rows == k, best, op.Where(op.Equal(best, rows), op.constant(k), rows))
+        matrix = op.GatherElements(matrix, expand(swapped, sizes(matrix)), axis=-2)
+        column = cut(matrix, -1, k, k + 1)
+        pivot = cut(column, -2, k, k + 1)
+        determinant = determinant * op.Where(op.Equal(best, k), pivot, -pivot)
+        unit_row = cut(matrix, -2, k, k + 1) / op.Where(op.Equal(pivot, 0), 1, pivot)
+        matrix = op.Where(rows == k, unit_row, matrix - column * unit_row)
+    return matrix, op.Squeeze(determinant, [-2, -1])

@@ -1,0 +1,196 @@
+"""Resize with any of its options, as a weighted sum of neighbours along one axis at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InvalidModel, Unsupported
+from workbench.network.dtypes import FLOAT32, INT64, is_float
+from workbench.network.types import normal_axes
+from workbench.rewrites.blocks.sizes import (
+    Size,
+    arange,
+    as_tensor,
+    ceil_quotient,
+    entries,
+    settled,
+    size,
+    trailing,
+    unsqueeze,
+)
+from workbench.rewrites.blocks.taps import take_nearest, total, within
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+
+
+@dataclass(frozen=True)
+class _Axis:
+    index: int
+    old: Size
+    new: Size
+    scale: Ref
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.scale.is_constant and self.scale.numpy() == 1
+
+
+@dataclass(frozen=True)
+class _Filter:
+    mode: str = "nearest"
+    nearest_mode: str = "round_prefer_floor"
+    antialias: int = 0
+    cubic_coeff_a: float = -0.75
+    exclude_outside: int = 0
+
+    def apply(self, x: Ref, axis: _Axis, centres: Ref) -> Ref:
+        op = x.op
+        if self.mode == "nearest":
+            return take_nearest(x, axis.index, settled(self._nearest(centres).astype(INT64)))
+        reach = self._reach(axis)
+        positions = unsqueeze(op.Floor(centres).astype(INT64), 1) + (arange(op, reach * 2) + (1 - reach))
+        distances = op.Abs(positions.astype(FLOAT32) - unsqueeze(centres, 1))
+        weights = self._weights(distances * op.Min(axis.scale, 1) if self.antialias else distances)
+        if self.exclude_outside:
+            weights = op.Where(within(positions, 0, axis.old), weights, 0)
+        weights = trailing(weights / op.Max(op.ReduceSum(weights, [1]), 1e-20), x.rank - 1 - axis.index)
+        return total(take_nearest(x, axis.index, settled(positions)) * settled(weights), axis.index + 1)
+
+    def _nearest(self, centres: Ref) -> Ref:
+        shifts = {"floor": 0, "ceil": 0, "round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}
+        if self.nearest_mode not in shifts:
+            raise InvalidModel(f"nearest_mode is '{self.nearest_mode}', which ONNX does not define.")
+        rounding = "Ceil" if self.nearest_mode in ("ceil", "round_prefer_floor") else "Floor"
+        return centres.op.make(rounding, centres + shifts[self.nearest_mode])
+
+    def _reach(self, axis: _Axis) -> Size:
+        """How many neighbours on each side can have weight."""
+        if self.mode not in ("linear", "cubic"):
+            raise InvalidModel(f"The mode is '{self.mode}', but must be nearest, linear or cubic.")
+        support = 1 if self.mode == "linear" else 2
+        if not self.antialias:
+            return support
+        if axis.scale.is_constant:
+            return int(np.ceil(support / min(axis.scale.numpy().item(), 1)))
+        return ceil_quotient(axis.old * support, axis.new) + support
+
+    def _weights(self, d: Ref) -> Ref:
+        if self.mode == "linear":
+            return d.op.Max(1 - d, 0)
+        a = self.cubic_coeff_a
+        near, far = (d * (a + 2) - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        return d.op.Where(d <= 1, near, d.op.Where(d < 2, far, 0))
+
+
+@rewrite("Resize")
+def resize_by_gathering(
+    op: Rewriter,
+    x: Ref,
+    roi: Ref | None = None,
+    scales: Ref | None = None,
+    sizes: Ref | None = None,
+    *,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    **options: Any,
+) -> Ref | None:
+    """Gathers the neighbours of each new pixel and weighs them, one axis at a time."""
+    mapping, kernel = coordinate_transformation_mode, _Filter(**options)
+    if op.opset < 11:
+        scales, mapping, kernel = roi, "asymmetric", _Filter(kernel.mode, "floor")
+    if sizes is not None and sizes.shape == (0,):
+        sizes = None
+    if sizes is None and (scales is None or not scales.is_constant):
+        return None
+    op.caveat("It is slower than TensorRT's resize layer.")
+    chosen = normal_axes(axes or range(x.rank), x.rank)
+    y = x if kernel.mode == "nearest" else x.astype(FLOAT32)
+    outside = []
+    for n, axis in enumerate(_plan(x, chosen, scales, sizes, keep_aspect_ratio_policy)):
+        crop = _crop(roi, n, len(chosen)) if mapping == "tf_crop_and_resize" else None
+        if axis.is_unchanged and (crop is None or [end.is_constant and end.numpy().item() for end in crop] == [0, 1]):
+            continue
+        centres = _centres(op, axis, mapping, crop)
+        y = kernel.apply(y, axis, centres)
+        if crop is not None:
+            beyond = (centres < 0) | (centres > as_tensor(op, axis.old - 1, FLOAT32))
+            outside.append(settled(trailing(beyond, x.rank - 1 - axis.index)))
+    for beyond in outside:
+        y = op.Where(beyond, extrapolation_value, y)
+    if y.dtype != x.dtype and not is_float(x.dtype):
+        op.caveat("ONNX leaves open how interpolated integers round, so a result may be off by one.")
+        y = op.Round(y) if kernel.antialias else y
+    return y.astype(x.dtype)
+
+
+@rewrite("Resize", "Upsample", offered=True)
+def freeze_resize_scales(op: Rewriter, *inputs: Ref | None, **_: Any) -> list[Ref] | None:
+    """Fixes the scales at the values that they have for the loaded inputs."""
+    position = 1 if op.opset < 11 else 2
+    scales = inputs[position] if position < len(inputs) else None
+    if scales is None or scales.is_constant or (values := op.site.sample_of(scales.value)) is None:
+        return None
+    op.caveat(f"The scales are always {values.tolist()}, whatever the inputs are.")
+    return op.again(*inputs[:position], values, *inputs[position + 1 :])
+
+
+def _plan(x: Ref, chosen: Sequence[int], scales: Ref | None, sizes: Ref | None, policy: str) -> list[_Axis]:
+    op, old, given = x.op, [size(x, axis) for axis in chosen], sizes or scales
+    if given is None or given.shape != (len(chosen),):
+        raise InvalidModel(f"Resize needs a scale or a size for each of its {len(chosen)} axes.")
+    if sizes is None:
+        factors = [op.constant(factor, FLOAT32) for factor in given.numpy()]
+        new = [_scaled(n, factor, 0.0) for n, factor in zip(old, factors, strict=True)]
+    else:
+        new = entries(sizes)
+        same = [x.shape[axis] == n for axis, n in zip(chosen, sizes.type.entries(), strict=True)]
+        factors = [
+            op.constant(1.0) if is_same else settled(as_tensor(op, b, FLOAT32) / as_tensor(op, a, FLOAT32))
+            for a, b, is_same in zip(old, new, same, strict=True)
+        ]
+        if policy != "stretch":
+            factors = [settled(op.make("Min" if policy == "not_larger" else "Max", *factors))] * len(chosen)
+            new = [_scaled(n, factors[0], 0.5) for n in old]
+    return [_Axis(*fields) for fields in zip(chosen, old, new, factors, strict=True)]
+
+
+def _scaled(length: Size, factor: Ref, rounding: float) -> Size:
+    if factor.is_constant and factor.numpy() == 1:
+        return length
+    return entries(factor.op.Floor(as_tensor(factor.op, length, FLOAT32) * factor + rounding).astype(INT64))[0]
+
+
+def _crop(roi: Ref | None, axis: int, count: int) -> tuple[Ref, Ref]:
+    if roi is None or roi.shape != (2 * count,):
+        raise InvalidModel(f"tf_crop_and_resize needs a roi with a start and an end for each of {count} axes.")
+    return roi.op.Gather(roi, axis).astype(FLOAT32), roi.op.Gather(roi, axis + count).astype(FLOAT32)
+
+
+def _centres(op: Rewriter, axis: _Axis, mapping: str, crop: tuple[Ref, Ref] | None) -> Ref:
+    """Where each new pixel lies among the old ones."""
+    index = arange(op, axis.new).astype(FLOAT32)
+    old, new = as_tensor(op, axis.old, FLOAT32), as_tensor(op, axis.new, FLOAT32)
+    if crop is not None:
+        start, end = crop
+        spread = start * (old - 1) + index * (end - start) * (old - 1) / op.Max(new - 1, 1)
+        return op.Where(new > 1, spread, (start + end) * (old - 1) / 2)
+    match mapping:
+        case "asymmetric":
+            return index / axis.scale
+        case "align_corners":
+            return index * (old - 1) / op.Max(new - 1, 1)
+        case "tf_half_pixel_for_nn":
+            return (index + 0.5) / axis.scale
+        case "half_pixel":
+            return (index + 0.5) / axis.scale - 0.5
+        case "pytorch_half_pixel":
+            return op.Where(new > 1, (index + 0.5) / axis.scale - 0.5, 0)
+        case "half_pixel_symmetric":
+            return old / 2 * (1 - new / (old * axis.scale)) + (index + 0.5) / axis.scale - 0.5
+    raise Unsupported(f"It knows no coordinate_transformation_mode '{mapping}'.", hint="Use half_pixel.")
