@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,9 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 
 @importer("RoiAlign", since=10)
 def roi_align_10(
-    x: Tensor, boxes: Tensor, samples: Tensor, *, mode: str = "avg", **settings: float
+    x: Tensor, boxes: Tensor, samples: Tensor, *, mode: str = "avg", **settings: Any
 ) -> tuple[Tensor, ...]:
-    return roi_align(x, boxes, samples, coordinate_transformation_mode="output_half_pixel", mode=mode, **settings)  # type: ignore[arg-type]
+    return roi_align(x, boxes, samples, coordinate_transformation_mode="output_half_pixel", mode=mode, **settings)
 
 
 @importer("RoiAlign", since=16)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from workbench import ops
-from workbench.errors import InvalidModel
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers import windows
 from workbench.importers.parameters import initializer, integer, require_choice
 from workbench.importers.registry import ANY_DOMAIN, importer
@@ -36,6 +36,16 @@ importer("TRT_MaxAverageBlendPool", domain=ANY_DOMAIN)(windows.pool_importer(Poo
 def _member(kind: type[Kind], attribute: str, text: str) -> Kind:
     require_choice(attribute, text, *(member.name.lower() for member in kind))
     return kind[text.upper()]
+
+
+def _require_computed(*inputs: Tensor) -> None:
+    for x in inputs:
+        if x.is_initializer:
+            raise Unsupported(
+                "The input is stored in the model, but NVIDIA's parser gives this operator only computed tensors.",
+                at=x,
+                hint="Use ONNX's own operator, or make it an input of the model.",
+            )
 
 
 @importer("TRT_Scale", domain=ANY_DOMAIN)
@@ -82,6 +92,7 @@ def top_k_min(x: Tensor, k: Tensor, *, axis: int = -1) -> tuple[Tensor, Tensor]:
 
 @importer("TRT_MatMul", domain=ANY_DOMAIN)
 def matrix_multiply(a: Tensor, b: Tensor, *, op_0: str, op_1: str) -> Tensor:
+    _require_computed(a, b)
     layer = MatrixMultiply(_member(MatrixOperation, "op_0", op_0), _member(MatrixOperation, "op_1", op_1))
     ranks = [1 if role is MatrixOperation.VECTOR else 2 for role in (layer.op0, layer.op1)]
     batch = max(a.rank - ranks[0], b.rank - ranks[1], 0)
@@ -90,11 +101,13 @@ def matrix_multiply(a: Tensor, b: Tensor, *, op_0: str, op_1: str) -> Tensor:
 
 @importer("TRT_RaggedSoftmax", domain=ANY_DOMAIN)
 def ragged_softmax(x: Tensor, bounds: Tensor) -> Tensor:
+    _require_computed(x, bounds)
     return add(RaggedSoftMax(), x, bounds)
 
 
 @importer("TRT_Gather", domain=ANY_DOMAIN)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0, nbElementWiseDims: int = 0) -> Tensor:
+    _require_computed(x, indices)
     axis = normal_axis(axis, x.rank)
     if not 0 <= nbElementWiseDims <= min(axis, indices.rank, 1):
         raise InvalidModel(f"nbElementWiseDims is {nbElementWiseDims}, but it must be 0, or 1 with an axis above 0.")

@@ -163,10 +163,10 @@ def conv_transpose(
 ) -> Tensor:
     window = Window.of(x.shape, kernel_size(x, kernel, kernel_shape), auto_pad, pads, strides, dilations)
     before, after = transposed_crops(x.shape, window, output_padding, output_shape)
-    if _parser_crops_otherwise(window, before, output_padding, output_shape):
+    if _parser_crops_otherwise(x.shape, window, output_padding, output_shape):
         raise Unsupported(
             f"By ONNX's rules the pads before the image come to {show(before)}, but NVIDIA's parser derives them "
-            "otherwise, and may shift the image.",
+            "otherwise, and would shift or resize the image.",
             hint="Give the pads themselves.",
         )
     window = replace(window, before=before, after=tuple(max(n, 0) for n in after), mode=PaddingMode.EXPLICIT_ROUND_DOWN)
@@ -179,12 +179,15 @@ def conv_transpose(
 
 
 def _parser_crops_otherwise(
-    window: Window, before: Sequence[int], output_padding: Sequence[int], output_shape: Sequence[int]
+    shape: Shape, window: Window, output_padding: Sequence[int], output_shape: Sequence[int]
 ) -> bool:
-    """NVIDIA's parser cuts an odd element from the end, and under SAME leaves output_padding out of the sum."""
-    if output_shape:
-        return window.mode not in _SAME and any(before)
-    return window.mode in _SAME and any(output_padding)
+    """Under SAME, NVIDIA's parser ignores output_shape and output_padding. Else it cuts an odd element from the end."""
+    crops = transposed_crops(shape, window, output_padding, output_shape)
+    if window.mode in _SAME:
+        return crops != transposed_crops(shape, window, (), ())
+    return bool(output_shape) and crops != transposed_crops(
+        shape, replace(window, mode=PaddingMode.SAME_UPPER), output_padding, output_shape
+    )
 
 
 def transposed_crops(
@@ -263,6 +266,11 @@ def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **window: Any
     if p not in (1, 2):
         raise Unsupported(
             f"p is {p}, but NVIDIA's parser takes only 1 and 2.", hint="Write it as Abs, Pow, AveragePool and Pow."
+        )
+    if x.rank == 3:
+        raise Unsupported(
+            "The window has 1 dimension, but NVIDIA's parser takes an LpPool only with 2 or 3.",
+            hint="Add an axis of size 1.",
         )
     ops.note("TensorRT has no pooling that sums, so an average is multiplied by the size of the window.")
     if window.get("ceil_mode"):

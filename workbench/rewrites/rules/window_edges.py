@@ -1,4 +1,4 @@
-"""Windows whose edges NVIDIA's parser, without a word, places otherwise than ONNX does."""
+"""Windows that NVIDIA's parser takes, or places rightly, only when they are spelt another way."""
 
 from __future__ import annotations
 
@@ -39,6 +39,18 @@ def ceil_mode_as_padding(
     if min(after) < 0:
         return None
     return op.again(x, pads=[*before, *after], auto_pad=None, ceil_mode=None, count_include_pad=None)
+
+
+@rewrite("LpPool", priority=2)
+def lift_lp_pool(op: Rewriter, x: Ref, *, pads: Sequence[int] = (0, 0), **given: Any) -> Ref | None:
+    """Gives a 1-D window a second axis of size 1."""
+    if x.rank != 3 or len(pads) != 2:
+        return None
+    lifted = {name: [*given[name], 1] for name in ("kernel_shape", "strides", "dilations") if name in given}
+    if any(pads):
+        lifted["pads"] = [pads[0], 0, pads[1], 0]
+    (pooled,) = op.again(op.Unsqueeze(x, [3]), **{"pads": None, **lifted})
+    return op.Squeeze(pooled, [3])
 
 
 @rewrite("ConvTranspose", priority=1)
