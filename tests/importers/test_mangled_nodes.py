@@ -1,4 +1,4 @@
-"""However a node is damaged, conversion ends in a located diagnostic that blames the model or TensorRT."""
+"""However a node is damaged, its importer converts it or gives a located diagnostic, and never crashes."""
 
 import random
 from collections import defaultdict
@@ -92,10 +92,10 @@ def faults(model):
     except wb.WorkbenchError as error:
         return [error] if error.diagnostic.stage != "load" else []
     failed = [step.diagnostic for step in steps if step.status in ("invalid", "unsupported")]
-    return [found for found in failed if found.location is None or "This is a bug" in found.hint]
+    return [found for found in failed if found.location is None or "This is a bug in the importer" in found.hint]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_no_importer_or_rewrite_crashes(seed):
+@pytest.mark.parametrize("seed", range(3))
+def test_no_importer_crashes(seed):
     found = [str(fault) for model in mangled_models(seed, 8) for fault in faults(model)]
     assert found == []

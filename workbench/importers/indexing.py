@@ -8,7 +8,7 @@ from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.importers.stock_plugins import scatter_reduced
 from workbench.network.dtypes import INDICES, INT64, NUMBERS
-from workbench.network.layers.indexing import OneHot
+from workbench.network.layers.indexing import OneHot, Scatter, ScatterMode
 from workbench.network.types import normal_axis
 from workbench.ops import Tensor
 from workbench.ops.making import diagonals, scalar
@@ -91,6 +91,8 @@ def _require_on_axis(indices: Tensor, x: Tensor, axis: int) -> None:
 
 
 def _scatter_reduced(x: Tensor, indices: Tensor, updates: Tensor, axis: int | None, reduction: str) -> Tensor:
+    layer = Scatter(ScatterMode.ND) if axis is None else Scatter(ScatterMode.ELEMENT, normal_axis(axis, x.rank))
+    layer.infer(x.value.type, indices.value.type, updates.value.type)  # The shapes follow the plain layer's rules.
     if reduction == "mean":
         raise Unsupported(
             "The reduction is 'mean', which neither TensorRT's Scatter layer nor its plugin has.",

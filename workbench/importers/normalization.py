@@ -10,7 +10,7 @@ from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_broadcasts_to, require_parsed_rank, require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT16, FLOAT32
+from workbench.network.dtypes import FLOAT16, FLOAT32, is_float
 from workbench.network.layers.pointwise import Scale, ScaleMode
 from workbench.network.layers.reduction import Normalization
 from workbench.network.types import normal_axis, show
@@ -103,7 +103,9 @@ def rms_normalization(
 ) -> Tensor:
     require_broadcasts_to(scale, x, "the scale")
     ops.note("The Normalization layer always subtracts the mean, so this is spelled out; the builder fuses it.")
-    wide = x.astype(numpy_dtype(stash_type))
+    if not is_float(stash := numpy_dtype(stash_type)):
+        raise InvalidModel(f"stash_type is {stash.name}, but it must be a float type.")
+    wide = x.astype(stash)
     mean_square = ops.reduce("mean", wide * wide, range(normal_axis(axis, x.rank), x.rank), keepdims=True)
     return (wide / ops.sqrt(mean_square + epsilon)).astype(x.dtype).astype(scale.dtype) * scale
 

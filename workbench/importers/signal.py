@@ -11,7 +11,7 @@ from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import initializer, integer
 from workbench.importers.registry import importer
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT32
+from workbench.network.dtypes import FLOAT32, INDICES
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.making import scalar
@@ -63,6 +63,9 @@ def stft(
 ) -> Tensor:
     if signal.rank not in (2, 3):
         raise InvalidModel(f"The signal must be [batch, time, 1 or 2], not {show(signal.shape)}.", at=signal)
+    for count in (scalar(given) for given in (frame_step, frame_length) if given is not None):
+        if count.dtype not in INDICES or (count.is_constant and count.item() < 1):
+            raise InvalidModel("The step and the length of a frame must be positive integers.")
     if signal.rank == 3 and signal.shape[2] != 1:
         raise Unsupported(
             f"The signal has {signal.shape[2]} parts per sample, but NVIDIA's parser takes only real signals.",
@@ -70,7 +73,7 @@ def stft(
             hint="Transform the real and the imaginary part separately, and combine the results.",
         )
     step, length = integer(frame_step, "the frame step"), _frame_length(signal, window, frame_length)
-    if step < 1 or length < 1 or dims.at_most(signal.shape[1] + 1, length):
+    if length < 1 or dims.at_most(signal.shape[1] + 1, length):
         raise InvalidModel(f"{signal.shape[1]} samples can't be cut into frames of {length} with a step of {step}.")
     ops.note("TensorRT has no Fourier transform, so each frame is multiplied by a matrix of cosines and sines.")
     bins = length // 2 + 1 if onesided else length

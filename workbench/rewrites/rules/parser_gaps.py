@@ -104,12 +104,12 @@ def name_einsum_axes(op: Rewriter, *operands: Ref, equation: str) -> list[Ref] |
 
 
 @rewrite("Einsum", "Gemm", priority=-1)
-def multiply_integers_as_floats(op: Rewriter, *operands: Ref, **_: Any) -> Ref | None:
+def multiply_integers_as_floats(op: Rewriter, first: Ref, *others: Ref | None, **_: Any) -> Ref | None:
     """Multiplies in float32, and casts the result back."""
-    if not operands or operands[0].dtype not in INDICES:
+    if first.dtype not in INDICES:
         return None
     op.caveat("Sums above 2^24 are rounded, and so are factors above 2^11 where TensorRT uses TF32.")
-    return op.again(*(x.astype(FLOAT32) for x in operands))[0].astype(operands[0].dtype)
+    return op.again(*(x and x.astype(FLOAT32) for x in (first, *others)))[0].astype(first.dtype)
 
 
 @rewrite("Slice")
