@@ -1,6 +1,6 @@
 """Our engine beside that of NVIDIA's parser: steps, activation memory, and heavy nodes that no step names.
 
-python benchmarks/fusion.py ZOO [MODEL ...] [--precision fp32 fp16]
+python benchmarks/fusion.py ZOO [MODEL ...] [--precision fp32 fp16] [--ranges]
 
 ZOO holds NAME/model.onnx and NAME/inputs.npz. The exit status is 1 if a figure misses its target.
 """
@@ -9,6 +9,8 @@ import argparse
 import sys
 from pathlib import Path
 
+import onnx
+
 import workbench as wb
 
 MODELS = ("resnet50", "minilm", "vit", "distilgpt2", "whisper-encoder")
@@ -16,8 +18,15 @@ HEAVY = ("Conv", "MatMul", "Gemm")
 TARGET = 1.05
 
 
-def measure(folder, precision):
-    bench = wb.load(folder / "model.onnx", folder / "inputs.npz")
+def dynamic_axes(path):
+    inputs = onnx.load(path, load_external_data=False).graph.input
+    return {size.dim_param for value in inputs for size in value.type.tensor_type.shape.dim if size.dim_param}
+
+
+def measure(folder, precision, ranges):
+    axes = dynamic_axes(folder / "model.onnx") if ranges else ()
+    least, most = [f"{axis}=1" for axis in axes], [f"{axis}=8" for axis in axes if "batch" in axis]
+    bench = wb.load(folder / "model.onnx", folder / "inputs.npz", min_shapes=least, max_shapes=most)
     options = {} if precision == "fp32" else {"precision": precision}
     ours, theirs = bench.engine_plan(**options), bench.engine_plan(parser=True, **options)
     heavy = [node for node, op in ours.ops.items() if op in HEAVY]
@@ -37,10 +46,15 @@ def main():
     parser.add_argument("zoo", type=Path)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--precision", nargs="+", default=("fp32", "fp16"))
+    parser.add_argument("--ranges", action="store_true", help="dynamic axes from 1, and batches up to 8")
     arguments = parser.parse_args()
     print("| Model | Precision | Steps, ours / parser's | Activation MB | Conv, MatMul, Gemm in a step |")
     print("|---|---|---|---|---|")
-    met = [measure(arguments.zoo / name, each) for name in arguments.models for each in arguments.precision]
+    met = [
+        measure(arguments.zoo / name, each, arguments.ranges)
+        for name in arguments.models
+        for each in arguments.precision
+    ]
     return 0 if all(met) else 1
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -111,7 +111,7 @@ class GpuRunner:
         return replace(options, tf32=self._tf32, for_this_gpu=True)
 
 
-def probe_batches(conversion: Conversion, wanted: Collection[str]) -> list[tuple[Sequence[Step], Network]]:
+def probe_batches(conversion: Conversion, wanted: Collection[str]) -> list[tuple[tuple[Step, ...], Network]]:
     """Runs of nodes, each with a network whose outputs are theirs."""
     network, batches = conversion.network, []
     steps: list[Step] = []

@@ -19,7 +19,7 @@ from onnxruntime import InferenceSession
 from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.errors import BadInput
-from workbench.model.wording import listed
+from workbench.model.wording import counted, listed
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import evaluate
 from workbench.network.types import show
@@ -46,7 +46,7 @@ def profile_on_cpu(conversion: Conversion, inputs: Mapping[str, Array], runs: in
         for node, ms in zip(conversion.model.graph, ours, strict=True)
     ]
     table = pd.DataFrame(rows, columns=["node", "op", "scope", *ONNXRUNTIME, *INTERPRETER])
-    method = f"These are CPU times, not TensorRT's: medians of {runs:,} runs after a warm-up."
+    method = f"These are CPU times, not TensorRT's: medians of {counted(runs, 'run')} after a warm-up."
     return Profile(table.astype(dict.fromkeys(table.columns[3:], float)), ONNXRUNTIME | INTERPRETER, (method, *notes))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.fusion.plan import EnginePlan, with_nodes
 from workbench.fusion.variant import Variant
+from workbench.model.wording import counted
 from workbench.network.dtypes import Array
 from workbench.runners.gpu import GpuRunner
 from workbench.timing.profile import Profile
@@ -35,7 +36,7 @@ def profile_on_gpu(
     medians = [float(np.median([run.get(name, 0.0) for run in timings.steps])) for name in names]
     latency = {name: float(np.percentile(timings.latencies, rank)) for name, rank in _PERCENTILES.items()}
     method = (
-        f"Latency is the GPU's time for each of {runs:,} runs after a warm-up, without copies to or from the host. "
+        f"Latency is the GPU's time in {counted(runs, 'run')} after a warm-up, without copies to or from the host. "
         "The steps' times are medians of as many runs under the profiler, which slows them."
     )
     profile = step_profile(variant.in_original_terms(plan), {"ms": medians}, source, scopes_of(variant.original))
