@@ -22,7 +22,9 @@ def photo_crops(count: int, seed: int) -> Samples:
         photo = photos[index % 2]
         side = int(random.integers(200, min(photo.shape[:2])))
         top, left = (int(random.integers(size - side)) for size in photo.shape[:2])
-        crop = Image.fromarray(photo[top : top + side, left : left + side]).resize((224, 224), Image.Resampling.BILINEAR)
+        crop = Image.fromarray(photo[top : top + side, left : left + side]).resize(
+            (224, 224), Image.Resampling.BILINEAR
+        )
         crops.append((np.asarray(crop, np.float32)[:, :: random.choice([1, -1])] / 255 - _MEAN) / _DEVIATION)
     return {"pixel_values": np.ascontiguousarray(np.stack(crops).transpose(0, 3, 1, 2))}
 

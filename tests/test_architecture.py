@@ -48,7 +48,7 @@ def test_imports_point_downwards(package):
     ("imported", "allowed_in"),
     [
         (r"workbench\.trt\.jobs|tensorrt", "trt/jobs/"),
-        (rf"workbench\.ui|({'|'.join(NOTEBOOK)})\b", "ui/"),
+        (rf"workbench\.ui|({'|'.join(sorted(NOTEBOOK))})\b", "ui/"),
         ("onnx", "(?!network/|ops/)"),
     ],
 )

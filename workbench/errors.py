@@ -68,7 +68,7 @@ class WorkbenchError(Exception):
 class BadInput(WorkbenchError):
     """A file, array or argument from the user can't be used."""
 
-    stage = "load"
+    stage: ClassVar[Stage] = "load"
 
 
 class InvalidModel(BadInput):

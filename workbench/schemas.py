@@ -54,7 +54,7 @@ def find_schema(domain: str, op: str, opset: int) -> Schema | None:
         )
         for p in schema.inputs
     )
-    attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    attributes = {name: a.type.value for name, a in schema.attributes.items()}  # type: ignore[attr-defined]
     required = frozenset(name for name, attribute in schema.attributes.items() if attribute.required)
     return Schema(schema, inputs, range(schema.min_input, schema.max_input + 1), attributes, required)
 

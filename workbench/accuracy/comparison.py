@@ -94,7 +94,7 @@ class Comparison:
         verdict = "within" if self.passed else "past"
         first = next((row for row in self.rows if row.diverges), None)
         return [
-            f"The worst output has a relative L2 error of {self.error:.3g}, {verdict} the tolerance {self.tolerance:g}.",
+            f"The worst output's relative L2 error is {self.error:.3g}, {verdict} the tolerance {self.tolerance:g}.",
             f"The first node to diverge is '{first.node}' ({first.op}), by {first.relative_l2:.3g}."
             if first
             else "No node diverges.",
@@ -110,7 +110,7 @@ class Ledger:
         self.tolerance, self.mask = tolerance, mask
         self.errors: dict[str, float] = {}
         self.notes: list[str] = []
-        self._outputs = {value.name for value in model.graph.outputs}
+        self._outputs = {value.name or "" for value in model.graph.outputs}
         self._sizes: dict[str | None, float] = {}
 
     def row(self, node: ir.Node, ours: Mapping[str, Any], wanted: Mapping[str, Any]) -> Row:

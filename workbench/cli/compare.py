@@ -29,7 +29,9 @@ def run(arguments: Namespace) -> int:
 
     bench = open_bench(arguments)
     options = {name: getattr(arguments, name) for name in ("precision", "tolerance", "mask", "device", "tf32")}
-    result = bench.compare(**options | ({"precision": Plan.load(arguments.plan)} if arguments.plan else {}))
+    if arguments.plan:
+        options["precision"] = Plan.load(arguments.plan)
+    result = bench.compare(**options)
     if arguments.output:
         save_run(result, arguments.output, protect=bench._files)
     nodes = [asdict(row) for row in result.rows]

@@ -107,7 +107,7 @@ class Converter:
             tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
             tuple(calls[mark:]),
             tuple(notes),
-            outcome.refusal and outcome.refusal.diagnostic,
+            outcome.refusal.diagnostic if outcome.refusal else None,
             outcome.change,
             tuple(outcome.inner),
         )
@@ -349,7 +349,7 @@ class Converter:
     def _go_on_from_inferred_types(self, node: ir.Node, outcome: _Outcome) -> None:
         """Give the outputs of a failed node types without layers, so that later nodes are judged on their own."""
         types: Sequence[TensorType | None] = [None] * len(node.outputs)
-        known = [value and self.workspace.tensors.get(value) for value in node.inputs]
+        known = [self.workspace.tensors.get(value) if value else None for value in node.inputs]
         schema = self._schema(node)
         if schema and not outcome.inner and all(x is not None for v, x in zip(node.inputs, known, strict=True) if v):
             try:

@@ -46,5 +46,5 @@ def _filling(value: ir.Value) -> Array | None:
     if node is not None and node.op_type == "ConstantOfShape":
         return plain_attributes(node).get("value", np.zeros(1, np.float32))
     source = node.inputs[0] if node is not None and node.op_type == "Expand" else None
-    spread = source and ir.convenience.get_const_tensor(source)
+    spread = None if source is None else ir.convenience.get_const_tensor(source)
     return None if spread is None else spread.numpy()

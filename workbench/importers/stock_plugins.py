@@ -145,8 +145,8 @@ def _deformed(
         axes.append(_neighbours(place + offsets[:, :, :, :, axis], length))
     # The axes are now: sample, offset group, window, position, and the channels of that offset group.
     pixels = np.moveaxis(x.reshape(batch, offsets.shape[1], -1, *x.shape[2:]), 2, -1)
-    sample, part = (at.reshape(*at.shape, 1, 1, 1, 1) for at in np.indices(offsets.shape[:2], sparse=True))
-    read = sum(
+    sample, part = np.arange(batch).reshape(-1, 1, 1, 1, 1, 1), np.arange(offsets.shape[1]).reshape(-1, 1, 1, 1, 1)
+    read: Any = sum(
         pixels[sample, part, row, column] * (a * b * mask.reshape(a.shape))[..., None]
         for (row, a), (column, b) in itertools.product(*axes)
     )

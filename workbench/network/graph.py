@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import final
 
 from workbench.network.dtypes import Array
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType
 
 
+@final
 @dataclass(eq=False, slots=True)
 class Value:
     """A tensor of a network: an input, a constant, or the output of one call."""

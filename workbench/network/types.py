@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import final
 
 import numpy as np
 
@@ -17,6 +18,7 @@ MAX_RANK = 8
 MAX_SHAPE_TENSOR_SIZE = 64
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class TensorType:
     dtype: DType
@@ -118,7 +120,7 @@ def broadcast(*shapes: Shape) -> Shape:
         if len(fixed) > 1:
             raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} don't broadcast.")
         stretched = list(fixed) or [size for size in sizes if size != 1] or [1]
-        widest = stretched[0]
+        widest: Dim = stretched[0]
         for size in stretched[1:]:
             widest = dims.maximum(widest, size)
         result.append(widest)

@@ -92,7 +92,7 @@ def _split(model: Model, given: Mapping[str, Any]) -> Iterator[Mapping[str, Any]
     if not lead:
         yield given
         return
-    count, size = shapes[lead][0], (declared[lead] or ())[0]
+    count, size = shapes[lead][0], next(iter(declared[lead] or ()))
     if not isinstance(size, int):
         size = min(_ELEMENTS_IN_A_BATCH // max(int(np.prod(shapes[lead][1:])), 1), _LARGEST_BATCH)
     cut = [name for name, shape in shapes.items() if shape[:1] == (count,) and declared.get(name) != shape]

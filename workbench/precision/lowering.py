@@ -90,7 +90,7 @@ class _Editor:
             self._add_side_product(node, self._as(first, setting.floats), *aside, setting.floats)
 
     def restore_outputs(self) -> dict[str, str]:
-        self._reader, outputs, renamed = None, self.model.graph.outputs, {}
+        self._reader, outputs, renamed = None, self.model.graph.outputs, dict[str, str]()
         for position, value in enumerate(outputs):
             if value in self._low:
                 wide = outputs[position] = self._as(value, "fp32")

@@ -64,7 +64,7 @@ def cut(nodes: Iterable[ir.Node], values: Mapping[str, Value], network: Network)
     makers = {value: (position, call) for position, call in enumerate(network.calls) for value in call.outputs}
     named = {value: name for name, value in network.inputs.items()}
 
-    def is_computed(name: str | None) -> bool:
+    def is_computed(name: str) -> bool:
         return name in values and (values[name] in makers or values[name] in named)
 
     pieces = {}

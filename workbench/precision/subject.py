@@ -116,7 +116,7 @@ class Subject:
         for name, site in self.sites.items():
             if len(site.operands) == 2 and name not in settings:
                 node = self.nodes[name]
-                readers, makers = node.outputs[0].consumers(), (x and x.producer() for x in node.inputs[:2])
+                readers, makers = node.outputs[0].consumers(), (x.producer() for x in node.inputs[:2] if x)
                 if readers and all(map(is_low, readers)) and any(map(is_low, makers)):
                     found[site.origin] = {self.origins[reader.name or ""] for reader in readers}
         return found

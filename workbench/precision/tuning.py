@@ -169,7 +169,7 @@ def _range_faults(lab: PrecisionLab, family: Family) -> dict[str, str]:
         if (own := getattr(row, "own_error", 0)) > rounding
     }
     free = set(family.nodes)
-    return {node: text for node, text in (lossy | found._faults | dict(found._misfits)).items() if node in free}
+    return {node: text for node, text in {**lossy, **found._faults, **dict(found._misfits)}.items() if node in free}
 
 
 def _reason(cause: str, without: float | None) -> str:

@@ -58,7 +58,8 @@ def mended_model(conversion: Conversion) -> Mended:
 def remove_unused(model: ir.Model) -> None:
     for cleanup in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass()):
         cleanup(model)
-    used = {node.domain for root in (model.graph, *model.functions.values()) for node in root.all_nodes()}
+    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    used = {node.domain for root in roots for node in root.all_nodes()}
     for domain in set(model.opset_imports) - used - {""}:
         del model.opset_imports[domain]
 

@@ -133,7 +133,7 @@ class RowProof:
         _require(self.rows.isdisjoint(parameters) and self.counted.keys().isdisjoint(parameters[3:]))
         for number in range(len(_TRIAL_COUNTS)):
             cuts, first = (
-                [np.atleast_1d(self._at_trial(parameters[slot], trial)) for slot in (0, 2)] for trial in (number, 0)
+                [np.array(self._at_trial(parameters[slot], trial), ndmin=1) for slot in (0, 2)] for trial in (number, 0)
             )
             _require(np.array_equal(cuts, first))
             if self.axis(x) in axes:

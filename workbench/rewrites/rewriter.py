@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, final
 
 import numpy as np
 import onnx_ir as ir
@@ -44,6 +44,7 @@ def _operator(op: str, *, swapped: bool = False) -> Callable[[Ref, Any], Ref]:
     return lambda self, other: self.op.make(op, *((other, self) if swapped else (self, other)))
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Ref:
     """An ONNX value. Python's operators make the ONNX nodes of the same meaning; `/` on integers truncates."""
@@ -136,7 +137,7 @@ class Rewriter:
 
     @property
     def inputs(self) -> list[Ref | None]:
-        return [value and Ref(self, value) for value in self.node.inputs]
+        return [None if value is None else Ref(self, value) for value in self.node.inputs]
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+from collections.abc import Callable
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -54,7 +55,11 @@ def write_report(bench: Workbench, path: PathLike, *, measure: bool) -> None:
     """A measurement that fails leaves its error in the report, which is most wanted when something is wrong."""
     session = Session(bench)
     session.check()
-    jobs = {"accuracy": actions.compare, "timing": actions.profile, "engine": actions.build}
+    jobs: dict[str, Callable[[Session], object]] = {
+        "accuracy": actions.compare,
+        "timing": actions.profile,
+        "engine": actions.build,
+    }
     for topic, work in jobs.items() if measure else ():
         try:
             work(session)

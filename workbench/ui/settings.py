@@ -33,7 +33,8 @@ def loaded(settings: Mapping[str, str], current: Workbench) -> Workbench:
         given["inputs"] = current.inputs
     if given["model"] not in (None, settings_of(current)["model"]):
         return load(**given)
-    bench = load(**given | {"model": current._model.path or to_proto(current._model.ir)})
+    given["model"] = current._model.path or to_proto(current._model.ir)
+    bench = load(**given)
     bench._choices, bench._size_ranges = current._choices, current._size_ranges
     return bench
 

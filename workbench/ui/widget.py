@@ -33,7 +33,7 @@ _views: dict[tuple[Workbench, str], View] = {}
 _sessions: dict[Workbench, Session] = {}
 
 
-class View(anywidget.AnyWidget):  # type: ignore[misc]
+class View(anywidget.AnyWidget):
     """Data travels in messages rather than in the widget's state, which a notebook may save."""
 
     _esm = assets.script("widget.js")
@@ -50,10 +50,10 @@ class View(anywidget.AnyWidget):  # type: ignore[misc]
     def _ipython_display_(self) -> None:
         """The widget, and after it a summary that shows only where the widget can't."""
         session = self._session
-        bundle, _ = self._repr_mimebundle_()
-        display(bundle | {"text/plain": repr(session.bench)}, raw=True)  # type: ignore[no-untyped-call]
+        bundle, _ = self._repr_mimebundle_() or ({}, {})
+        display(bundle | {"text/plain": repr(session.bench)}, raw=True)
         session.jobs.wait(0 if session.state["verdict"] else _SECONDS_TO_WAIT_FOR_A_SUMMARY)
-        handle = display(summary(session.state), raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        handle = display(summary(session.state), raw=True, display_id=True)
 
         def update(topics: Json, _: str) -> None:
             if not _SUMMARISED.isdisjoint(topics):
@@ -96,7 +96,7 @@ def view_of(bench: Workbench, name: str) -> View:
         raise BadInput(f"There is no view '{name}'.", hint=f"The views are {', '.join(VIEWS)}.")
     if bench not in _sessions:
         _sessions[bench] = session = Session(bench)
-        if shell := get_ipython():  # type: ignore[no-untyped-call]
+        if shell := get_ipython():
             shell.events.register("post_run_cell", lambda _: session.catch_up())
     if (bench, name) not in _views or _views[bench, name].comm is None:
         _views[bench, name] = View(_sessions[bench], name)

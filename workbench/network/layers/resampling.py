@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 from enum import auto
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,7 @@ class Resize(Layer):
 
     def run(self, x: Array, shape: Array | None = None) -> Array:
         scales = self.scales if shape is None and self.scales else [None] * x.ndim
-        sizes = shape.tolist() if shape is not None else list(map(_scaled, x.shape, self.scales or ()))
+        sizes: list[Any] = shape.tolist() if shape is not None else list(map(_scaled, x.shape, self.scales or ()))
         for axis in reversed(range(x.ndim)):  # The last axis is the slowest to index, so it goes while data is small.
             if sizes[axis] != x.shape[axis] or scales[axis] not in (None, 1):
                 x = self._along(x, axis, self._positions(x.shape[axis], sizes[axis], scales[axis]))

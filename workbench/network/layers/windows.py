@@ -83,12 +83,12 @@ class Windowed(Layer):
                 geometry, self.stride_nd, spans, x.shape[lead:], strict=True
             )
         ]
-        x = x[(..., *(slice(max(-before, 0), None) for before, _ in pads))]
+        x = cut_last_axes(x, *(slice(max(-before, 0), None) for before, _ in pads))
         if any(max(pad) > 0 for pad in pads):
             x = np.pad(x, [(0, 0)] * lead + [(max(a, 0), max(b, 0)) for a, b in pads], constant_values=fill)
-        view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(lead, x.ndim)))  # type: ignore[call-overload]
+        view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(lead, x.ndim)))
         positions = (slice(0, count * n, n) for (*_, count), n in zip(geometry, self.stride_nd, strict=True))
-        return view[(..., *positions, *(slice(None, None, step) for step in dilation))]
+        return cut_last_axes(view, *positions, *(slice(None, None, step) for step in dilation))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +118,10 @@ class _Filtering(Windowed):
 
     def _spans(self, window: Sequence[int]) -> list[int]:
         return [(size - 1) * step + 1 for size, step in zip(window, self.dilation_nd, strict=True)]
+
+
+def cut_last_axes(x: Array, *cuts: slice) -> Array:
+    return x[(slice(None),) * (x.ndim - len(cuts)) + cuts]
 
 
 def _with_bias(result: Array, bias: Array | None) -> Array:
@@ -176,7 +180,7 @@ class Deconvolution(_Filtering):
                     slice(at * gap, at * gap + (size - 1) * stride + 1, stride) for at, gap, size, stride in steps
                 )
                 out[(slice(None), *places)] += copies[(slice(None), *offset)]
-        return _with_bias(result[(..., *(slice(before, full - after) for full, before, after in crops))], bias)
+        return _with_bias(cut_last_axes(result, *(slice(before, full - after) for full, before, after in crops)), bias)
 
     def _crops(self, sizes: Shape, window: Sequence[int]) -> Iterator[tuple[Any, int, int]]:
         """For each axis: the size before cropping, and what is cut from each end."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import final
 
 from workbench.errors import Unsupported
 from workbench.network import dims
@@ -23,6 +24,7 @@ _REDUCTIONS = [f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "Prod",
 Size = int | Ref
 
 
+@final
 @dataclass(frozen=True)
 class _Flat:
     """The elements of a tensor, in order but in any shape, and its true sizes: an int or a 1-D tensor for each."""

@@ -70,7 +70,7 @@ def combine_scattered_elements(
         return None
     axis, table, values = normal_axis(axis, data.rank), _numeric(data), _numeric(updates)
     if indices.is_constant and (shape := data.type.static_shape):
-        coordinates = list(np.indices(indices.numpy().shape))
+        coordinates = list[Array](np.indices(indices.numpy().shape))
         coordinates[axis] = indices.numpy()
         flat = op.constant(np.ravel_multi_index(coordinates, shape, mode="wrap").ravel(), INT64)
         column = _scatter_rows(op.Reshape(table, [-1, 1]), flat, op.Reshape(values, [-1, 1]), reduction)

@@ -46,7 +46,9 @@ def lift_lp_pool(op: Rewriter, x: Ref, *, pads: Sequence[int] = (0, 0), **given:
     """Gives a 1-D window a second axis of size 1."""
     if x.rank != 3 or len(pads) != 2:
         return None
-    lifted = {name: [*given[name], 1] for name in ("kernel_shape", "strides", "dilations") if name in given}
+    lifted: dict[str, Any] = {
+        name: [*given[name], 1] for name in ("kernel_shape", "strides", "dilations") if name in given
+    }
     if any(pads):
         lifted["pads"] = [pads[0], 0, pads[1], 0]
     (pooled,) = op.again(op.Unsqueeze(x, [3]), **{"pads": None, **lifted})
@@ -74,5 +76,8 @@ def explicit_transposed_pads(
     size = [kernel.static_size(axis, "the kernel's size") for axis in range(2, kernel.rank)]
     window = Window.of(x.shape, size, auto_pad, pads, strides, dilations)
     before, after = transposed_crops(x.shape, window, output_padding, output_shape)
-    explicit = {"pads": [*before, *(max(n, 0) for n in after)], "output_padding": [max(-n, 0) for n in after]}
+    explicit: dict[str, Any] = {
+        "pads": [*before, *(max(n, 0) for n in after)],
+        "output_padding": [max(-n, 0) for n in after],
+    }
     return op.again(x, kernel, bias, auto_pad=None, output_shape=None, **explicit)

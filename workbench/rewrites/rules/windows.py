@@ -127,7 +127,7 @@ def dilate_kernel(
     spread = [(kernel.static_size(i + 2, "the kernel's size") - 1) * step + 1 for i, step in enumerate(dilations)]
     if kernel.is_constant:
         weights = np.zeros((*kernel.numpy().shape[:2], *spread), kernel.dtype)
-        weights[(..., *(slice(None, None, step) for step in dilations))] = kernel.numpy()
+        weights[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = kernel.numpy()
         return op.again(x, weights, bias, dilations=None, kernel_shape=None)
     for axis, (length, step) in enumerate(zip(spread, dilations, strict=True), 2):
         places = np.arange(length)
@@ -158,7 +158,7 @@ def deform_by_grid_sample(
     window, count = Window.of(x.shape, taps, "NOTSET", pads, strides, dilations), taps[0] * taps[1]
     (batch, channels, *image), out = sizes(x), sizes(offset, 2)
     planes = batch * offset_group
-    shifts, coordinates = reshape(offset.astype(FLOAT32), [planes, *taps, 2, *out]), []
+    shifts, coordinates = reshape(offset.astype(FLOAT32), [planes, *taps, 2, *out]), list[Ref]()
     for i, shape in enumerate(([taps[0], 1, out[0], 1], [taps[1], 1, out[1]])):
         grid = window_positions(op, taps[i], out[i], window.dilations[i], window.strides[i], -window.before[i])
         pixel = op.Gather(shifts, i, axis=3) + settled(reshape(grid, shape).astype(FLOAT32))
