@@ -61,6 +61,16 @@ def run_onnxruntime(model, inputs):
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
 
 
+def typed_by_onnxruntime(model, inputs):
+    """ONNX's inference knows none of onnxruntime's own operators, and a model must declare its outputs."""
+    results = run_onnxruntime(model, inputs)
+    for output in model.graph.output:
+        array = results[output.name]
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, [None] * array.ndim))
+    return model
+
+
 def assert_same(got, wanted, *, tolerance=1e-4):
     for name, reference in wanted.items():
         assert got[name].shape == reference.shape, name

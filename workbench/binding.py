@@ -49,7 +49,10 @@ class Binding:
         if len(inputs) > len(self._inputs) and not self._any_inputs:
             raise Unsupported(f"The node has {len(inputs)} inputs, but only {len(self._inputs)} can be converted.")
         for position, parameter in enumerate(self._inputs):
-            if parameter.default is parameter.empty and (position >= len(inputs) or inputs[position] is None):
+            # An optional input before a required one can have no default, so its annotation tells.
+            is_left_out = position < len(inputs) and str(parameter.annotation).endswith("| None")
+            is_missing = position >= len(inputs) or (inputs[position] is None and not is_left_out)
+            if parameter.default is parameter.empty and is_missing:
                 raise InvalidModel(f"The input '{parameter.name}' is missing.")
         keywords = {}
         for name, value in attributes.items():

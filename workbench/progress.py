@@ -38,9 +38,9 @@ def bar() -> Iterator[None]:
         return
     from tqdm import tqdm
 
-    with tqdm(
-        delay=1, leave=False, disable=False if "ipykernel" in sys.modules else None, miniters=0, bar_format=_BAR
-    ) as shown:
+    # A notebook shows the error stream in red, and neither stream there is a terminal.
+    where = {"file": sys.stdout, "disable": False} if "ipykernel" in sys.modules else {"disable": None}
+    with tqdm(delay=1, leave=False, miniters=0, bar_format=_BAR, **where) as shown:
 
         def show(activity: str, done: int, total: int | None) -> None:
             shown.desc, shown.n, shown.total = activity, done, total

@@ -15,6 +15,9 @@ from workbench.network import dims
 from workbench.network.dtypes import DType
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE, TensorType
 
+MICROSOFT = "com.microsoft"
+"""The domain of onnxruntime's own operators, which have no schema here."""
+
 
 @dataclass(frozen=True)
 class Parameter:

@@ -111,4 +111,4 @@ def test_the_plot_escapes_names_and_carries_them_raw(plant):
     model = make_model([onnx.helper.make_node("Neg", ["x"], ["y"], name)], inputs, ["y"])
     points = wb.load(model, inputs).compare().plot().data[0]
     assert points.customdata[0][0] == name
-    assert not {"<", "$"} & set(points.text[0])
+    assert not {"<", "$"} & set(points.text[0].replace("<br>", ""))

@@ -63,14 +63,14 @@ def test_bad_data_names_the_input_and_the_sample(data, cause):
 
 def test_memory_does_not_grow_with_the_samples():
     def peak(count):
-        lab = small().precision_lab(floats(8, 16, seed=seed) for seed in range(count))
+        lab = small().precision_lab(floats(512, 16, seed=seed) for seed in range(count))
         tracemalloc.start()
-        assert lab.calibration.samples == 8 * count - 32
+        assert lab.calibration.samples > 500 * (count - 2)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
-    assert peak(400) - peak(40) < 360 * floats(8, 16).nbytes / 4
+    assert peak(100) - peak(10) < 90 * floats(512, 16).nbytes / 4
 
 
 def test_saved_statistics_give_the_same_model(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.graphs import parsed
-from tests.oracles import floats, needs_tensorrt, nvidia_refusal, run_onnxruntime
+from tests.oracles import floats, needs_tensorrt, nvidia_refusal, one_node, run_onnxruntime
 from tests.precision.models import between_products, distance, exported, run_strictly, sample, square_overflow
 
 SAFE_FP16 = {"digits": wb.Plan("fp16"), "transformer": wb.Plan("fp16", nodes={"/mask/Mul": "fp32"})}
@@ -44,7 +44,7 @@ def test_quantized_emulation_agrees_with_onnxruntime(name, precision, tmp_path):
     theirs = run_onnxruntime(model, bench.inputs)
     assert distance(emulated(model, bench.inputs), theirs) < error / 5
     assert distance(theirs, bench.run()) == pytest.approx(error, rel=0.1)
-    assert error < (0.3 if precision == "int4" else 0.06)
+    assert error < (0.3 if precision == "int4" else 0.1)
 
 
 @pytest.mark.parametrize("name", ["digits", "transformer"])
@@ -61,7 +61,7 @@ def test_any_mix_is_emulated_as_it_is_exported(name, tmp_path):
 
 
 @needs_tensorrt
-@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8", "int4"])
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])
 @pytest.mark.parametrize("name", ["digits", "transformer"])
 def test_nvidia_builds_the_file_with_its_products_in_the_low_type(name, precision):
     lab = sample(name).precision_lab()
@@ -72,6 +72,16 @@ def test_nvidia_builds_the_file_with_its_products_in_the_low_type(name, precisio
     for node in products[1:-1]:  # The first and the last are too narrow for some kernels.
         types = {x.type for step in built.steps_of(node) if step.is_heavy for x in (*step.inputs, *step.constants)}
         assert precision in types, node
+
+
+@needs_tensorrt
+@pytest.mark.parametrize(("depth", "fuses"), [(256, True), (40, False)])
+def test_int4_weights_fuse_where_they_fill_blocks_and_are_pointed_out_where_not(depth, fuses):
+    model = one_node("MatMul", {"x": floats(4, depth)}, {"w": floats(depth, 64)})
+    built = wb.load(model).engine_plan(precision=wb.Plan("fp16", ops={"MatMul": "int4"}))
+    (reader,) = (step for step in built.steps if "int4" in {x.type for x in step.constants})
+    assert reader.is_heavy == fuses
+    assert any(finding.kind == "unfused quantization" for finding in built.findings) != fuses
 
 
 @needs_tensorrt

@@ -33,7 +33,7 @@ from workbench.rewrites.inlining import copy_bodies, inline_function, settle_bod
 from workbench.rewrites.passes import REMOVE_DEAD_NODE, SPLIT_AT_SIZE
 from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import Schema, check_node, declared_type, find_schema, infer_outputs, onnx_dtype
+from workbench.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs, onnx_dtype
 
 MAX_REWRITE_DEPTH = 12
 
@@ -386,7 +386,9 @@ class Converter:
             return InvalidModel(f"ONNX has no {node.op_type} at opset {opset}: it came later.")
         name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
         return Unsupported(
-            f"TensorRT has no layer for {name} (opset {opset}), and NVIDIA's parser no importer.",
+            f"{name} is onnxruntime's own operator, and TensorRT has no layer for it."
+            if node.domain == MICROSOFT
+            else f"TensorRT has no layer for {name} (opset {opset}), and NVIDIA's parser no importer.",
             hint="Register an importer, a rewrite or a plugin for it, or export the model without it.",
         )
 

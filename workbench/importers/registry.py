@@ -59,12 +59,12 @@ class Importer:
 
 class Registry:
     def __init__(self) -> None:
-        self._importers: dict[tuple[str, str], list[Importer]] = {}
+        self._importers: dict[str, list[Importer]] = {}
         self.revision = 0
         """Grows with each change, so that a finished conversion can tell that it is stale."""
 
     def add(self, entry: Importer) -> None:
-        self._importers.setdefault((entry.domain, entry.op), []).append(entry)
+        self._importers.setdefault(entry.op, []).append(entry)
         self.revision += 1
 
     def remove(self, function: Callable[..., Any]) -> None:
@@ -74,8 +74,8 @@ class Registry:
 
     def find(self, domain: str, op: str, opset: int) -> Importer | None:
         """A user's importer before ours, then the newest version not above `opset`, then the last registered."""
-        entries = (*self._importers.get((ANY_DOMAIN, op), ()), *self._importers.get((domain, op), ()))
-        suited = [entry for entry in reversed(entries) if entry.since <= opset]
+        entries = self._importers.get(op, ())
+        suited = [entry for entry in reversed(entries) if entry.since <= opset and entry.domain in (domain, ANY_DOMAIN)]
         return max(suited, key=lambda entry: (not entry.is_ours, entry.since), default=None)
 
     def __iter__(self) -> Iterator[Importer]:

@@ -18,6 +18,7 @@ from workbench.network.dtypes import FLOAT32, Array, DType
 from workbench.network.graph import Value
 from workbench.network.target import Target
 from workbench.network.types import TensorType
+from workbench.rewrites.editing import ORIGIN
 from workbench.schemas import find_schema, onnx_dtype
 
 RULE_OPSET = 18
@@ -145,8 +146,11 @@ class Rewriter:
 
     def wants(self, output: int) -> bool:
         """Whether anything reads that output of the node."""
-        outputs = self.node.outputs
-        return output < len(outputs) and bool(outputs[output].uses() or outputs[output].is_graph_output())
+        if output >= len(self.node.outputs):
+            return False
+        value = self.node.outputs[output]
+        # The readers of a node that a rule or a function has just made are yet to come.
+        return bool(value.uses() or value.is_graph_output() or (ORIGIN in self.node.meta and value.name))
 
     def caveat(self, text: str) -> None:
         """Tell the user that the rewrite changes numbers, a type of the interface, or the speed."""

@@ -42,12 +42,29 @@ _SELECTING = frozenset({"Clip", "Max", "MaxPool", "Min", "Mod", "ReduceMax", "Re
 _BLIND_TO_SIGN = _MOVING | {"Add", "CumSum", "Equal", "MatMul", "Mul", "NonZero", "ReduceSum", "Sub"}
 # The width of the type is part of what these mean, or they hold no plain tensors.
 _NOT_WIDENED = ("Bit", "Cast", "Integer", "Optional", "Pack", "QLinear", "QuantizeLinear", "Dequantize", "Unpack")
+_POLE_AT_ONE = ("Atanh", "Log1p")
 _DOUBLES_ROUND = "float64 values are computed and stored as float32."
 
 
 @rewrite(priority=50)
 def widen_types(op: Rewriter) -> list[Ref] | None:
     """Computes in int32, int64 or float32, and wraps integers round as their own type would."""
+    if _has_pole_for_doubles(op):
+        raise Unsupported("float32 rounds a float64 next to -1 or 1 onto it, where the result is infinite.")
+    return _widened(op)
+
+
+@rewrite(offered=True, priority=49)
+def narrow_doubles_near_pole(op: Rewriter) -> list[Ref] | None:
+    """Computes in float32, which gives infinity for values within 3e-8 of the function's pole."""
+    return _widened(op) if _has_pole_for_doubles(op) else None
+
+
+def _has_pole_for_doubles(op: Rewriter) -> bool:
+    return op.node.op_type in _POLE_AT_ONE and any(x and x.is_tensor and x.dtype == FLOAT64 for x in op.inputs)
+
+
+def _widened(op: Rewriter) -> list[Ref] | None:
     name, schema = op.node.op_type, _schema_of_tensors(op)
     if schema is None or any(part in name for part in _NOT_WIDENED):
         return None

@@ -46,6 +46,7 @@ def expand_function(op: Rewriter) -> list[ir.Value | None] | None:
         return None
     check_node(op.node, schema, [x and x.dtype for x in op.inputs])
     definition = onnx.FunctionProto.FromString(body)
+    del definition.attribute[:]  # Listed there, an attribute has no default.
     definition.attribute_proto.extend(
         a.default_value for a in schema.source.attributes.values() if a.default_value.name
     )

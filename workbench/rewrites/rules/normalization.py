@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from workbench.network.dtypes import FLOAT32
-from workbench.rewrites.blocks.sizes import size, trailing
+from workbench.rewrites.blocks.sizes import require_at_most, size, trailing
 from workbench.rewrites.blocks.taps import take_or_fill, total, window_positions
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+
+MAX_LRN_WINDOW = 4096
 
 
 @rewrite("BatchNormalization")
@@ -57,7 +59,11 @@ def lrn_by_windows(
 ) -> Ref:
     """Sums the squares of neighbouring channels itself, for a window of any width."""
     width = rest["size"]
-    positions = window_positions(op, size(x, 1), width, 1, start=-((width - 1) // 2))
+    before, after, channels = (width - 1) // 2, width // 2, size(x, 1)
+    if isinstance(channels, int):
+        before, after = min(before, channels), min(after, channels)
+    require_at_most(before + after + 1, MAX_LRN_WINDOW, "channels in a window", "Use a narrower window.")
+    positions = window_positions(op, channels, before + after + 1, 1, start=-before)
     return x / op.Pow(
         total(take_or_fill(x * x, 1, positions, 0), 2) * (alpha / width) + bias, op.constant(beta, x.dtype)
     )

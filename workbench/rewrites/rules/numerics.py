@@ -20,6 +20,7 @@ from workbench.rewrites.blocks.sizes import (
 from workbench.rewrites.blocks.taps import take_or_fill
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import MICROSOFT
 
 MAX_MATRIX_SIZE = 32
 MAX_TOP_K_ROUNDS = 32
@@ -88,7 +89,7 @@ def determinant_by_elimination(op: Rewriter, x: Ref) -> Ref:
     return _eliminate(x.astype(FLOAT32), _order(x))[1].astype(x.dtype)
 
 
-@rewrite("Inverse", domain="com.microsoft")
+@rewrite("Inverse", domain=MICROSOFT)
 def inverse_by_elimination(op: Rewriter, x: Ref) -> Ref:
     """Runs a Gauss-Jordan elimination with pivoting, for matrices up to 32x32."""
     order = _order(x)

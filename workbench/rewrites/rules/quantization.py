@@ -15,7 +15,7 @@ from workbench.rewrites.blocks.quantized import NO_INT8_SPEED, lined_up, lined_u
 from workbench.rewrites.blocks.sizes import clamp
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import numpy_dtype, onnx_dtype
+from workbench.schemas import MICROSOFT, numpy_dtype, onnx_dtype
 
 _SIGNED_CODES = "workbench.signed_codes"
 """On the carrier of uint8 codes: the int8 tensor that is 128 lower."""
@@ -140,7 +140,7 @@ def quantize_dynamically_in_floats(op: Rewriter, x: Ref) -> list[Ref]:
     return [stored(codes, UINT8), scale, stored(zero_point, UINT8)]
 
 
-@rewrite("QuantizeLinear", "DequantizeLinear", domain="com.microsoft")
+@rewrite("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
 def standard_quantization(op: Rewriter, *inputs: Ref | None, axis: int = 1) -> Ref:
     """Uses ONNX's operator of the same name."""
     is_new = any(x is not None and not is_float(x.dtype) and bit_width(x.dtype) in (4, 16) for x in inputs)

@@ -21,8 +21,7 @@ from workbench.rewrites.blocks.sizes import move_axis, product, reshape, settled
 from workbench.rewrites.blocks.taps import total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-
-MICROSOFT = "com.microsoft"
+from workbench.schemas import MICROSOFT
 
 
 @rewrite("QLinearConv")

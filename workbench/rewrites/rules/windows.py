@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel
+from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.windows import Window
 from workbench.network.dtypes import FLOAT32
 from workbench.rewrites.blocks.sizes import (
@@ -65,6 +65,20 @@ def max_pool_by_gathering(op: Rewriter, x: Ref, *, storage_order: int = 0, **win
 @rewrite("AveragePool")
 def average_pool_by_gathering(op: Rewriter, x: Ref, *, count_include_pad: bool = False, **window: Any) -> Ref:
     """Gathers each window and takes its mean, one axis at a time."""
+    if count_include_pad and window.get("ceil_mode") and max(window.get("dilations", ()), default=1) > 1:
+        for axis, (positions, before, after) in enumerate(_placed_windows(x, **window), 2):
+            inside = within(positions, -before, size(x, axis) + after)
+            if not (inside.is_constant and inside.numpy().all()):
+                raise Unsupported(
+                    "A dilated window may reach past the padding. ONNX's tests count those places in the mean, and "
+                    "onnxruntime does not."
+                )
+    return average_pool_as_onnxruntime(op, x, count_include_pad=count_include_pad, **window)
+
+
+@rewrite("AveragePool", offered=True, priority=-1)
+def average_pool_as_onnxruntime(op: Rewriter, x: Ref, *, count_include_pad: bool = False, **window: Any) -> Ref:
+    """Gathers each window and takes its mean, leaving out places past the padding as onnxruntime does."""
     op.caveat(_SLOWER)
     y = x.astype(FLOAT32)
     for axis, (positions, before, after) in enumerate(_placed_windows(x, **window), 2):
