@@ -34,8 +34,13 @@ def sentence_batches(tokenizer_file: Path) -> list[Samples]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
-    tokenizer.enable_padding()
+    tokenizer.padding = None
+    encode = tokenizer.compile().encode
     lines = Path(__file__).with_name("sentences.txt").read_text(encoding="utf-8").splitlines()
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    batches = (tokenizer.encode_batch(lines[start : start + _BATCH]) for start in range(0, len(lines), _BATCH))
-    return [{name: np.int64([getattr(x, field) for x in batch]) for name, field in fields.items()} for batch in batches]
+    batches = ([encode(line).ids for line in lines[start : start + _BATCH]] for start in range(0, len(lines), _BATCH))
+    return [_padded(batch) for batch in batches]
+
+
+def _padded(rows: list[list[int]]) -> Samples:
+    ids = np.int64([row + [0] * (max(map(len, rows)) - len(row)) for row in rows])
+    return {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": np.zeros_like(ids)}

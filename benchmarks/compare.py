@@ -1,0 +1,84 @@
+"""`workbench compare` beside Polygraphy with all outputs marked, as whole processes, and its memory on a large batch.
+
+python benchmarks/compare.py ZOO [--runs N]
+
+Polygraphy runs onnxruntime twice, as it has no GPU here: once to save every tensor, and once to compare with those.
+Needs polygraphy. The exit status is 1 if a figure misses its target.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from processes import Cost, in_turns, measure
+
+COMPARE = [sys.executable, "-m", "workbench", "compare"]
+LOADER = "import numpy\ndef load_data():\n    yield dict(numpy.load({!r}))\n"
+LARGE_BATCH = 8
+
+
+def checked(cost, sign_of_success):
+    return cost if sign_of_success in cost.output else sys.exit(cost.output)
+
+
+def compare(model, inputs):
+    return checked(measure([*COMPARE, model, "--inputs", inputs]), "within the tolerance")
+
+
+def polygraphy(model, inputs, scratch):
+    (scratch / "loader.py").write_text(LOADER.format(str(inputs)))
+    run = ["polygraphy", "run", model, "--onnxrt", "--onnx-outputs", "mark", "all"]
+    run += ["--data-loader-script", scratch / "loader.py"]
+    saved, compared = (
+        checked(measure([*run, flag, scratch / "outputs.json"]), "PASSED")
+        for flag in ("--save-outputs", "--load-outputs")
+    )
+    return Cost(saved.seconds + compared.seconds, max(saved.megabytes, compared.megabytes), "")
+
+
+def beside_polygraphy(folder, scratch, runs):
+    files = folder / "model.onnx", folder / "inputs.npz"
+    ours, theirs = in_turns(lambda: compare(*files), lambda: polygraphy(*files, scratch), runs)
+    ratio = ours.seconds / theirs.seconds
+    print(
+        f"{folder.name}: {ours.seconds:.1f} s against {theirs.seconds:.1f} s, {ratio:.2f} (target 0.50); "
+        f"{ours.megabytes:.0f} MB against {theirs.megabytes:.0f} MB"
+    )
+    return ratio <= 0.5 and ours.megabytes <= theirs.megabytes
+
+
+def activation_megabytes(path, inputs):
+    """Of every tensor that a node computes."""
+    model = onnx.load(path)
+    computed = [name for node in model.graph.node if node.op_type != "Constant" for name in node.output if name]
+    model.graph.ClearField("output")
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed)
+    return sum(x.nbytes for x in onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)) / 1e6
+
+
+def on_a_large_batch(folder, scratch):
+    inputs = {name: np.resize(x, (LARGE_BATCH, *x.shape[1:])) for name, x in np.load(folder / "inputs.npz").items()}
+    np.savez(scratch / "large.npz", **inputs)
+    ours = compare(folder / "model.onnx", scratch / "large.npz").megabytes
+    whole = activation_megabytes(folder / "model.onnx", inputs)
+    print(f"{folder.name} at batch {LARGE_BATCH}: {ours:.0f} MB, {ours / whole:.2f} of {whole:.0f} MB (target 0.50)")
+    return ours < whole / 2
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("zoo", type=Path)
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        met = [beside_polygraphy(arguments.zoo / each, Path(name), arguments.runs) for each in ("minilm", "resnet50")]
+        met.append(on_a_large_batch(arguments.zoo / "whisper-encoder", Path(name)))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
