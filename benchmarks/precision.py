@@ -2,7 +2,8 @@
 
 python benchmarks/precision.py ZOO [--runs N]
 
-Needs tokenizers 1.x, huggingface_hub, pillow, scikit-learn and sympy. The exit status is 1 if a figure misses its target.
+Needs tokenizers 1.x, huggingface_hub, pillow, scikit-learn and sympy.
+The exit status is 1 if a figure misses its target.
 """
 
 import argparse
@@ -68,9 +69,7 @@ def all_in_int8(folder, seen, unseen, scratch, target):
     dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
     lowered = sum(node.name in weighted and set(node.input[:2]) <= dequantized for node in graph.node)
     error = error_of(session_of(path), model, unseen)
-    print(
-        f"INT8, {folder.name}: {lowered} of {len(weighted)}, error {error:.3f} (target {target}), {seconds:.0f} s"
-    )
+    print(f"INT8, {folder.name}: {lowered} of {len(weighted)}, error {error:.3f} (target {target}), {seconds:.0f} s")
     return error <= target and lowered == len(weighted)
 
 

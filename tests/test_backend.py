@@ -1,5 +1,4 @@
 import unittest
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.oracles import floats, ints, one_node
-from workbench import backend, catalogue
+from workbench import backend
 
 X = floats(2, 3)
 
@@ -46,8 +45,3 @@ def test_onnxs_own_runner_drives_it():
     result = runner.test_suite.run(unittest.TestResult())
     assert (result.errors, result.failures) == ([], [])
     assert result.testsRun - len(result.skipped) == 3
-
-
-def test_the_table_of_operators_is_current():
-    page = (Path(__file__).parents[1] / "docs/operators.md").read_text(encoding="utf-8")
-    assert page == catalogue.with_current_table(page), "Run: python -m workbench.catalogue docs/operators.md"

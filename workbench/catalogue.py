@@ -1,4 +1,4 @@
-"""The table of operators in the docs, made from the registries: `python -m workbench.catalogue docs/operators.md`."""
+"""The tables of operators and rewrites in the docs, made from the registries: `python -m workbench.catalogue docs`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from workbench.files import write_atomically
 from workbench.importers.registry import ANY_DOMAIN, IMPORTERS
 from workbench.rewrites.registry import RULES
 
-HEADER = "| Operator | Importer from opset | Rewrites |\n|---|---|---|\n"
 OLDEST_OPSET = 7
 
 
@@ -29,14 +28,27 @@ def operator_table() -> str:
         domain, op = key
         name = f"{op} ({'any domain' if domain == ANY_DOMAIN else domain})" if domain else op
         rows.append(f"| {name} | {', '.join(map(str, sorted(opsets[key])))} | {', '.join(sorted(rules[key]))} |\n")
-    return HEADER + "".join(rows)
+    return "| Operator | Importer from opset | Rewrites |\n|---|---|---|\n" + "".join(rows)
 
 
-def with_current_table(page: str) -> str:
-    """`page` with its table, which comes last, made anew."""
-    return page.partition(HEADER)[0] + operator_table()
+def rule_table() -> str:
+    rows = (
+        f"| `{rule.name}` | {'**Offered.** ' * rule.offered}{rule.summary.replace('|', '&#124;')} |\n"
+        for rule in sorted(RULES, key=lambda rule: rule.name)
+        if rule.is_ours
+    )
+    return "| Rule | What it does |\n|---|---|\n" + "".join(rows)
+
+
+TABLES = {"operators.md": operator_table, "rewrites.md": rule_table}
+
+
+def current_page(path: Path) -> str:
+    """The page with its table, which comes last, made anew."""
+    table = TABLES[path.name]()
+    return path.read_text(encoding="utf-8").partition(table.splitlines()[0])[0] + table
 
 
 if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    write_atomically(path, with_current_table(path.read_text(encoding="utf-8")).encode())
+    for page in (Path(sys.argv[1], name) for name in TABLES):
+        write_atomically(page, current_page(page).encode())

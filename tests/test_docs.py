@@ -1,0 +1,34 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from workbench import catalogue
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", catalogue.TABLES)
+def test_a_generated_table_is_current(name):
+    page = ROOT / "docs" / name
+    assert page.read_text(encoding="utf-8") == catalogue.current_page(page), "Run: python -m workbench.catalogue docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_reference_has_every_public_name():
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
+    assert {*wb.__all__, *(name for name in dir(wb.Workbench) if not name.startswith("_"))} <= named
