@@ -7,6 +7,7 @@ import numpy as np
 from workbench.errors import InvalidModel
 from workbench.network.dtypes import FLOAT32, INT64
 from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.carriers import needs_carrier
 from workbench.rewrites.blocks.sizes import (
     arange,
     cut,
@@ -28,8 +29,10 @@ _TOP_K_AT_ONCE = 3840
 
 
 @rewrite("Log1p")
-def log1p_by_log(op: Rewriter, x: Ref) -> Ref:
+def log1p_by_log(op: Rewriter, x: Ref) -> Ref | None:
     """Takes the logarithm of 1 + x, and uses the series near zero, where that sum would round."""
+    if needs_carrier(x):  # Narrowing a float64 next to the pole is the user's choice.
+        return None
     wide = x.astype(FLOAT32)
     series = wide * (1 - wide * (1 / 2 - wide * (1 / 3 - wide * (1 / 4 - wide * (1 / 5 - wide / 6)))))
     return op.Where(op.Abs(wide) < 0.08, series, op.Log(wide + 1)).astype(x.dtype)
