@@ -34,5 +34,6 @@ def erf(x: Array) -> Array:
             series += coefficient
             series *= square
         series += _COEFFICIENTS[-1]
-        np.tanh(series * clipped, out=result[part])
+        series *= clipped
+        np.tanh(series, out=result[part])
     return result.reshape(x.shape)

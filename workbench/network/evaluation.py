@@ -21,14 +21,15 @@ class LayerFailed(Exception):
         self.call, self.cause = call, cause
 
 
+@np.errstate(all="ignore")
 def apply(layer: Layer, inputs: Sequence[Array | None], types: Sequence[TensorType]) -> tuple[Array, ...]:
-    with np.errstate(all="ignore"):
-        try:
-            result = layer.run(*(None if x is None else widened(x) for x in inputs))
-        except (IndexError, ValueError) as error:
-            raise InvalidModel(f"The values don't suit the {type(layer).__name__} layer: {error}.") from error
-        results = result if isinstance(result, tuple) else (result,)
-        return tuple(rounded(y, wanted.dtype) for y, wanted in zip(results, types, strict=True))
+    try:
+        result = layer.run(*[None if x is None else widened(x) for x in inputs])
+    except (IndexError, ValueError) as error:
+        raise InvalidModel(f"The values don't suit the {type(layer).__name__} layer: {error}.") from error
+    if not isinstance(result, tuple):
+        return (rounded(result, types[0].dtype),)
+    return tuple(rounded(y, wanted.dtype) for y, wanted in zip(result, types, strict=True))
 
 
 def evaluate(calls: Sequence[Call], arrays: dict[Value, Array], keep: Collection[Value]) -> Iterator[Call]:

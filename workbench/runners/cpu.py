@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 
@@ -43,9 +44,9 @@ def _check_memory(network: Network, inputs: Mapping[str, Array], locate: Locate)
         for name, value in network.inputs.items()
         for size, length in zip(value.type.shape, np.shape(inputs[name]), strict=True)
     }
-    origins = {value.type: call.origin for call in reversed(network.calls) for value in call.outputs}
-    for x, origin in origins.items():
-        needed = x.dtype.itemsize * math.prod(dims.evaluate(size, sizes) or 0 for size in x.shape)
+    length_of = cache(lambda size: dims.evaluate(size, sizes) or 0)
+    for x, origin in ((value.type, call.origin) for call in network.calls for value in call.outputs):
+        needed = x.dtype.itemsize * math.prod(map(length_of, x.shape))
         if needed > MAX_ACTIVATION_BYTES:
             cause = f"A tensor {x} takes {needed / 2**30:,.0f} GB, past the limit of {MAX_ACTIVATION_BYTES >> 30} GB."
             raise BadInput(cause, hint="Use smaller inputs.", stage="run").located(locate(origin))
