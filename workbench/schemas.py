@@ -119,10 +119,6 @@ def _dim(size: int | ir.SymbolicDim) -> dims.Dim:
     return dims.symbol(size.value) if size.value else dims.fresh_size()
 
 
-def ir_shape(shape: dims.Shape) -> ir.Shape:
-    return ir.Shape([size if isinstance(size, int) else str(size) for size in shape])
-
-
 def infer_outputs(node: ir.Node, schema: Schema, inputs: Sequence[TensorType | None]) -> list[TensorType | None]:
     """The output types by ONNX's inference, where it knows the rank. Raises `InvalidModel` with a broken rule."""
     given = {v.name: x for v, x in zip(node.inputs, inputs, strict=True) if v is not None and v.name and x is not None}

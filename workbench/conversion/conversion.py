@@ -42,9 +42,8 @@ class Conversion:
         """Holds the model as the rewrites so far have left it."""
         self.steps: list[Step] = []
         self._nodes = list(self.workspace.model.graph)
-        self._converter = Converter(self.workspace, self.target, choices or Choices())
-        self._converter.samples = samples or {}
-        self.choices = self._converter.choices
+        self.choices = choices or Choices()
+        self._converter = Converter(self.workspace, self.target, self.choices, samples or {})
         self.sources = self._converter.sources
         self._revisions = (IMPORTERS.revision, RULES.revision)
         self._interrupted = False

@@ -1,0 +1,174 @@
+"""Putting other nodes in the place of one: those of a rewrite, or of a function of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+import workbench.rewrites.rules  # noqa: F401
+from workbench.conversion.interface import output_cast, retype_input, sample_of
+from workbench.conversion.outcome import Outcome, as_list, blamed_on
+from workbench.conversion.step import Step
+from workbench.conversion.workspace import ORIGIN
+from workbench.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
+from workbench.network.dtypes import Array, DType
+from workbench.network.graph import Value
+from workbench.network.types import TensorType
+from workbench.ops import Tensor
+from workbench.ops.builder import Note
+from workbench.rewrites.blocks.carriers import CARRIERS
+from workbench.rewrites.inlining import inline_function
+from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.schemas import onnx_dtype
+
+if TYPE_CHECKING:
+    from workbench.conversion.converter import Converter
+
+MAX_REWRITE_DEPTH = 12
+
+
+class Mender:
+    """The `Site` where rules work. It hands each node that they make back to the converter."""
+
+    def __init__(self, converter: Converter, choices: Choices, samples: Mapping[str, Array]) -> None:
+        self._converter, self._choices, self._samples = converter, choices, samples
+        self.workspace, self.builder, self.target = converter.workspace, converter.builder, converter.target
+        self.made: dict[tuple[str, Value], ir.Value] = {}
+        self._rewriting: list[str] = []
+
+    def allows(self, rule: Choosable, node: ir.Node) -> bool:
+        return self._choices.allow(rule, node.meta.get(ORIGIN) or node.name)
+
+    def mend(self, node: ir.Node, outcome: Outcome, refusal: WorkbenchError) -> bool:
+        if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:
+            return False
+        failed_inner, hints, offer, fix = outcome.inner, [refusal.diagnostic.hint], "", refusal.diagnostic.fix
+        for rule in RULES.candidates(node.domain, node.op_type):
+            wanted = self.allows(rule, node)
+            outcome.inner = []
+            try:
+                if not self._try(rule, node, outcome, keep=wanted):
+                    continue
+                if wanted:
+                    return True
+                offer = offer or rule.name
+                hints.append(f"The rewrite '{rule.name}' is on offer. {rule.summary}")
+            except Cancelled:
+                raise
+            except WorkbenchError as error:
+                if rule.is_ours and isinstance(error, InternalError) and isinstance(refusal, InvalidModel):
+                    continue  # Our rules may assume a valid node.
+                hints += [f"The rewrite '{rule.name}' can't help. {error.diagnostic.cause}", error.diagnostic.hint]
+                fix = "" if fix == rule.name else fix
+        outcome.inner = failed_inner
+        hint = " ".join(filter(None, dict.fromkeys(hints)))
+        outcome.refusal = type(refusal)(replace(refusal.diagnostic, hint=hint, fix=offer or fix))
+        return False
+
+    def inline(self, function: ir.Function, node: ir.Node, outcome: Outcome) -> None:
+        self.builder.notes.append(Note(f"'{function.name}' is a function of the model, so its nodes are converted."))
+        mark = len(self.workspace.inserted)
+        results = inline_function(function, node, lambda inner: self._insert(inner, node)[1])
+        self._replace(node, results, mark, outcome)
+        self.builder.notes += [Note(caveat, is_warning=True) for caveat in outcome.caveats]
+
+    def opset_of(self, node: ir.Node) -> int:
+        return self.workspace.opset_of(node)
+
+    def type_of(self, value: ir.Value) -> TensorType | None:
+        return self.workspace.type_of(value)
+
+    def tensor_behind(self, value: ir.Value) -> Value:
+        return self._converter.tensor(value).value
+
+    def is_bridged(self, value: ir.Value) -> bool:
+        return value in self.workspace.bridges
+
+    def insert(self, node: ir.Node, *, before: ir.Node) -> Sequence[ir.Value]:
+        step, outputs = self._insert(node, before)
+        if not step.converted and step.diagnostic:
+            raise Unsupported(f"The {node.op_type} that it needs is refused in turn. {step.diagnostic.cause}")
+        return outputs
+
+    def insert_bridge(self, node: ir.Node, result: TensorType | None, *, before: ir.Node) -> ir.Value:
+        self.workspace.insert(node, before=before)
+        (value,) = node.outputs
+        self.workspace.bridges.add(value)
+        if result is not None:
+            self.workspace.tensors[value] = Tensor(Value(result))
+        return value
+
+    def sample_of(self, value: ir.Value) -> Array | None:
+        return sample_of(self.workspace, self.builder.calls, value, self._samples)
+
+    def retype_input(self, value: ir.Value, dtype: DType) -> None:
+        declared = self.workspace.tensors[value].value
+        if value.graph is not self.workspace.model.graph or any(declared in c.inputs for c in self.builder.calls):
+            raise Unsupported(f"'{value.name}' must stay {declared.type.dtype.name} for the other nodes that read it.")
+        self._converter.sources.add_input(retype_input(self.workspace, value, dtype))
+
+    def _insert(self, node: ir.Node, before: ir.Node) -> tuple[Step, list[ir.Value]]:
+        self.workspace.insert(node, before=before)
+        step, outputs = self._converter.convert_inner(node)
+        padded = (*outputs, *[None] * len(node.outputs))
+        return step, [new or old for old, new in zip(node.outputs, padded, strict=False)]
+
+    def _replace(self, node: ir.Node, results: Sequence[ir.Value | None], mark: int, outcome: Outcome) -> None:
+        results, bridged = list(results), dict[ir.Value, ir.Value]()
+        for position, old in enumerate(node.outputs):
+            new = results[position] if position < len(results) else None
+            if new is None and (old.uses() or old.is_graph_output()):
+                raise Unsupported(f"It gives nothing for output {position} ('{old.name}').")
+            if new is not None and old.is_graph_output():
+                # A graph's output needs a name and a node of its own, and a constant one a type that TensorRT has.
+                is_own = new.producer() in self.workspace.inserted[mark:] and new not in results[:position]
+                is_foreign = (known := self.type_of(new)) and known.is_known and known.dtype in CARRIERS
+                if not self.is_bridged(new) and (is_foreign or not is_own):
+                    copy = (
+                        ir.node("Cast", [new], {"to": int(onnx_dtype(known.dtype))}) if known and is_foreign else None
+                    )
+                    results[position] = new = self._insert(copy or ir.node("Identity", [new]), node)[1][0]
+                if self.is_bridged(new):
+                    results[position], bridged[old] = self._give_bridged(old, new, node, outcome), new
+        for old, new in bridged.items():
+            for reader, position in tuple(old.uses()):
+                reader.replace_input_with(position, new)
+        self.workspace.replace(node, results, self.workspace.inserted[mark:])
+        outcome.outputs = results
+
+    def _give_bridged(self, output: ir.Value, bridged: ir.Value, node: ir.Node, outcome: Outcome) -> ir.Value:
+        bridge, declared = bridged.producer(), self.type_of(bridged)
+        if not (bridge and declared and bridge.op_type == "Cast" and node.graph is self.workspace.model.graph):
+            raise Unsupported(f"The output '{output.name}' can't be given in a form that TensorRT has.")
+        cast, caveat = output_cast(bridge, output, declared.dtype)
+        outcome.caveats += filter(None, [caveat])
+        return self.insert(cast, before=node)[0]
+
+    def _try(self, rule: Rule, node: ir.Node, outcome: Outcome, *, keep: bool) -> bool:
+        """Whether `rule` mends `node`. Unless it does, and is to be kept, it leaves no trace."""
+        if rule.ops and any(value in self.workspace.lost for value in node.inputs):
+            return False
+        assert outcome.refusal is not None
+        op = Rewriter(self, node, outcome.refusal)
+        node_mark, call_mark = len(self.workspace.inserted), len(self.builder.calls)
+        self._rewriting.append(rule.name)
+        try:
+            with blamed_on(f"rewrite '{rule.name}'"):
+                results = rule.call([op, *op.inputs], op.attributes) if rule.ops else rule.call([op], {})
+                if results is not None and keep:
+                    values = [x.value if isinstance(x, Ref) else x for x in as_list(results)]
+                    self._replace(node, values, node_mark, outcome)
+                    for edit in op.deferred:
+                        edit()
+                    caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
+                    outcome.change = Change(rule.name, node.name or "", rule.summary, caveat)
+            return results is not None
+        finally:
+            self._rewriting.pop()
+            if outcome.change is None:
+                self.workspace.withdraw(node_mark)
+                del self.builder.calls[call_mark:]
