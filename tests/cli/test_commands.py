@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import onnx
 import pytest
@@ -70,3 +73,13 @@ def test_a_name_cant_steer_the_terminal(capsys, tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     main(["check", str(tmp_path / "m.onnx")])
     assert "\\x1b[2Jgone" in capsys.readouterr().out
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    model = parsed("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    model.graph.node[0].name = "\u5c42"
+    onnx.save(model, tmp_path / "model.onnx")
+    command = [sys.executable, "-m", "workbench", "convert", "--log", tmp_path / "model.onnx"]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    assert rb"\u5c42" in done.stdout
+    assert b"Traceback" not in done.stderr

@@ -152,3 +152,12 @@ def test_registry_is_searched_by_name_and_version():
         find("adapters.plugin.find_creator", Plugin("ROIAlign_TRT", "9"), activity="Looking")
     with pytest.raises(wb.WorkbenchError, match="could not be loaded"):
         find("adapters.plugin.find_creator", Plugin("Squash", library="absent.so"), activity="Looking")
+
+
+def test_whichever_of_an_importer_and_a_plugin_is_registered_last_counts():
+    bench = squash("classic")
+    for _ in range(2):
+        exec(CELL, {"__name__": "__main__", "FACTOR": 1})
+        assert bench.convert()[0].status == "native"
+        wb.plugin("Squash")(lambda x, *, gain: x * gain)
+        assert bench.convert()[0].status == "plugin"

@@ -27,3 +27,8 @@ def shape_text(shape: Iterable[int | ir.SymbolicDim | None] | None) -> str:
         return "of unknown rank"
     sizes = (dim.value if isinstance(dim, ir.SymbolicDim) else dim for dim in shape)
     return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
+
+
+def percent(share: float) -> str:
+    """Only the whole reads as 100%."""
+    return "Over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"

@@ -14,7 +14,7 @@ import ml_dtypes
 from workbench.errors import BadInput, Cancelled, Unsupported
 from workbench.files import PathLike
 from workbench.model import to_proto
-from workbench.model.wording import counted, listed
+from workbench.model.wording import counted, listed, percent
 from workbench.precision.causes import misfits
 from workbench.precision.formats import FLOATS, FORMATS
 from workbench.precision.plan import PRECISIONS, Plan, preferences
@@ -71,11 +71,12 @@ class Tuning:
     def __repr__(self) -> str:
         verdict = f"within the budget of {self.budget:g}" if self.met else f"the nearest found to {self.budget:g}"
         samples = counted(sum(batch.size for batch in self._lab._judge.batches), "sample")
+        kept = counted(len(self._reasons), "node")
         lines = ["The search was interrupted, and this is its best plan."] * self.interrupted
         lines += ["The budget was NOT met."] * (not self.met)
         lines.append(
-            f"{self.share:.1%} of the work is in {self.precision.upper()}, with {counted(len(self._reasons), 'node')} "
-            f"kept. Emulated on the CPU on {samples}, the {self._lab._measure} is {self.error:.3g}, {verdict}."
+            f"{percent(self.share)} of the work is in {self.precision.upper()}, with {kept} kept. "
+            f"Emulated on the CPU on {samples}, the {self._lab._measure} is {self.error:.3g}, {verdict}."
         )
         lines += [f"  '{node}': {reason}" for node, reason in list(self._reasons.items())[:_MOST_KEPT_SHOWN]]
         if (rest := len(self._reasons) - _MOST_KEPT_SHOWN) > 0:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from workbench.errors import BadInput
 from workbench.files import write_atomically
+from workbench.model.wording import percent
 from workbench.precision.plan import Plan, plan_bytes
 from workbench.ui import disk
 from workbench.ui.dispatch import fetched, job
@@ -140,7 +141,7 @@ def _adopt(session: Session, plan: Plan, tuning: Tuning | None = None) -> None:
     else:
         score = desk.lab.evaluate(plan)
         error = f"Emulated on the CPU, the relative L2 error is {score.error:.3g}."
-        findings = [finding(f"{score.share:.1%} of the work is in low precision. {error}", tone="plain")]
+        findings = [finding(f"{percent(score.share)} of the work is in low precision. {error}", tone="plain")]
     notes = tuning.notes if tuning else desk.lab.notes(plan)
     findings += [finding(note, tone="fixable" if note.startswith("WARNING") else None) for note in notes]
     precisions, desk.plan = desk.lab.precisions(plan), plan

@@ -20,7 +20,7 @@ export function accuracyView(store) {
 
 export function timingView(store) {
   const device = dropdown("Device to time on", DEVICES, "cpu");
-  const gpu = textbox("GPU to estimate for", { placeholder: "or estimate for a GPU, as in RTX 4090", size: 30 });
+  const gpu = textbox("GPU to estimate for", { placeholder: "or estimate for a GPU, such as A100", size: 32 });
   const run = () => store.act("profile", { device: device.value, gpu: gpu.value });
   return resultView(store, "timing", {
     about: "Times every node. A CPU's times show where the work is, and are not TensorRT's.",
