@@ -7,8 +7,9 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from workbench.errors import BadInput
+from workbench.errors import BadInput, Unavailable
 
 PathLike = str | os.PathLike[str]
 
@@ -34,6 +35,17 @@ def replacing(path: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]
 def write_atomically(path: PathLike, content: bytes, *, protect: Iterable[Path] = ()) -> None:
     with replacing(path, protect=protect) as scratch:
         scratch.write_bytes(content)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A full disk is the machine's fault, and must not pass for a fault of the model."""
+    try:
+        with TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        cause = f"Can't write a temporary file: {error.strerror or error}."
+        raise Unavailable(cause, hint="Make room, or set TMPDIR to a folder that has some.") from None
 
 
 def numbered(path: PathLike, count: int) -> list[Path]:

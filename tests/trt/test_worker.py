@@ -9,6 +9,7 @@ from tests.oracles import floats, needs_tensorrt, one_node
 from workbench import progress
 from workbench.errors import Cancelled, EngineError
 from workbench.network.target import Target
+from workbench.samples import sample_folder
 from workbench.trt.client import worker_for
 
 pytestmark = needs_tensorrt
@@ -69,3 +70,18 @@ def test_the_worker_ends_when_its_parent_is_gone():
     process = worker_for(Target()).process
     process.stdin.close()  # As the system does when the parent dies.
     assert process.wait(60) == 0
+
+
+def test_a_full_disk_is_not_blamed_on_a_node():
+    resource = pytest.importorskip("resource")
+    bench = wb.load(sample_folder("transformer") / "model.onnx", target="rtx")
+    relu().build()  # Starts the worker, which would otherwise inherit the limit.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(wb.WorkbenchError, match="Can't write a temporary file") as caught:
+            bench.build()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.diagnostic.location is None
+    assert bench.build().serialized

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ import onnxruntime
 
 from workbench import progress
 from workbench.errors import BadInput, Location
+from workbench.files import scratch_folder
 from workbench.model import limits, save_model
 from workbench.model.external import all_tensors, replace_tensors
 from workbench.model.saving import inlined
@@ -44,8 +43,8 @@ def open_session(model: ir.Model, options: Any = None) -> Any:
     try:
         if sum(tensor.size * 8 for tensor in all_tensors(model)) < limits.MAX_FILE_BYTES:
             return _session(ir.serde.serialize_model(model).SerializeToString(), options)
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            save_model(model, path := Path(folder) / "model.onnx")
+        with scratch_folder() as folder:
+            save_model(model, path := folder / "model.onnx")
             return _session(str(path), options)
     except _Refused as refusal:
         raise BadInput(f"onnxruntime can't load the model. {refusal}", stage="run") from None

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx_ir as ir
@@ -19,6 +18,7 @@ from onnxruntime import InferenceSession
 from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.errors import BadInput
+from workbench.files import scratch_folder
 from workbench.model.wording import counted, listed
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import evaluate
@@ -89,9 +89,9 @@ def onnxruntime_times(model: ir.Model, inputs: Mapping[str, Array], runs: int) -
 
 
 def _profiled(model: ir.Model, inputs: Mapping[str, Array], runs: int) -> Mapping[str, list[int]]:
-    with TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         options = session_options()
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
         session = open_session(model, options)
         try:
             for run in range(1 + runs):

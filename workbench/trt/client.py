@@ -11,7 +11,6 @@ import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from functools import cache
@@ -20,6 +19,7 @@ from typing import IO, Any
 
 from workbench import progress
 from workbench.errors import EngineError, Unavailable, WorkbenchError
+from workbench.files import scratch_folder
 from workbench.network.target import Target
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
@@ -35,23 +35,21 @@ class Worker:
     def __init__(self, package: str) -> None:
         self._package = package
         self._lock = threading.Lock()
-        self.process: subprocess.Popen[str] | None = None
+        self.process: subprocess.Popen[bytes] | None = None
         self._messages: queue.Queue[Any] = queue.Queue()
         atexit.register(self.stop)
 
     def call(self, job: str, *arguments: Any, activity: str, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
         """Run the function `job`, as in "build.build", of the package `workbench.trt.jobs`."""
-        with self._lock, tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        with self._lock, scratch_folder() as folder:
             self.start()
             try:
-                with Path(folder, "request").open("wb") as file:
+                with (folder / "request").open("wb") as file:
                     pickle.dump((job, arguments), file, pickle.HIGHEST_PROTOCOL)
-                self._await_answer(Path(folder), activity, timeout)
-                with Path(folder, "answer").open("rb") as file:
-                    answer = pickle.load(file)
+                answer = self._await_answer(folder, activity, timeout)
             except BaseException as error:
                 self.stop()
-                if isinstance(error, OSError):
+                if isinstance(error, BrokenPipeError):
                     raise EngineError(f"The job could not be passed to TensorRT's process: {error}.") from None
                 raise
         if isinstance(answer, WorkbenchError):
@@ -66,9 +64,7 @@ class Worker:
         # The worker must import this very copy of the package, wherever the user's folder is.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         command = [sys.executable, "-P", "-m", "workbench.trt.worker", self._package]
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._messages = queue.Queue()
         threading.Thread(target=_relay, args=(self.process.stdout, self._messages), daemon=True).start()
 
@@ -80,32 +76,39 @@ class Worker:
             assert process.stdin is not None
             process.stdin.close()
 
-    def _await_answer(self, folder: Path, activity: str, timeout: float) -> None:
+    def _await_answer(self, folder: Path, activity: str, timeout: float) -> Any:
         assert self.process is not None and self.process.stdin is not None
-        print(json.dumps(str(folder)), file=self.process.stdin, flush=True)
+        self.process.stdin.write(f"{json.dumps(str(folder))}\n".encode())
+        self.process.stdin.flush()
         deadline, state = time.monotonic() + timeout, (activity, 0, None)
         while time.monotonic() < deadline:
             progress.report(*state)
             try:
-                message = self._messages.get(timeout=_POLL_SECONDS)
+                kind, content = self._messages.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
-            if message == "done":
-                return
-            if message is None:
+            if kind == "answer":
+                return content
+            if kind == "end":
                 raise _crash(self.process.wait(), state[0], folder / "output")
-            state = tuple(message)
+            if kind == "unreadable":
+                raise content
+            state = content
         raise WorkerDied(
             f"TensorRT gave no answer in {timeout:g} s ({state[0].lower()}), so its process was stopped.",
             hint="Pass a longer timeout if the model is very large.",
         )
 
 
-def _relay(lines: IO[str], messages: queue.Queue[Any]) -> None:
-    with lines:
-        for line in lines:
-            messages.put(json.loads(line))
-    messages.put(None)
+def _relay(channel: IO[bytes], messages: queue.Queue[Any]) -> None:
+    with channel:
+        try:
+            while True:
+                messages.put(pickle.load(channel))
+        except (EOFError, pickle.UnpicklingError):
+            messages.put(("end", None))
+        except Exception as error:  # Such as no memory for an engine. The caller must not be left waiting.
+            messages.put(("unreadable", error))
 
 
 def _crash(status: int, activity: str, output: Path) -> WorkerDied:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
 
+from workbench.files import scratch_folder
 from workbench.model import save_model
 from workbench.trt.client import WorkerDied, worker_for
 from workbench.trt.engine import BuildOptions, Engine, Refusal
@@ -16,8 +16,8 @@ from workbench.trt.engine import BuildOptions, Engine, Refusal
 
 @contextmanager
 def saved_for_parser(model: ir.Model) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
-        save_model(model, path := Path(folder, "model.onnx"))
+    with scratch_folder() as folder:
+        save_model(model, path := folder / "model.onnx")
         yield path
 
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from workbench.errors import EngineError
+from workbench.files import scratch_folder
 
 _ALIGNMENT = 64
 
@@ -34,14 +33,11 @@ class Parcel:
 def packed(content: Any) -> Iterator[Parcel]:
     buffers: list[pickle.PickleBuffer] = []
     skeleton, spans = pickle.dumps(content, 5, buffer_callback=buffers.append), []
-    with TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
-        try:
-            with Path(folder, "weights").open("wb") as file:
-                for buffer in buffers:
-                    start = file.tell()
-                    spans.append(slice(start, start + file.write(buffer.raw())))
-                    file.write(bytes(-file.tell() % _ALIGNMENT))
-                file.write(b"\0")  # An empty file can't be mapped.
-        except OSError as error:
-            raise EngineError(f"The weights could not be passed to TensorRT's process: {error}.") from None
+    with scratch_folder() as folder:
+        with (folder / "weights").open("wb") as file:
+            for buffer in buffers:
+                start = file.tell()
+                spans.append(slice(start, start + file.write(buffer.raw())))
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(b"\0")  # An empty file can't be mapped.
         yield Parcel(skeleton, Path(file.name), tuple(spans))
