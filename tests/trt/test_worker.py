@@ -72,12 +72,15 @@ def test_the_worker_ends_when_its_parent_is_gone():
     assert process.wait(60) == 0
 
 
-def test_a_full_disk_is_not_blamed_on_a_node():
-    resource = pytest.importorskip("resource")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.parametrize("writer", ["parent", "worker"])
+def test_a_full_disk_is_not_blamed_on_a_node(writer):
+    import resource
+
     bench = wb.load(sample_folder("transformer") / "model.onnx", target="rtx")
     relu().build()  # Starts the worker, which would otherwise inherit the limit.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    resource.prlimit(worker_for(Target()).process.pid * (writer == "worker"), resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(wb.WorkbenchError, match="Can't write a temporary file") as caught:
             bench.build()

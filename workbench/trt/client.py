@@ -35,7 +35,7 @@ class Worker:
     def __init__(self, package: str) -> None:
         self._package = package
         self._lock = threading.Lock()
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: subprocess.Popen[str] | None = None
         self._messages: queue.Queue[Any] = queue.Queue()
         atexit.register(self.stop)
 
@@ -46,7 +46,9 @@ class Worker:
             try:
                 with (folder / "request").open("wb") as file:
                     pickle.dump((job, arguments), file, pickle.HIGHEST_PROTOCOL)
-                answer = self._await_answer(folder, activity, timeout)
+                self._await_answer(folder, activity, timeout)
+                with (folder / "answer").open("rb") as file:
+                    answer = pickle.load(file)
             except BaseException as error:
                 self.stop()
                 if isinstance(error, BrokenPipeError):
@@ -64,7 +66,9 @@ class Worker:
         # The worker must import this very copy of the package, wherever the user's folder is.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         command = [sys.executable, "-P", "-m", "workbench.trt.worker", self._package]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
         self._messages = queue.Queue()
         threading.Thread(target=_relay, args=(self.process.stdout, self._messages), daemon=True).start()
 
@@ -76,39 +80,34 @@ class Worker:
             assert process.stdin is not None
             process.stdin.close()
 
-    def _await_answer(self, folder: Path, activity: str, timeout: float) -> Any:
+    def _await_answer(self, folder: Path, activity: str, timeout: float) -> None:
         assert self.process is not None and self.process.stdin is not None
-        self.process.stdin.write(f"{json.dumps(str(folder))}\n".encode())
-        self.process.stdin.flush()
+        print(json.dumps(str(folder)), file=self.process.stdin, flush=True)
         deadline, state = time.monotonic() + timeout, (activity, 0, None)
         while time.monotonic() < deadline:
             progress.report(*state)
             try:
-                kind, content = self._messages.get(timeout=_POLL_SECONDS)
+                message = self._messages.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
-            if kind == "answer":
-                return content
-            if kind == "end":
+            if message == "done":
+                return
+            if message is None:
                 raise _crash(self.process.wait(), state[0], folder / "output")
-            if kind == "unreadable":
-                raise content
-            state = content
+            if isinstance(message, dict):
+                raise OSError(message["errno"], message["strerror"])
+            state = tuple(message)
         raise WorkerDied(
             f"TensorRT gave no answer in {timeout:g} s ({state[0].lower()}), so its process was stopped.",
             hint="Pass a longer timeout if the model is very large.",
         )
 
 
-def _relay(channel: IO[bytes], messages: queue.Queue[Any]) -> None:
-    with channel:
-        try:
-            while True:
-                messages.put(pickle.load(channel))
-        except (EOFError, pickle.UnpicklingError):
-            messages.put(("end", None))
-        except Exception as error:  # Such as no memory for an engine. The caller must not be left waiting.
-            messages.put(("unreadable", error))
+def _relay(lines: IO[str], messages: queue.Queue[Any]) -> None:
+    with lines:
+        for line in lines:
+            messages.put(json.loads(line))
+    messages.put(None)
 
 
 def _crash(status: int, activity: str, output: Path) -> WorkerDied:

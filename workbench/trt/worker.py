@@ -1,4 +1,4 @@
-"""The worker process. Each line of its input names a folder with a request. Its output is pickled messages."""
+"""The worker process. Each line of its input names a folder with a request, and gets an answer there."""
 
 from __future__ import annotations
 
@@ -21,24 +21,26 @@ from workbench.errors import InternalError, Unavailable, WorkbenchError
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what an interrupt stops.
-    channel = os.fdopen(os.dup(1), "wb")
+    channel = os.fdopen(os.dup(1), "w")
     _send_output_to(Path(os.devnull))
     requests: queue.Queue[Path] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
-    def send(kind: str, content: object) -> None:
-        pickle.dump((kind, content), channel, pickle.HIGHEST_PROTOCOL)
-        channel.flush()
+    def send(message: object) -> None:
+        print(json.dumps(message), file=channel, flush=True)
 
     with suppress(ImportError):  # Loaded while the parent is still busy. A job reports it if this fails.
         importlib.import_module("workbench.trt.jobs.parse")
     while folder := requests.get():
-        _send_output_to(folder / "output")
-        with progress.listening(lambda *state: send("progress", state)):
-            answer = _answer(folder / "request")
-        _send_output_to(Path(os.devnull))
-        send("answer", answer)
-        del answer  # An engine is too large to hold while idle.
+        try:
+            _send_output_to(folder / "output")
+            with progress.listening(lambda *state: send(state)), (folder / "answer").open("wb") as file:
+                pickle.dump(_answer(folder / "request"), file, pickle.HIGHEST_PROTOCOL)
+        except OSError as error:  # A full disk is no crash of TensorRT.
+            send({"errno": error.errno, "strerror": error.strerror})
+        else:
+            _send_output_to(Path(os.devnull))
+            send("done")
 
 
 def _listen(requests: queue.Queue[Path]) -> None:
