@@ -88,3 +88,17 @@ def test_a_full_disk_is_not_blamed_on_a_node(writer):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.diagnostic.location is None
     assert bench.build().serialized
+
+
+class KillsTheWorker:
+    def __reduce__(self):
+        process = worker_for(Target()).process
+        process.kill()
+        process.wait()
+        return int, ()
+
+
+def test_a_worker_that_dies_before_its_job_is_not_taken_for_a_full_disk():
+    with pytest.raises(EngineError, match="could not be passed"):
+        worker_for(Target()).call("library.can_build", KillsTheWorker(), activity="Asking")
+    assert relu().build().serialized

@@ -28,7 +28,8 @@ def apply(layer: Layer, inputs: Sequence[Array | None], types: Sequence[TensorTy
     except (IndexError, ValueError) as error:
         raise InvalidModel(f"The values don't suit the {type(layer).__name__} layer: {error}.") from error
     if not isinstance(result, tuple):
-        return (rounded(result, types[0].dtype),)
+        (wanted,) = types
+        return (rounded(result, wanted.dtype),)
     return tuple(rounded(y, wanted.dtype) for y, wanted in zip(result, types, strict=True))
 
 

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -41,19 +42,18 @@ class Worker:
 
     def call(self, job: str, *arguments: Any, activity: str, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Any:
         """Run the function `job`, as in "build.build", of the package `workbench.trt.jobs`."""
-        with self._lock, scratch_folder() as folder:
+        with self._lock:
             self.start()
-            try:
-                with (folder / "request").open("wb") as file:
-                    pickle.dump((job, arguments), file, pickle.HIGHEST_PROTOCOL)
-                self._await_answer(folder, activity, timeout)
-                with (folder / "answer").open("rb") as file:
-                    answer = pickle.load(file)
-            except BaseException as error:
-                self.stop()
-                if isinstance(error, BrokenPipeError):
-                    raise EngineError(f"The job could not be passed to TensorRT's process: {error}.") from None
-                raise
+            with scratch_folder() as folder:
+                try:
+                    with (folder / "request").open("wb") as file:
+                        pickle.dump((job, arguments), file, pickle.HIGHEST_PROTOCOL)
+                    self._await_answer(folder, activity, timeout)
+                    with (folder / "answer").open("rb") as file:
+                        answer = pickle.load(file)
+                except BaseException:
+                    self.stop()
+                    raise
         if isinstance(answer, WorkbenchError):
             raise answer
         return answer
@@ -78,11 +78,15 @@ class Worker:
             process.kill()
             process.wait()
             assert process.stdin is not None
-            process.stdin.close()
+            with suppress(OSError):  # It tries again to write what the dead process never took.
+                process.stdin.close()
 
     def _await_answer(self, folder: Path, activity: str, timeout: float) -> None:
         assert self.process is not None and self.process.stdin is not None
-        print(json.dumps(str(folder)), file=self.process.stdin, flush=True)
+        try:
+            print(json.dumps(str(folder)), file=self.process.stdin, flush=True)
+        except OSError as error:
+            raise EngineError(f"The job could not be passed to TensorRT's process: {error}.") from None
         deadline, state = time.monotonic() + timeout, (activity, 0, None)
         while time.monotonic() < deadline:
             progress.report(*state)

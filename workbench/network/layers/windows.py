@@ -279,7 +279,7 @@ class Padding(Layer):
     def run(self, x: Array) -> Array:
         pads = list(zip(self.pre_padding_nd, self.post_padding_nd, strict=True))
         x = np.pad(x, [(0, 0)] * (x.ndim - 2) + [(max(a, 0), max(b, 0)) for a, b in pads])
-        return x[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in pads))]
+        return cut_last_axes(x, *(slice(max(-a, 0), b if b < 0 else None) for a, b in pads))
 
 
 @dataclass(frozen=True)
