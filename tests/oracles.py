@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import workbench as wb
-from workbench.network.target import Target
+from workbench.targets.target import Target
 from workbench.trt.client import is_installed
 from workbench.trt.engine import Engine
 from workbench.trt.nvidia import build_with_parser

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from workbench import catalogue
+from workbench.conversion import catalogue
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,7 +18,9 @@ def anchors(page):
 @pytest.mark.parametrize("name", catalogue.TABLES)
 def test_a_generated_table_is_current(name):
     page = ROOT / "docs" / name
-    assert page.read_text(encoding="utf-8") == catalogue.current_page(page), "Run: python -m workbench.catalogue docs"
+    assert page.read_text(encoding="utf-8") == catalogue.current_page(page), (
+        "Run: python -m workbench.conversion.catalogue docs"
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

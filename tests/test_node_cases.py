@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.node_cases import node_cases
 from tests.oracles import HAS_TENSORRT, nvidia_refusal
-from workbench.errors import InternalError
+from workbench.support.errors import InternalError
 
 SHARDS = 16
 

@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 
 from workbench import samples
-from workbench.errors import BadInput
 from workbench.model import load_inputs, load_model
 from workbench.samples import SAMPLES, sample_folder
+from workbench.support.errors import BadInput
 
 
 def run(name, **feeds):

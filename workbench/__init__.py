@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import InvalidModel, Unsupported, WorkbenchError
+from workbench.support.errors import InvalidModel, Unsupported, WorkbenchError
 
 if TYPE_CHECKING:
     from workbench import ops

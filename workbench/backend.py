@@ -10,8 +10,8 @@ import onnx
 from onnx.backend import base
 
 from workbench.bench import Workbench, load
-from workbench.errors import BadInput, Unavailable, WorkbenchError
 from workbench.runners.gpu import uses_gpu
+from workbench.support.errors import BadInput, Unavailable, WorkbenchError
 from workbench.trt.client import default_target
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

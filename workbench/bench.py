@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.conversion.support import support_table
-from workbench.errors import BadInput
-from workbench.files import PathLike
 from workbench.fusion.variant import Variant
 from workbench.locking import one_caller_at_a_time
 from workbench.model import (
@@ -25,13 +23,15 @@ from workbench.model import (
     shape_profile,
 )
 from workbench.model.size_ranges import SizeRanges, read_size_ranges, value_profile
-from workbench.model.wording import suggestion
 from workbench.network.dtypes import Array
-from workbench.network.target import Target
 from workbench.rewrites.passes import PASSES
 from workbench.rewrites.registry import RULES, Choices
 from workbench.runners import cpu
 from workbench.runners.gpu import GpuRunner, is_one_engine, uses_gpu
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
+from workbench.support.wording import suggestion
+from workbench.targets.target import Target
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, default_target, start_early
 from workbench.trt.engine import BuildOptions, Engine
 
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison
     from workbench.diagnosis.blockers import Blocker
     from workbench.diagnosis.reduction import Reduced
-    from workbench.fusion.plan import EnginePlan
+    from workbench.fusion.schedule import EnginePlan
     from workbench.precision.lab import PrecisionLab
     from workbench.precision.plan import Plan
     from workbench.precision.scoring import Metric
@@ -252,7 +252,8 @@ class Workbench:
 
     def estimate(self, gpu: str | Mapping[str, float], *, precision: Plan | str | None = None) -> Profile:
         """Each engine step's FLOPs and bytes at the loaded inputs, and their least time on a `gpu` such as "A100"."""
-        from workbench.timing import cpu, gpus, roofline
+        from workbench.targets import gpus
+        from workbench.timing import cpu, roofline
 
         chosen, arrays, variant = gpus.find_gpu(gpu), self._inputs.arrays, self._variant(precision)
         work = self._cached((variant, "work"), lambda: roofline.engine_work(variant, arrays, self._build_options))

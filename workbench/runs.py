@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.accuracy.comparison import Comparison, Row
-from workbench.files import PathLike, write_atomically
-from workbench.fusion.plan import EnginePlan
+from workbench.fusion.schedule import EnginePlan
 from workbench.fusion.steps import EngineStep, StepTensor
 from workbench.precision.causes import PrecisionComparison, PrecisionRow
-from workbench.stored import field_of, finite_json, items_of, reading_json
+from workbench.support.files import PathLike, write_atomically
+from workbench.support.json_files import field_of, finite_json, items_of, reading_json
 
 if TYPE_CHECKING:
     from workbench.timing.profile import Profile

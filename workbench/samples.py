@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from workbench.errors import BadInput, Unavailable
+from workbench.support.errors import BadInput, Unavailable
 
 SAMPLES = {
     "digits": "A small CNN trained on handwritten digits, with labelled and calibration images",

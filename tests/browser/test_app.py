@@ -106,7 +106,7 @@ def test_long_work_shows_progress_and_can_be_cancelled(lab):
     app = lab.sample("digits")
     lab.evaluate(
         "import itertools, time\n"
-        "from workbench import progress\n"
+        "from workbench.support import progress\n"
         "bench.profile = lambda: [(progress.report('Dawdling', n), time.sleep(0.01)) for n in itertools.count()]"
     )
     app.tab("Timing")

@@ -4,11 +4,12 @@ import pytest
 import workbench as wb
 from tests.graphs import parsed
 from tests.oracles import assert_same, floats, needs_tensorrt, run_onnxruntime
-from workbench import ops, progress
-from workbench.errors import Cancelled
+from workbench import ops
 from workbench.importers.registry import IMPORTERS
 from workbench.rewrites.registry import RULES
 from workbench.samples import sample_folder
+from workbench.support import progress
+from workbench.support.errors import Cancelled
 
 TWO_UNKNOWN = """
 g (float[n, 4] x) => (float[n, 4] y, float[n, 4] z) {

@@ -5,9 +5,9 @@ import pytest
 import workbench as wb
 from tests.graphs import parsed
 from tests.oracles import floats, ints, needs_tensorrt, one_node
-from workbench.errors import EngineError
 from workbench.importers.registry import IMPORTERS
 from workbench.samples import sample_folder
+from workbench.support.errors import EngineError
 
 
 @needs_tensorrt

@@ -6,9 +6,9 @@ from onnx.helper import make_node
 
 import workbench as wb
 from tests.oracles import floats, make_model, needs_tensorrt, one_node
-from workbench import progress
 from workbench.fusion.building import plan_of
 from workbench.samples import sample_folder
+from workbench.support import progress
 
 pytestmark = needs_tensorrt
 

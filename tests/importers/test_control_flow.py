@@ -5,9 +5,9 @@ import workbench as wb
 from tests.control_models import COUNTED, IF_IN_LOOP, NATIVE, SLICED, UNTIL_NINE, YES, X, branch, loop
 from tests.graphs import parsed
 from tests.oracles import assert_converts, needs_tensorrt, nvidia_refusal
-from workbench import progress
-from workbench.errors import Cancelled
 from workbench.network.layers import control
+from workbench.support import progress
+from workbench.support.errors import Cancelled
 
 
 @pytest.mark.parametrize("case", NATIVE)

@@ -12,7 +12,7 @@ import workbench as wb
 from tests.oracles import HAS_TENSORRT, assert_same, floats, ints, needs_tensorrt, one_node, run_onnxruntime
 from workbench.importers.registry import IMPORTERS
 from workbench.network.layers.plugin import Plugin
-from workbench.network.target import Target
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 
 INPUTS = {"x": floats(2, 3)}

@@ -10,9 +10,9 @@ import onnx_ir as ir
 import pytest
 
 from tests.model.builders import X, parsed, run, run_proto, save_with_data, scaling
-from workbench.errors import BadInput, Cancelled
 from workbench.model import limits, load_model, save_model, to_proto
-from workbench.progress import listening
+from workbench.support.errors import BadInput, Cancelled
+from workbench.support.progress import listening
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1200\n"
 pytestmark = pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")

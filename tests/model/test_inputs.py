@@ -4,8 +4,8 @@ import pytest
 from onnx import numpy_helper
 
 from tests.model.builders import X, function, parsed, run, scaling
-from workbench.errors import BadInput
 from workbench.model import fit_inputs, load_inputs, load_model
+from workbench.support.errors import BadInput
 
 IDS = np.array([4, 5, 6], np.int64)
 

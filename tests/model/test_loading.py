@@ -4,8 +4,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.model.builders import X, function, parsed, run, scaling
-from workbench.errors import InvalidModel
 from workbench.model import limits, load_model
+from workbench.support.errors import InvalidModel
 
 BRANCHES = """g (float[3] x, bool c) => (float[3] y) {
     y = If(c) <then_branch = a () => (float[3] r) { r = Neg(u)  u = Abs(t) },

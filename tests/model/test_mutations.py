@@ -9,9 +9,9 @@ import pytest
 from google.protobuf.message import Message
 
 from tests.model.builders import X, function, parsed, save_with_data, scaling
-from workbench.errors import BadInput
 from workbench.model import load_inputs, load_model, shape_profile, to_proto
 from workbench.model.external import all_tensors
+from workbench.support.errors import BadInput
 
 pytestmark = pytest.mark.filterwarnings("ignore:Ignoring unknown external data key")
 

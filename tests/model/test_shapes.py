@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
-from workbench.errors import BadInput
 from workbench.model import ShapeRange, load_inputs, load_model, resolve_shapes, shape_profile
 from workbench.model.shape_syntax import parse_shapes
+from workbench.support.errors import BadInput
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 

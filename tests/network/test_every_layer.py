@@ -8,7 +8,6 @@ import pytest
 
 from tests.network.layer_cases import CASES
 from tests.oracles import HAS_TENSORRT
-from workbench.errors import EngineError, Location
 from workbench.network import dims
 from workbench.network.catalogue import layer_kinds
 from workbench.network.dtypes import widened
@@ -19,11 +18,12 @@ from workbench.network.layers.detection import NMS, NonZero
 from workbench.network.layers.opaque import Opaque
 from workbench.network.layers.plugin import Plugin
 from workbench.network.layers.pointwise import Identity
-from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Builder
 from workbench.readback.assembly import Assembly
+from workbench.support.errors import EngineError, Location
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 from workbench.trt.engine import BuildOptions, build_engine
 

@@ -7,8 +7,8 @@ from onnx.helper import make_node
 
 import workbench as wb
 from tests.oracles import floats, ints, make_model, needs_tensorrt, one_node
-from workbench.network.limits import LIMITS, has_precision
-from workbench.network.target import RTX_GENERATIONS, Target
+from workbench.targets.limits import LIMITS, has_precision
+from workbench.targets.target import RTX_GENERATIONS, Target
 from workbench.trt.engine import BuildOptions, Engine
 from workbench.trt.nvidia import build_with_parser
 

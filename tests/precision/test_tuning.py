@@ -16,10 +16,10 @@ from tests.precision.models import (
     sample,
     square_overflow,
 )
-from workbench import progress
 from workbench.cli import main
-from workbench.errors import Cancelled
 from workbench.precision.pieces import Piece
+from workbench.support import progress
+from workbench.support.errors import Cancelled
 
 
 def test_a_cause_stands_apart_from_its_victims():

@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.node_cases import node_cases
 from tests.oracles import needs_tensorrt, nvidia_refusal
-from workbench.errors import BadInput, EngineError
+from workbench.support.errors import BadInput, EngineError
 
 # docs/nvidia-parser.md says what the parser does in each.
 PARSER_IS_WRONG = {

@@ -9,8 +9,8 @@ from tests.control_models import NATIVE, X
 from tests.graphs import parsed
 from tests.oracles import assert_same, floats, needs_tensorrt, one_node, run_onnxruntime
 from tests.recurrent_models import FORMS, recurrent
-from workbench.errors import EngineError
-from workbench.network.target import Target
+from workbench.support.errors import EngineError
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 
 pytestmark = needs_tensorrt

@@ -6,7 +6,7 @@ from onnx.helper import make_node
 import workbench as wb
 from tests.oracles import assert_same, floats, make_model, one_node, run_onnxruntime
 from workbench.model import limits, load_model
-from workbench.runners.reference import Reference, open_session, run_reference
+from workbench.model.reference import Reference, open_session, run_reference
 from workbench.samples import sample_folder
 
 

@@ -9,9 +9,9 @@ from onnx.helper import make_node
 import workbench as wb
 from tests.oracles import floats, make_model, needs_tensorrt, one_node
 from workbench.cli import main
+from workbench.model.scopes import scopes_of
 from workbench.samples import sample_folder
 from workbench.timing.roofline import node_flops
-from workbench.timing.scopes import scopes_of
 
 HOSTILE = "<img src=x onerror=alert(1)> $x$"
 

@@ -6,10 +6,10 @@ import pytest
 
 import workbench as wb
 from tests.oracles import floats, needs_tensorrt, one_node
-from workbench import progress
-from workbench.errors import Cancelled, EngineError
-from workbench.network.target import Target
 from workbench.samples import sample_folder
+from workbench.support import progress
+from workbench.support.errors import Cancelled, EngineError
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 
 pytestmark = needs_tensorrt

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from workbench import progress
 from workbench.accuracy.metrics import Difference, difference
-from workbench.errors import BadInput
-from workbench.files import PathLike
-from workbench.model.wording import listed
+from workbench.model.reference import Reference
 from workbench.network.dtypes import Array
-from workbench.runners.reference import Reference
+from workbench.support import progress
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
+from workbench.support.wording import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ class Comparison:
 
     def plot(self) -> Any:
         """A plotly figure of each node's error."""
-        from workbench.ui.plots.accuracy import error_by_node
+        from workbench.accuracy.plots import error_by_node
 
         return error_by_node(self)
 

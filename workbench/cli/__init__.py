@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from workbench.errors import BadInput, Unavailable, WorkbenchError
+from workbench.support.errors import BadInput, Unavailable, WorkbenchError
 
 _COMMANDS = ("lab", "check", "repair", "reduce", "convert", "compare", "profile", "report", "tune")
 _INTERRUPTED = 130

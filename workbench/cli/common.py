@@ -7,7 +7,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from workbench.stored import finite_json
+from workbench.support.json_files import finite_json
 from workbench.trt.client import start_early
 
 if TYPE_CHECKING:

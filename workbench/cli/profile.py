@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.cli.common import add_model_arguments, open_bench, show
-from workbench.errors import BadInput
+from workbench.support.errors import BadInput
 
 if TYPE_CHECKING:
     from workbench.bench import Workbench

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from workbench.cli.common import add_model_arguments, open_bench, show
-from workbench.errors import BadInput, Unavailable
+from workbench.support.errors import BadInput, Unavailable
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -35,10 +35,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from workbench.files import write_atomically
     from workbench.precision.plan import Plan, plan_bytes, plan_content
     from workbench.precision.statistics import calibration_bytes
     from workbench.precision.tuning import applied
+    from workbench.support.files import write_atomically
 
     given = arguments.plan or arguments.base
     plan = Plan.load(given) if given else None

@@ -8,21 +8,21 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from workbench import progress
-from workbench.collector import collector_paused
 from workbench.conversion.converter import Converter
 from workbench.conversion.step import Step
 from workbench.conversion.workspace import Workspace
-from workbench.errors import Diagnostic, InvalidModel, Location, Unsupported
 from workbench.importers.registry import IMPORTERS
-from workbench.model.wording import counted
+from workbench.model.schemas import declared_type
 from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
-from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.rewrites.registry import RULES, Change, Choices
-from workbench.schemas import declared_type
+from workbench.support import progress
+from workbench.support.collector import collector_paused
+from workbench.support.errors import Diagnostic, InvalidModel, Location, Unsupported
+from workbench.support.wording import counted
+from workbench.targets.target import Target
 
 _MOST_BLOCKERS_IN_AN_ERROR = 5
 

@@ -9,28 +9,28 @@ from typing import Any
 
 import onnx_ir as ir
 
-from workbench.binding import plain_attributes
 from workbench.conversion.interface import GIVES_OUTPUT
 from workbench.conversion.mender import Mender
 from workbench.conversion.outcome import Outcome, as_list, blamed_on
 from workbench.conversion.step import Port, Status, Step
 from workbench.conversion.workspace import Workspace
-from workbench.errors import Cancelled, InvalidModel, Location, Unsupported, WorkbenchError
+from workbench.importers.binding import plain_attributes
 from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
+from workbench.model.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
 from workbench.model.structure import outer_values
 from workbench.network.dtypes import UINT8, Array
 from workbench.network.graph import Value
 from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
-from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Builder, Note
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
 from workbench.rewrites.passes import REMOVE_DEAD_NODE, SPLIT_AT_SIZE
 from workbench.rewrites.registry import Choices
-from workbench.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
+from workbench.support.errors import Cancelled, InvalidModel, Location, Unsupported, WorkbenchError
+from workbench.targets.target import Target
 
 
 class _Blocked(WorkbenchError):

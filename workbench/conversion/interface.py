@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from workbench.conversion.workspace import Workspace
+from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import Array, DType
 from workbench.network.evaluation import array_of, evaluate
 from workbench.network.graph import Call, Network, Value
 from workbench.network.sources import is_short
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-from workbench.rewrites.blocks.carriers import DECLARED_INPUT, interface_type
-from workbench.schemas import onnx_dtype
+from workbench.rewrites.blocks.widening import DECLARED_INPUT, interface_type
 
 GIVES_OUTPUT = "workbench.gives_output"
 """Marks a node whose result is about to become an output of the model."""

@@ -13,17 +13,17 @@ from workbench.conversion.interface import output_cast, retype_input, sample_of
 from workbench.conversion.outcome import Outcome, as_list, blamed_on
 from workbench.conversion.step import Step
 from workbench.conversion.workspace import ORIGIN
-from workbench.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
+from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import Array, DType
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Note
-from workbench.rewrites.blocks.carriers import CARRIERS
+from workbench.rewrites.blocks.widening import WIDER_TYPES
 from workbench.rewrites.inlining import inline_function
 from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import onnx_dtype
+from workbench.support.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
 
 if TYPE_CHECKING:
     from workbench.conversion.converter import Converter
@@ -126,7 +126,7 @@ class Mender:
             if new is not None and old.is_graph_output():
                 # A graph's output needs a name and a node of its own, and a constant one a type that TensorRT has.
                 is_own = new.producer() in self.workspace.inserted[mark:] and new not in results[:position]
-                is_foreign = (known := self.type_of(new)) and known.is_known and known.dtype in CARRIERS
+                is_foreign = (known := self.type_of(new)) and known.is_known and known.dtype in WIDER_TYPES
                 if not self.is_bridged(new) and (is_foreign or not is_own):
                     copy = (
                         ir.node("Cast", [new], {"to": int(onnx_dtype(known.dtype))}) if known and is_foreign else None

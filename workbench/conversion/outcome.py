@@ -12,8 +12,8 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.conversion.step import Step
-from workbench.errors import InternalError, WorkbenchError
 from workbench.rewrites.registry import Change
+from workbench.support.errors import InternalError, WorkbenchError
 
 
 @dataclass

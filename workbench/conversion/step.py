@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.errors import Diagnostic
 from workbench.network.graph import Call, Value
 from workbench.network.layers.control import bodies_of, nested_calls
 from workbench.network.types import TensorType, show
 from workbench.ops.builder import Note
 from workbench.rewrites.registry import Change
+from workbench.support.errors import Diagnostic
 
 Status = Literal["native", "rewritten", "plugin", "unsupported", "invalid", "blocked"]
 CONVERTED: tuple[Status, ...] = ("native", "rewritten", "plugin")

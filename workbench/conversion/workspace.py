@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel
 from workbench.model.structure import nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.rewrites.editing import ORIGIN as ORIGIN
+from workbench.support.errors import InvalidModel
 
 
 class Workspace:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from workbench.conversion.conversion import Conversion
-from workbench.errors import EngineError
 from workbench.network.dtypes import MOVABLE
 from workbench.network.graph import Network
+from workbench.support.errors import EngineError
 from workbench.trt.engine import BuildOptions, build_engine
 
 

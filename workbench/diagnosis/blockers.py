@@ -12,7 +12,7 @@ import onnx_ir as ir
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.diagnosis.verdicts import ACCEPTED
-from workbench.model.wording import counted, listed
+from workbench.support.wording import counted, listed
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
 _NAMES_AND_NUMBERS = re.compile(r"'[^']*'|\[[^\]]*\]|\d+")

@@ -11,12 +11,12 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from workbench.conversion.conversion import Conversion
+from workbench.model.schemas import onnx_dtype
 from workbench.model.structure import subgraphs, values_read
 from workbench.network import dims
 from workbench.network.dtypes import Array
 from workbench.network.sources import is_short
 from workbench.network.types import TensorType
-from workbench.schemas import onnx_dtype
 from workbench.trt.engine import Bounds
 
 # The values of a larger constant decide nothing, so zeros stand in for them and like nodes share a probe.

@@ -14,22 +14,22 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from workbench import progress
-from workbench.collector import collector_paused
 from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.symptoms import KINDS, Symptom, find_symptom
-from workbench.errors import BadInput
-from workbench.files import PathLike, write_atomically
 from workbench.model import save_model, to_proto
 from workbench.model.external import replace_tensors
 from workbench.model.parts import extract
+from workbench.model.reference import Reference
+from workbench.model.schemas import onnx_dtype
 from workbench.model.structure import values_read
-from workbench.model.wording import counted
 from workbench.network.dtypes import Array, is_float
 from workbench.network.types import TensorType
 from workbench.repair.mended import onnx_shape, remove_unused
-from workbench.runners.reference import Reference
-from workbench.schemas import onnx_dtype
+from workbench.support import progress
+from workbench.support.collector import collector_paused
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike, write_atomically
+from workbench.support.wording import counted
 
 _MOST_NODES_TRIED_ONE_BY_ONE = 200
 # Smaller constants are settings, such as an epsilon, and give no weights away.

@@ -13,9 +13,9 @@ import onnx_ir as ir
 from workbench.accuracy.comparison import compare_nodes
 from workbench.accuracy.stream import node_outputs
 from workbench.conversion.conversion import Conversion
-from workbench.errors import BadInput, EngineError, Unsupported
 from workbench.network.dtypes import Array
-from workbench.network.target import Target
+from workbench.support.errors import BadInput, EngineError, Unsupported
+from workbench.targets.target import Target
 from workbench.trt.client import WorkerDied, is_installed, worker_for
 from workbench.trt.engine import BuildOptions, Refusal, build_engine
 from workbench.trt.nvidia import build_with_parser, saved_for_parser

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from workbench.collector import collector_paused
 from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.probes import Probe, Prober
-from workbench.errors import Unavailable
 from workbench.model import Model
 from workbench.model.external import all_tensors
 from workbench.model.reading import serialization_format
 from workbench.network.dtypes import Array
 from workbench.network.layers.plugin import Plugin
-from workbench.network.target import Target
+from workbench.support.collector import collector_paused
+from workbench.support.errors import Unavailable
+from workbench.targets.target import Target
 from workbench.trt.client import WorkerDied, worker_for
 from workbench.trt.engine import BuildOptions, Refusal
 from workbench.trt.nvidia import saved_for_parser

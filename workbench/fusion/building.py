@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import ORIGIN
-from workbench.errors import EngineError
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
 from workbench.fusion.variant import Variant, operators_of
 from workbench.repair.mended import mended_model
+from workbench.support.errors import EngineError
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS
 from workbench.trt.engine import BuildOptions, Engine, Refusal, build_engine
 from workbench.trt.nvidia import build_with_parser

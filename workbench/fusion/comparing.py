@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from workbench.fusion.steps import EngineStep
 
 if TYPE_CHECKING:
-    from workbench.fusion.plan import EnginePlan
+    from workbench.fusion.schedule import EnginePlan
 
 _COLUMNS = ("nodes", "ops", "steps_a", "steps_b", "precision_a", "precision_b", "differs")
 

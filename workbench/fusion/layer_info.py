@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.fusion.steps import EngineStep, StepTensor, short_format, type_named_in
-from workbench.stored import field_of, items_of
+from workbench.support.json_files import field_of, items_of
 
 _WEIGHTS = ("Weights", "Bias", "weights")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from workbench.fusion.plan import EnginePlan
+from workbench.fusion.schedule import EnginePlan
 from workbench.fusion.steps import EngineStep, StepTensor, short_format, type_named_in
 
 _START = "Layers:\n"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from workbench.conversion.conversion import Conversion
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import (
     require_broadcasts_to,
     require_choice,
@@ -23,6 +22,7 @@ from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.making import positions, scalar
 from workbench.ops.tensor import add, aligned
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def _register_plain(op: str) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import reduce
 
 from workbench import ops
-from workbench.errors import Unsupported
 from workbench.importers.convolution_bias import refuse_uniform_addend
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INDICES, is_float
 from workbench.ops import Tensor
+from workbench.support.errors import Unsupported
 
 
 def _register_fold(op: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_choice
 from workbench.importers.registry import Node, importer
 from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
@@ -13,6 +12,7 @@ from workbench.network.layers.attention import Attention, CausalMaskKind, KVCach
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add, to_rank
+from workbench.support.errors import InvalidModel, Unsupported
 
 FUSED_HEAD_SIZES = range(9, 257)
 

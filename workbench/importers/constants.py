@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
+from workbench.model.schemas import numpy_dtype, onnx_dtype
 from workbench.network.dtypes import FLOAT32, INDICES, MOVABLE, Array
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.layout import Sizes
 from workbench.ops.making import diagonals
-from workbench.schemas import numpy_dtype, onnx_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("Constant")

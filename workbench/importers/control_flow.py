@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import Node, Subgraph, importer
 from workbench.model.structure import outer_values
 from workbench.network.layers.control import Sweep
 from workbench.network.types import show
 from workbench.ops import Tensor, control
 from workbench.ops.control import Iteration
+from workbench.support.errors import InvalidModel, Unsupported
 
 _SCOPED = ("If", "Loop", "Scan", "RNN", "GRU", "LSTM")
 TRIMMED = "workbench.scans_are_trimmed"

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from workbench.binding import plain_attributes
-from workbench.errors import Unsupported
+from workbench.importers.binding import plain_attributes
 from workbench.importers.registry import Node
 from workbench.network.dtypes import Array
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
+from workbench.support.errors import Unsupported
 
 
 def uniform_addend(node: ir.Node, types: Sequence[TensorType]) -> tuple[int, Array] | None:

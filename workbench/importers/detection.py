@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel
 from workbench.importers.registry import importer
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, INT32, INT64
@@ -14,6 +13,7 @@ from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.making import scalar
 from workbench.ops.tensor import add, add_many
+from workbench.support.errors import InvalidModel
 
 
 @importer("NonZero", since=9)

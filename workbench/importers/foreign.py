@@ -8,8 +8,8 @@ from workbench.importers.indexing import gather_nd, trilu
 from workbench.importers.normalization import rms_normalization
 from workbench.importers.registry import importer
 from workbench.importers.resampling import grid_sample
+from workbench.model.schemas import MICROSOFT
 from workbench.ops import Tensor
-from workbench.schemas import MICROSOFT
 
 importer("GatherND", domain=MICROSOFT)(gather_nd)
 importer("Gelu", domain=MICROSOFT)(gelu)

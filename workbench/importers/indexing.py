@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.importers.stock_plugins import scatter_reduced
@@ -13,6 +12,7 @@ from workbench.network.types import normal_axis
 from workbench.ops import Tensor
 from workbench.ops.making import diagonals, scalar
 from workbench.ops.tensor import add
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("Gather")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
 from workbench.network import dims
 from workbench.network.dtypes import NUMBERS
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("Shape")

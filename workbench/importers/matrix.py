@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_broadcasts_to
 from workbench.importers.registry import Node, importer
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.support.errors import InvalidModel, Unsupported
 
 _GEMM_OF_ANY_RANK = 29
 

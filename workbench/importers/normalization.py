@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_broadcasts_to, require_parsed_rank, require_parsed_type
 from workbench.importers.registry import Node, importer
+from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT16, FLOAT32, is_float
 from workbench.network.layers.pointwise import Scale, ScaleMode
@@ -16,7 +16,7 @@ from workbench.network.layers.reduction import Normalization
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add, aligned
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("BatchNormalization", since=7)

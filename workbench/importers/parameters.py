@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import Array, DType
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def initializer(x: Tensor, what: str) -> Array:

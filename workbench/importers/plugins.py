@@ -11,19 +11,19 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench import ops
-from workbench.binding import Binding
-from workbench.errors import BadInput, InvalidModel, Unsupported
-from workbench.files import PathLike
+from workbench.importers.binding import Binding
 from workbench.importers.registry import ANY_DOMAIN, Importer, Node, importer
+from workbench.model.schemas import declared_type
 from workbench.network import dims
 from workbench.network.dtypes import INT32, INT64
 from workbench.network.layers.plugin import Plugin
-from workbench.network.limits import LIMITS, refusal
 from workbench.network.types import TensorType, show
 from workbench.ops import Tensor
 from workbench.ops.builder import current
 from workbench.ops.tensor import add_many
-from workbench.schemas import declared_type
+from workbench.support.errors import BadInput, InvalidModel, Unsupported
+from workbench.support.files import PathLike
+from workbench.targets.limits import LIMITS, refusal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import ANY_DOMAIN, importer
+from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, UINT8, DType, widened
 from workbench.network.layers.quantization import QUANTIZED, Dequantize, DynamicQuantize, Quantize
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add, add_many
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("QuantizeLinear", since=10)

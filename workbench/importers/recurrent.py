@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
 from workbench.network import dims
 from workbench.network.dtypes import INT32
 from workbench.network.types import show
 from workbench.ops import Tensor, control
+from workbench.support.errors import InvalidModel, Unsupported
 
 DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 import onnx_ir as ir
 
-from workbench.binding import Binding
-from workbench.network.target import Target
+from workbench.importers.binding import Binding
 from workbench.ops import Tensor
+from workbench.targets.target import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
 from workbench.network.dtypes import FLOAT32, INT64, is_float
 from workbench.network.graph import Value
@@ -22,6 +21,7 @@ from workbench.ops.builder import current
 from workbench.ops.layout import vector
 from workbench.ops.slicing import unpack
 from workbench.ops.tensor import add
+from workbench.support.errors import InvalidModel, Unsupported
 
 Setting = TypeVar("Setting")
 

@@ -7,15 +7,15 @@ import math
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import initializer, integer
 from workbench.importers.registry import importer
+from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, INDICES
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.making import scalar
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 # The transform is a matrix of this many rows, which past here takes gigabytes.
 MAX_FRAME_LENGTH = 16384

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
 from workbench.network.types import normal_axes, normal_axis, show
@@ -14,6 +13,7 @@ from workbench.ops.blocks import split_sizes
 from workbench.ops.layout import Size, Sizes, vector
 from workbench.ops.slicing import BEYOND_ANY_AXIS, unpack
 from workbench.ops.tensor import Operand
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @importer("Slice")

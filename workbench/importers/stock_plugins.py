@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.parameters import require_choice
 from workbench.importers.plugins import call_plugin
 from workbench.importers.registry import importer
@@ -21,6 +20,7 @@ from workbench.network.dtypes import FLOAT16, FLOAT32, INT64, Array
 from workbench.network.layers.plugin import Plugin
 from workbench.network.types import TensorType, normal_axis, require_dtype, same_size, show
 from workbench.ops import Tensor
+from workbench.support.errors import InvalidModel, Unsupported
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 

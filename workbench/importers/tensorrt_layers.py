@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers import windows
 from workbench.importers.parameters import initializer, integer, require_choice
 from workbench.importers.registry import ANY_DOMAIN, importer
@@ -23,6 +22,7 @@ from workbench.network.types import normal_axis
 from workbench.ops import Tensor
 from workbench.ops.layout import vector
 from workbench.ops.tensor import add, to_rank
+from workbench.support.errors import InvalidModel, Unsupported
 
 Kind = TypeVar("Kind", bound=Choice)
 

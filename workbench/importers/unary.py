@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.errors import Unsupported
 from workbench.importers.parameters import integer
 from workbench.importers.registry import Node, importer
+from workbench.model.schemas import numpy_dtype, onnx_dtype
 from workbench.network.dtypes import BOOL
 from workbench.ops import Tensor
-from workbench.schemas import numpy_dtype, onnx_dtype
+from workbench.support.errors import Unsupported
 
 
 def _register_unary(op: str, operation: str) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.registry import importer
 from workbench.network.dims import Shape
 from workbench.network.layers.windows import (
@@ -23,6 +22,7 @@ from workbench.network.layers.windows import (
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.tensor import add
+from workbench.support.errors import InvalidModel, Unsupported
 
 _WINDOW_DEFAULTS = {"auto_pad": "NOTSET", "pads": (), "strides": (), "dilations": ()}
 _SAME = (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.errors import BadInput
 from workbench.model.structure import nested_graphs, root_graphs
+from workbench.support.errors import BadInput
 
 _SMALLEST_MAPPED_FILE = 2**20
 

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from workbench.errors import BadInput
 from workbench.model.loading import Model
-from workbench.model.wording import listed, shape_text, suggestion
+from workbench.support.errors import BadInput
+from workbench.support.wording import listed, shape_text, suggestion
 
 
 def fit_inputs(

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.errors import BadInput
 from workbench.model.limits import MAX_CREATED_BYTES
 from workbench.model.loading import Model
 from workbench.model.shapes import DimKey, ShapeRequest, dim_key
 from workbench.model.usage import Usage
-from workbench.model.wording import shape_text
+from workbench.support.errors import BadInput
+from workbench.support.wording import shape_text
 
 Shape = tuple[int, ...]
 

@@ -17,14 +17,14 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from workbench.errors import BadInput
-from workbench.files import PathLike
 from workbench.model.fitting import fit_inputs
 from workbench.model.generating import generate_inputs
 from workbench.model.loading import Model
 from workbench.model.reading import existing_path
 from workbench.model.shapes import ShapeRequest, resolve_shapes
-from workbench.model.wording import counted, listed, shape_text
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
+from workbench.support.wording import counted, listed, shape_text
 
 _FORMATS = "Give a dict, a .npz or .npy file, or a folder of input_N.pb or NAME.npy files."
 _DAMAGE = (

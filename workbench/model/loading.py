@@ -10,14 +10,14 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from workbench.collector import collector_paused
-from workbench.errors import BadInput
-from workbench.files import PathLike
 from workbench.model import structure
 from workbench.model.external import attach_external_data
 from workbench.model.reading import existing_path, parse_proto, read_proto
 from workbench.model.survey import Survey, invalid
-from workbench.model.wording import listed
+from workbench.support.collector import collector_paused
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
+from workbench.support.wording import listed
 
 # Before this version every initializer had to be an input too.
 _OLDEST_IR_VERSION = 4

@@ -10,9 +10,9 @@ import onnx
 import onnx.parser
 from google.protobuf import json_format, message, text_format
 
-from workbench.errors import BadInput
-from workbench.files import PathLike
 from workbench.model.limits import MAX_FILE_BYTES
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
 
 _EXPORT = "Export the network to ONNX first, as with torch.onnx.export."
 _DOWNLOAD = "Download the file again, from its raw or 'resolve' address."

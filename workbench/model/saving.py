@@ -10,12 +10,12 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
-from workbench.errors import BadInput
-from workbench.files import PathLike, replacing, write_atomically
 from workbench.model import limits
 from workbench.model.external import all_tensors, replace_tensors
 from workbench.model.reading import serialization_format
-from workbench.progress import report
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike, replacing, write_atomically
+from workbench.support.progress import report
 
 # Shape inference must be able to read small constants without the data file.
 _SMALLEST_EXTERNAL_BYTES = 1024

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from workbench.errors import BadInput
+from workbench.support.errors import BadInput
 
 ShapeSpec = str | Sequence[str] | Mapping[str, int | str | Sequence[int | None]]
 Sizes = tuple[int | None, ...]

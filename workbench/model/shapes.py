@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from workbench.errors import BadInput
 from workbench.model.loading import Model
 from workbench.model.shape_syntax import ShapeSpec as ShapeSpec
 from workbench.model.shape_syntax import Sizes, parse_shapes
-from workbench.model.wording import listed, shape_text, suggestion
+from workbench.support.errors import BadInput
+from workbench.support.wording import listed, shape_text, suggestion
 
 if TYPE_CHECKING:
     from workbench.model.inputs import Inputs

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.errors import BadInput
 from workbench.model.loading import Model
-from workbench.model.wording import suggestion
+from workbench.support.errors import BadInput
+from workbench.support.wording import suggestion
 
 Values: TypeAlias = tuple[int, ...]
 SizeRanges: TypeAlias = Mapping[str, tuple[Values, Values]]

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel
 from workbench.model.limits import MAX_CREATED_BYTES
-from workbench.model.wording import shape_text
+from workbench.support.errors import InvalidModel
+from workbench.support.wording import shape_text
 
 _DTYPES = {dtype.value: dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
 _MAX_RANK = 64  # NumPy's limit.

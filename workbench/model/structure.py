@@ -10,7 +10,11 @@ import onnx_ir as ir
 
 from workbench.model import limits
 from workbench.model.survey import invalid
-from workbench.model.wording import counted, listed
+from workbench.support.wording import counted, listed
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 
 
 def root_graphs(model: ir.Model) -> list[ir.Graph]:
@@ -46,6 +50,11 @@ def outer_values(graph: ir.Graph) -> list[ir.Value]:
     own = set(nested_graphs(graph))
     read = dict.fromkeys(value for node in graph.all_nodes() for value in node.inputs)
     return [value for value in read if value is not None and value.graph not in own]
+
+
+def operators_of(model: ir.Model) -> dict[str, str]:
+    """Of the main graph's nodes, by name and in order."""
+    return {node.name or "": node.op_type for node in model.graph}
 
 
 def make_names_unique(model: ir.Model) -> list[str]:

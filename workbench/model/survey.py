@@ -10,10 +10,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from workbench.errors import InvalidModel
 from workbench.model import limits
 from workbench.model.stored_tensors import check_tensor, densify
-from workbench.model.wording import counted, listed
+from workbench.support.errors import InvalidModel
+from workbench.support.wording import counted, listed
 
 Readers = dict[str, str]
 """Names that a graph reads but does not define, each with a description of its first reader."""

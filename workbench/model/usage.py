@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 # Operators whose result holds the values of these inputs, rearranged or retyped.
-_CARRIERS = {
+_PASS_THROUGH = {
     **dict.fromkeys(
         ["Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Pad", "Reshape", "Slice",
          "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "DequantizeLinear", "QuantizeLinear"],
@@ -36,7 +36,7 @@ class Usage:
         while pending:
             for node, index in pending.pop().uses():
                 yield node, index
-                reached = list(node.outputs) if index in _CARRIERS.get(node.op_type, ()) else []
+                reached = list(node.outputs) if index in _PASS_THROUGH.get(node.op_type, ()) else []
                 if (function := model.functions.get(node.op_identifier())) is not None:
                     pairs = zip(function.inputs, node.inputs, strict=False)
                     self._arguments |= {inner: outer for inner, outer in pairs if outer is not None}

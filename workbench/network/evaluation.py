@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import Array, rounded, widened
 from workbench.network.graph import Call, Value
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType
+from workbench.support.errors import InvalidModel
 
 
 class LayerFailed(Exception):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.errors import Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import TENSORRT_NAMES, Array
 from workbench.network.evaluation import apply
 from workbench.network.layer import Layer
 from workbench.network.types import MAX_RANK, TensorType
+from workbench.support.errors import Unsupported
 
 # Folding may make a constant this large out of smaller ones; beyond it, the layers are cheaper to keep.
 MAX_FOLDED_GROWTH = 4096

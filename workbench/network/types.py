@@ -8,10 +8,10 @@ from typing import final
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import BOOL, INDICES, Array, DType
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_RANK = 8
 # TensorRT's own limit on a tensor that takes part in shape arithmetic.

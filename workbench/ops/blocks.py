@@ -7,13 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network.layers.layout import SampleMode, Slice
 from workbench.network.types import normal_axis, show
 from workbench.ops.indexing import take
 from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, moveaxis, reshape, shape, transpose, vector
 from workbench.ops.slicing import BEYOND_ANY_AXIS, narrow, pad, strided_slice, unpack
 from workbench.ops.tensor import Tensor, add, to_rank
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def split(x: Tensor, sections: int | Sequence[Size], axis: int = 0) -> list[Tensor]:

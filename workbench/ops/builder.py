@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from workbench.errors import BadInput, Unsupported
 from workbench.network.dtypes import INT8
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
 from workbench.network.layer import Layer
 from workbench.network.layers.layout import Shape
 from workbench.network.layers.quantization import Dequantize, Quantize
-from workbench.network.limits import require_within_limits
-from workbench.network.target import Target
+from workbench.support.errors import BadInput, Unsupported
+from workbench.targets.limits import require_within_limits
+from workbench.targets.target import Target
 
 
 @dataclass(frozen=True)

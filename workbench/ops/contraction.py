@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import InvalidModel
 from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation, plain_equation
 from workbench.network.types import normal_axes
 from workbench.ops.layout import reshape, shape, size, transpose
 from workbench.ops.tensor import Tensor, add, to_rank
+from workbench.support.errors import InvalidModel
 
 
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:

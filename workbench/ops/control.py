@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import INT32, INT64, DType
 from workbench.network.graph import Call, Value, needed_calls
@@ -16,6 +15,7 @@ from workbench.ops.builder import current
 from workbench.ops.layout import dim, reshape
 from workbench.ops.pointwise import clip
 from workbench.ops.tensor import Tensor, add_many, as_tensor, constant
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_TRIP_COUNT = 2**31 - 1
 

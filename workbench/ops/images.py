@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import InvalidModel
 from workbench.network.layers.resampling import InterpolationMode, Resize, ResizeRoundMode
 from workbench.network.layers.resampling import ResizeCoordinateTransformation as Coordinates
 from workbench.network.layers.windows import Convolution, PaddingMode
 from workbench.network.types import show
 from workbench.ops.layout import Sizes, moveaxis, shape, transpose, vector
 from workbench.ops.tensor import Tensor, add
+from workbench.support.errors import InvalidModel
 
 _PADDINGS = {"SAME": PaddingMode.SAME_UPPER, "VALID": PaddingMode.EXPLICIT_ROUND_DOWN}
 

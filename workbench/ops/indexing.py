@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import INT64
 from workbench.network.layers.indexing import Gather, GatherMode, ReverseSequence, Scatter, ScatterMode
 from workbench.network.types import normal_axis
@@ -25,6 +24,7 @@ from workbench.ops.making import arange, diagonals, full, positions
 from workbench.ops.pointwise import clip, equal, minimum, where
 from workbench.ops.slicing import unpack
 from workbench.ops.tensor import Operand, Tensor, add, as_tensor
+from workbench.support.errors import InvalidModel
 
 
 def take(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dtypes import INT64
 from workbench.network.layers import layout
@@ -14,6 +13,7 @@ from workbench.network.layers.reduction import Reduce, ReduceOperation
 from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops.pointwise import maximum, minimum
 from workbench.ops.tensor import Tensor, add, constant, to_rank
+from workbench.support.errors import InvalidModel
 
 Size: TypeAlias = int | Tensor
 Sizes: TypeAlias = Tensor | Sequence[Size]

@@ -6,7 +6,6 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import FLOAT32, INDICES, INT64, is_float
 from workbench.network.layers.fill import Fill, FillOperation
 from workbench.network.layers.indexing import OneHot
@@ -14,6 +13,7 @@ from workbench.network.types import normal_axis, show
 from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, reshape, shape, vector
 from workbench.ops.pointwise import ceil, equal, maximum, where
 from workbench.ops.tensor import Operand, Tensor, add, aligned, as_tensor, constant
+from workbench.support.errors import InvalidModel
 
 
 def scalar(x: Operand, dtype: DTypeLike | None = None) -> Tensor:

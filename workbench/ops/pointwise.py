@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import is_float
 from workbench.network.layer import Choice
 from workbench.network.layers.pointwise import Activation, ActivationType, Select, Unary, UnaryOperation
 from workbench.ops.tensor import Operand, Tensor, add, aligned, elementwise, to_rank
+from workbench.support.errors import InvalidModel
 
 Member = TypeVar("Member", bound=Choice)
 

@@ -10,10 +10,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import FLOAT32, INT32, INT64
 from workbench.ops.pointwise import clip, floor, unary, where
 from workbench.ops.tensor import Operand, Tensor, constant
+from workbench.support.errors import InvalidModel
 
 
 def _signed_range(bits: int) -> tuple[int, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import BOOL, INT32, INT64
 from workbench.network.layers.reduction import Cumulative, Reduce, ReduceOperation, SoftMax, TopK, TopKOperation
 from workbench.network.types import normal_axes, normal_axis
@@ -12,6 +11,7 @@ from workbench.ops.layout import Size, expand_dims, squeeze
 from workbench.ops.making import scalar
 from workbench.ops.pointwise import exp, log
 from workbench.ops.tensor import Tensor, add, add_many, constant
+from workbench.support.errors import InvalidModel
 
 _OPERATIONS = {"sum": "SUM", "prod": "PROD", "max": "MAX", "min": "MIN", "mean": "AVG"}
 

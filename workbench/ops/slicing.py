@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dtypes import INT64
 from workbench.network.layers.indexing import Gather
@@ -14,6 +13,7 @@ from workbench.ops.layout import Size, Sizes, dim, expand_dims, shape, vector
 from workbench.ops.making import scalar
 from workbench.ops.pointwise import maximum, minimum, where
 from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant
+from workbench.support.errors import InvalidModel
 
 # Exporters write "to the end" as the largest int32 or int64; no axis is that long.
 BEYOND_ANY_AXIS = 2**31 - 1

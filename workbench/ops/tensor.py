@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, INT64, Array, DType, is_float
 from workbench.network.graph import Value
@@ -16,6 +15,7 @@ from workbench.network.layer import Layer
 from workbench.network.layers.layout import Unsqueeze
 from workbench.network.layers.pointwise import Cast, ElementWise, ElementWiseOperation, Unary, UnaryOperation
 from workbench.ops.builder import current
+from workbench.support.errors import InvalidModel, Unsupported
 
 Operand: TypeAlias = "Tensor | Array | float | Sequence[float]"
 

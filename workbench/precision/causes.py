@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench import progress
 from workbench.accuracy.comparison import Comparison, Ledger, Row
 from workbench.accuracy.metrics import difference, is_numeric
+from workbench.model.reference import Reference
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import LayerFailed
 from workbench.precision.emulator import Emulator
 from workbench.precision.formats import FORMATS, Setting
 from workbench.precision.pieces import Piece
-from workbench.runners.reference import Reference
+from workbench.support import progress
 
 EMULATED = "the plan, emulated on the CPU, against onnxruntime in FP32"
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import BadInput
 from workbench.model import Model, fit_inputs, load_inputs
 from workbench.model.inputs import by_name, read_numpy
 from workbench.model.reading import existing_path
 from workbench.network.dtypes import Array
+from workbench.support.errors import BadInput
 
 _LABELS = ("labels", "label")
 _LARGEST_BATCH = 8

@@ -11,12 +11,12 @@ import ml_dtypes
 import numpy as np
 
 from workbench.accuracy.metrics import unpadded
-from workbench.errors import BadInput
 from workbench.network.dtypes import Array
 from workbench.precision.emulator import Emulator
 from workbench.precision.formats import CALIBRATED, FORMATS, FULL, Setting
 from workbench.precision.pieces import Replay
 from workbench.precision.statistics import BIN_EDGES, magnitude_counts
+from workbench.support.errors import BadInput
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ class Histograms:
         return table[values + errors > 0].reset_index(drop=True)
 
     def plot(self) -> Any:
-        from workbench.ui.plots.precision import node_histograms
+        from workbench.precision.plots import node_histograms
 
         return node_histograms(self)
 

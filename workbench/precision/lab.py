@@ -11,16 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench import progress
 from workbench.accuracy.comparison import Ledger, padding_mask
 from workbench.accuracy.stream import node_outputs
 from workbench.conversion.conversion import Conversion
-from workbench.files import PathLike
 from workbench.model import Inputs, Model, save_model
+from workbench.model.reference import Reference
 from workbench.model.structure import subgraphs
-from workbench.model.wording import listed
 from workbench.network.dtypes import Array
-from workbench.network.limits import has_precision
 from workbench.precision.causes import PrecisionComparison, compare_plan
 from workbench.precision.data import files_of
 from workbench.precision.emulator import Emulator
@@ -37,10 +34,13 @@ from workbench.precision.statistics import Calibration
 from workbench.precision.subject import Subject
 from workbench.precision.tuning import Family, Tuning, tune
 from workbench.runners import cpu
-from workbench.runners.reference import Reference
+from workbench.support import progress
+from workbench.support.files import PathLike
+from workbench.support.wording import listed
+from workbench.targets.limits import has_precision
 
 if TYPE_CHECKING:
-    from workbench.fusion.plan import EnginePlan
+    from workbench.fusion.schedule import EnginePlan
     from workbench.trt.engine import BuildOptions
 
 _SCORED_BY_ERROR = 32

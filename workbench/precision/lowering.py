@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from workbench.model.schemas import onnx_dtype
 from workbench.model.structure import nested_graphs, subgraphs, values_read
 from workbench.network.dtypes import Array
 from workbench.precision.formats import CALIBRATED, FORMATS, FULL, Setting
@@ -16,7 +17,6 @@ from workbench.precision.quantizers import Quantizers
 from workbench.precision.subject import READS_ANY_TYPE, Operand, Site, Subject
 from workbench.repair.mended import remove_unused
 from workbench.rewrites.opsets import raise_opset
-from workbench.schemas import onnx_dtype
 
 _HALF_SCALES_OPSET = 19
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 
-from workbench.errors import BadInput
-from workbench.files import PathLike, write_atomically
-from workbench.model.wording import listed, suggestion
 from workbench.precision.formats import FORMATS
-from workbench.stored import reading_json
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike, write_atomically
+from workbench.support.json_files import reading_json
+from workbench.support.wording import listed, suggestion
 
 PRECISIONS = tuple(FORMATS)
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.errors import BadInput
 from workbench.network.dtypes import Array
 from workbench.precision.formats import CALIBRATED, FORMATS, Setting
 from workbench.precision.smoothing import Smoothing, choose_smoothing
 from workbench.precision.statistics import Calibration, Statistics
 from workbench.precision.subject import Operand, Site, Subject
 from workbench.precision.thresholds import METHODS
+from workbench.support.errors import BadInput
 
 Result = TypeVar("Result")
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench import progress
 from workbench.accuracy.comparison import padding_mask
 from workbench.accuracy.metrics import unpadded
 from workbench.model import Inputs, Model
-from workbench.model.wording import counted
 from workbench.precision.data import Batch, read_batches
 from workbench.precision.pieces import Program, stream
 from workbench.precision.statistics import Calibration, Statistics
 from workbench.precision.subject import Subject
+from workbench.support import progress
+from workbench.support.wording import counted
 
 MOST_SCORED = 1024
 

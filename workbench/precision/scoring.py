@@ -11,11 +11,11 @@ import numpy as np
 
 from workbench.accuracy.comparison import padding_mask
 from workbench.accuracy.metrics import Difference, difference
-from workbench.errors import BadInput
 from workbench.network.dtypes import Array, widened
 from workbench.network.evaluation import LayerFailed
 from workbench.precision.data import Batch
 from workbench.precision.pieces import Program, Replay
+from workbench.support.errors import BadInput
 
 Outputs = Mapping[str, Array]
 Metric = Callable[[Outputs, Any], float]

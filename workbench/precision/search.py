@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from workbench import progress
 from workbench.precision.sensitivity import Sensitivity, keeping_order
+from workbench.support import progress
 
 _MOST_RELEASE_TRIALS = 80
 _MOST_FINAL_TRIALS = 16

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from workbench import progress
 from workbench.precision.data import Batch
 from workbench.precision.pieces import Piece, Program
 from workbench.precision.plan import Plan
 from workbench.precision.scoring import Judge, Outputs
+from workbench.support import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +41,7 @@ class Sensitivity:
 
     def plot(self, *, most: int = 25) -> Any:
         """A plotly figure of the `most` sensitive nodes."""
-        from workbench.ui.plots.precision import ranked_sensitivity
+        from workbench.precision.plots import ranked_sensitivity
 
         return ranked_sensitivity(self, most)
 
@@ -66,7 +66,7 @@ class Curve:
         return pd.DataFrame(self._rows, columns=["share", "error", "kept"])
 
     def plot(self) -> Any:
-        from workbench.ui.plots.precision import error_against_share
+        from workbench.precision.plots import error_against_share
 
         return error_against_share(self)
 

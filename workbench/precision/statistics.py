@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.errors import BadInput
-from workbench.files import PathLike, write_atomically
 from workbench.model.inputs import read_numpy
 from workbench.model.reading import existing_path
 from workbench.network.dtypes import Array
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike, write_atomically
 
 _FORMAT, _VERSION = "workbench calibration", 1
 _FINITE_BINS = 0x7F80

@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import ORIGIN
+from workbench.model.schemas import Schema, find_schema
 from workbench.model.structure import subgraphs, values_read
 from workbench.network.dtypes import FLOAT32, Array
 from workbench.precision.formats import CALIBRATED, FLOATS, FULL, Setting
 from workbench.precision.plan import PRECISIONS, Plan, check_names, preferences
 from workbench.repair.mended import mended_model
-from workbench.schemas import Schema, find_schema
 
 READS_ANY_TYPE = ("Cast", "Shape", "Size")
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import ml_dtypes
 
-from workbench.errors import BadInput, Cancelled, Unsupported
-from workbench.files import PathLike
 from workbench.model import to_proto
-from workbench.model.wording import counted, listed, percent
 from workbench.precision.causes import misfits
 from workbench.precision.formats import FLOATS, FORMATS
 from workbench.precision.plan import PRECISIONS, Plan, preferences
 from workbench.precision.search import Score, Search
 from workbench.precision.sensitivity import Sensitivity
+from workbench.support.errors import BadInput, Cancelled, Unsupported
+from workbench.support.files import PathLike
+from workbench.support.wording import counted, listed, percent
 
 if TYPE_CHECKING:
     import onnx

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from workbench.errors import WorkbenchError
 from workbench.network import dims
 from workbench.network.graph import Call, Network, Value, needed_calls
 from workbench.network.inference import infer
@@ -13,6 +12,7 @@ from workbench.network.layers.control import Body, If, Loop, Sweep, free_values
 from workbench.network.layers.opaque import Opaque
 from workbench.network.types import TensorType
 from workbench.readback.nesting import Item, Scope, nested
+from workbench.support.errors import WorkbenchError
 from workbench.trt.listing import Boundary, Entry, Listing, Source, Unmodelled
 
 

@@ -10,15 +10,15 @@ import onnx_ir as ir
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Port, Status, Step
-from workbench.errors import EngineError
+from workbench.model.schemas import declared_type
 from workbench.network.graph import Call, Network, Value
 from workbench.network.layers.control import nested_calls
 from workbench.network.layers.opaque import Opaque
-from workbench.network.target import Target
 from workbench.ops.builder import Note
 from workbench.readback.assembly import Assembly
 from workbench.readback.attribution import origins_of
-from workbench.schemas import declared_type
+from workbench.support.errors import EngineError
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 from workbench.trt.engine import Refusal
 from workbench.trt.listing import Listing

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from workbench.conversion.step import Step
-from workbench.model.wording import counted
+from workbench.support.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd

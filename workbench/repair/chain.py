@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.conversion.conversion import Conversion
-from workbench.errors import Unsupported
+from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import Array, rounded
 from workbench.network.sources import is_size_like
@@ -20,7 +20,7 @@ from workbench.repair.mended import Mended, mended_model
 from workbench.repair.stages import Stage, split
 from workbench.rewrites.passes import FOLD_ALL, KEEP_ON_HOST, SPLIT_AT_SIZE
 from workbench.rewrites.registry import Change
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import Unsupported
 from workbench.trt.engine import Bounds, BuildOptions
 
 # Nothing bounds a size that depends on data, so an engine takes this many times the sample's, or the floor.

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.bisection import tracing_to_a_node
-from workbench.errors import EngineError, Unsupported
-from workbench.files import PathLike, numbered, write_atomically
 from workbench.fusion.building import our_engine
 from workbench.model import save_model
 from workbench.network.dtypes import Array
 from workbench.repair.chain import Chain, candidate_chains
 from workbench.runners import cpu
 from workbench.runners.gpu import GpuRunner, is_one_engine
+from workbench.support.errors import EngineError, Unsupported
+from workbench.support.files import PathLike, numbered, write_atomically
 from workbench.trt.engine import BuildOptions, Engine
 
 
@@ -100,7 +100,7 @@ def _run(
 ) -> dict[str, Array]:
     def run_stage(number: int, feeds: dict[str, Array]) -> dict[str, Array]:
         if (stage := stages[number]) is None:
-            from workbench.runners.reference import run_reference  # Loads onnxruntime.
+            from workbench.model.reference import run_reference  # Loads onnxruntime.
 
             return run_reference(chain.stages[number].model, feeds)
         if on_gpu is not None:

@@ -6,13 +6,13 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from workbench.collector import collector_paused
 from workbench.model.structure import nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE
 from workbench.repair.mended import Mended, remove_unused
 from workbench.rewrites.inlining import inline_subgraph
 from workbench.rewrites.rules.folding import NEVER_FOLDED
+from workbench.support.collector import collector_paused
 
 
 @collector_paused()

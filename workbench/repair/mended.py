@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from workbench.collector import collector_paused
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import Workspace
-from workbench.errors import InvalidModel
+from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.rewrites.opsets import is_respelled, raise_opset
 from workbench.rewrites.registry import Change
-from workbench.schemas import check_node, declared_type, find_schema, onnx_dtype
+from workbench.support.collector import collector_paused
+from workbench.support.errors import InvalidModel
 
 
 @dataclass

@@ -13,14 +13,15 @@ import onnx_ir as ir
 
 from workbench.accuracy.metrics import Difference
 from workbench.conversion.conversion import Conversion
-from workbench.errors import BadInput, EngineError, WorkbenchError
-from workbench.files import PathLike, numbered
 from workbench.model import save_model, to_proto
-from workbench.model.wording import counted
+from workbench.model.reference import run_reference
+from workbench.model.structure import RANDOM_OPS
 from workbench.network.dtypes import Array
 from workbench.repair.chain import Chain, candidate_chains
 from workbench.rewrites.registry import Change
-from workbench.runners.reference import run_reference
+from workbench.support.errors import BadInput, EngineError, WorkbenchError
+from workbench.support.files import PathLike, numbered
+from workbench.support.wording import counted
 from workbench.trt.client import is_installed
 from workbench.trt.engine import BuildOptions, Refusal
 from workbench.trt.nvidia import build_with_parser
@@ -127,7 +128,7 @@ def _error(model: ir.Model, inputs: Mapping[str, Array], got: Mapping[str, Array
         return None
     error = max((_relative_error(got[name], reference) for name, reference in wanted.items()), default=0.0)
     if not error <= TOLERANCE:
-        is_random = any("Random" in node.op_type or node.op_type == "Bernoulli" for node in model.graph.all_nodes())
+        is_random = any(node.op_type in RANDOM_OPS for node in model.graph.all_nodes())
         notes.append("The model draws random numbers, so no two runs agree." if is_random else "Warning: they differ.")
     return error
 

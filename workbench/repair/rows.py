@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.errors import WorkbenchError
 from workbench.network import dims
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import apply
 from workbench.network.graph import Call, Value
 from workbench.network.layers import indexing, layout, matrix, pointwise, reduction
+from workbench.support.errors import WorkbenchError
 
 _EACH_ELEMENT = (
     pointwise.Activation, pointwise.Cast, pointwise.ElementWise, pointwise.Identity, pointwise.ParametricReLU,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from workbench.errors import Unsupported
 from workbench.model.parts import extract
 from workbench.model.structure import values_read
 from workbench.network.sources import DataSources, is_size_like
 from workbench.repair.mended import Mended
+from workbench.support.errors import Unsupported
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel
 from workbench.model.structure import subgraphs
+from workbench.support.errors import InvalidModel
 
 Insert = Callable[[ir.Node], Sequence[ir.Value]]
 """Puts a node into the graph, and gives the values that then stand for its outputs."""

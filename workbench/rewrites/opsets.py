@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from workbench.errors import Unsupported
 from workbench.model.structure import make_names_unique, root_graphs
 from workbench.rewrites.editing import constant_before, node_before
+from workbench.support.errors import Unsupported
 
 Upgrade = Callable[[ir.Node], None]
 

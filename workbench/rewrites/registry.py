@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from workbench.binding import Binding
+from workbench.importers.binding import Binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

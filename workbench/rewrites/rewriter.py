@@ -11,15 +11,15 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
-from workbench.binding import plain_attributes
-from workbench.errors import Unsupported, WorkbenchError
+from workbench.importers.binding import plain_attributes
+from workbench.model.schemas import find_schema, onnx_dtype
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, Array, DType
 from workbench.network.graph import Value
-from workbench.network.target import Target
 from workbench.network.types import TensorType
 from workbench.rewrites.editing import ORIGIN
-from workbench.schemas import find_schema, onnx_dtype
+from workbench.support.errors import Unsupported, WorkbenchError
+from workbench.targets.target import Target
 
 RULE_OPSET = 18
 """Rules spell their nodes as this opset does, or as the model's does where that is newer."""

@@ -9,13 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from workbench import progress
-from workbench.errors import BadInput, Location
 from workbench.model.limits import MAX_ACTIVATION_BYTES
 from workbench.network import dims
 from workbench.network.dtypes import Array, rounded
 from workbench.network.evaluation import LayerFailed, array_of, evaluate
 from workbench.network.graph import Network, Value
+from workbench.support import progress
+from workbench.support.errors import BadInput, Location
 
 Locate = Callable[[int], Location]
 """From a call's origin to its node."""

@@ -8,15 +8,15 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
-from workbench.errors import BadInput, EngineError, Unavailable
 from workbench.fusion.building import our_engine
-from workbench.model.wording import listed
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, Array
 from workbench.network.graph import Network, Value
-from workbench.network.target import Target
+from workbench.support import progress
+from workbench.support.errors import BadInput, EngineError, Unavailable
+from workbench.support.wording import listed
+from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 from workbench.trt.engine import BuildOptions, Engine, build_engine
 from workbench.trt.timings import Timings

@@ -15,18 +15,18 @@ import onnx_ir as ir
 import pandas as pd
 from onnxruntime import InferenceSession
 
-from workbench import progress
 from workbench.conversion.conversion import Conversion
-from workbench.errors import BadInput
-from workbench.files import scratch_folder
-from workbench.model.wording import counted, listed
+from workbench.model.reference import open_session, session_options
+from workbench.model.scopes import scopes_of
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import evaluate
 from workbench.network.types import show
 from workbench.runners.cpu import bind_inputs, located_failures
-from workbench.runners.reference import open_session, session_options
+from workbench.support import progress
+from workbench.support.errors import BadInput
+from workbench.support.files import scratch_folder
+from workbench.support.wording import counted, listed
 from workbench.timing.profile import Profile
-from workbench.timing.scopes import scopes_of
 from workbench.timing.steps import with_node_times
 
 ONNXRUNTIME = {"onnxruntime_ms": "onnxruntime without optimisation, measured on the CPU"}

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
 from workbench.fusion.variant import Variant
-from workbench.model.wording import counted
+from workbench.model.scopes import scopes_of
 from workbench.network.dtypes import Array
 from workbench.runners.gpu import GpuRunner
+from workbench.support.wording import counted
 from workbench.timing.profile import Profile
-from workbench.timing.scopes import scopes_of
 from workbench.timing.steps import step_profile
 from workbench.timing.trtexec import described_steps
 from workbench.trt.engine import BuildOptions

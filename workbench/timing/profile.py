@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from workbench.errors import BadInput
-from workbench.files import PathLike
-from workbench.fusion.plan import EnginePlan
+from workbench.fusion.schedule import EnginePlan
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -46,7 +46,7 @@ class Profile:
 
     def plot(self, by: str | None = None, *, depth: int | None = None) -> Figure:
         """The time of each node or step, or their sums by "op" or "scope"."""
-        from workbench.ui.plots.timing import plot_groups, plot_rows
+        from workbench.timing.plots import plot_groups, plot_rows
 
         if by in (None, self._unit):
             return plot_rows(self.table, self.sources)

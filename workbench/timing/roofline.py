@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.fusion.building import our_engine, plan_of
-from workbench.fusion.plan import EnginePlan, main_steps
+from workbench.fusion.schedule import EnginePlan, main_steps
 from workbench.fusion.steps import EngineStep
 from workbench.fusion.variant import Variant
+from workbench.model.scopes import scopes_of
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import array_of, evaluate
 from workbench.network.layer import Layer
@@ -22,9 +22,9 @@ from workbench.network.layers.attention import Attention
 from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
 from workbench.network.layers.windows import Convolution, Deconvolution
 from workbench.runners.cpu import bind_inputs, located_failures
-from workbench.timing.gpus import Gpu
+from workbench.support import progress
+from workbench.targets.gpus import Gpu
 from workbench.timing.profile import Profile
-from workbench.timing.scopes import scopes_of
 from workbench.timing.steps import step_profile
 from workbench.trt.engine import BuildOptions
 

@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 
 from workbench.fusion.comparing import distinct_labels, match_steps
-from workbench.fusion.plan import EnginePlan, main_steps
+from workbench.fusion.schedule import EnginePlan, main_steps
 from workbench.fusion.steps import EngineStep
+from workbench.model.scopes import scope_in_name
 from workbench.timing.profile import Profile
-from workbench.timing.scopes import scope_in_name
 
 # The operators that take most of a fused step's time, heaviest first.
 _LEADING = ("Attention", "Conv", "MatMul", "Gemm", "Einsum", "Softmax", "Norm", "Pool", "Reduce", "Resize", "Gather")

@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workbench.errors import BadInput
-from workbench.files import PathLike
 from workbench.fusion.layer_info import steps_in
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
 from workbench.fusion.steps import EngineStep
-from workbench.model.wording import counted, listed
-from workbench.stored import field_of, reading_json
+from workbench.model.scopes import scopes_of
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
+from workbench.support.json_files import field_of, reading_json
+from workbench.support.wording import counted, listed
 from workbench.timing.profile import Profile
-from workbench.timing.scopes import scopes_of
 from workbench.timing.steps import step_profile
 from workbench.trt.marks import parser_names_in, plain_name
 

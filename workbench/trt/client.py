@@ -18,10 +18,10 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from workbench import progress
-from workbench.errors import EngineError, Unavailable, WorkbenchError
-from workbench.files import scratch_folder
-from workbench.network.target import Target
+from workbench.support import progress
+from workbench.support.errors import EngineError, Unavailable, WorkbenchError
+from workbench.support.files import scratch_folder
+from workbench.targets.target import Target
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 _PACKAGES = {"rtx": "tensorrt_rtx", "classic": "tensorrt"}

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import EngineError, Location, Stage
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
 from workbench.network.graph import Network
-from workbench.network.target import Target
+from workbench.support.errors import EngineError, Location, Stage
+from workbench.targets.target import Target
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, worker_for
 from workbench.trt.marks import origins_in
-from workbench.trt.parcels import packed
+from workbench.trt.shared_weights import mapped_pickle
 
 _MOST_SHAPE_VALUES = 4096
 
@@ -83,9 +83,9 @@ def build_engine(
 ) -> Engine:
     """`ops` gives the operator of each node of the main graph, in order; layers and steps are named by it."""
     names, worker = list(ops or ()), worker_for(options.target)
-    with packed(network.pruned()) as parcel:
+    with mapped_pickle(network.pruned()) as pickled:
         answer: Engine | Refusal = worker.call(
-            "build.build_network", parcel, options, names, activity="Building the engine", timeout=timeout
+            "build.build_network", pickled, options, names, activity="Building the engine", timeout=timeout
         )
     if isinstance(answer, Refusal):
         error = EngineError(answer.cause)

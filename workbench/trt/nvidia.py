@@ -8,8 +8,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from workbench.files import scratch_folder
 from workbench.model import save_model
+from workbench.support.files import scratch_folder
 from workbench.trt.client import WorkerDied, worker_for
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 

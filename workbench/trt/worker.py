@@ -15,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from workbench import progress
-from workbench.errors import InternalError, Unavailable, WorkbenchError
+from workbench.support import progress
+from workbench.support.errors import InternalError, Unavailable, WorkbenchError
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ import uuid
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from workbench.errors import BadInput
-from workbench.files import replacing
+from workbench.support.errors import BadInput
+from workbench.support.files import replacing
 from workbench.ui.graph_data import Json
 
 _SUFFIXES = (".onnx", ".npz", ".npy", ".pb", ".onnxtxt", ".onnxtext", ".textproto", ".pbtxt")

@@ -11,11 +11,11 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.conversion.step import Port, Step
+from workbench.model.scopes import scopes_of
 from workbench.model.structure import subgraphs
-from workbench.model.wording import shape_text
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
-from workbench.timing.scopes import scopes_of
+from workbench.support.wording import shape_text
 
 Json = dict[str, Any]
 

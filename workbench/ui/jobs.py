@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench import progress
-from workbench.errors import Cancelled
+from workbench.support import progress
+from workbench.support.errors import Cancelled
 
 _SECONDS_BETWEEN_REPORTS = 0.15
 

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from workbench.conversion.step import Port, Step
 from workbench.diagnosis.blockers import source_of
-from workbench.errors import Diagnostic
-from workbench.model.wording import counted, shape_text
 from workbench.network.dtypes import Array
+from workbench.support.errors import Diagnostic
+from workbench.support.wording import counted, shape_text
 from workbench.ui.graph_data import Entry, Json, port_key
 
 _MOST_CHARACTERS = 300

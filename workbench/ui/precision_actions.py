@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from workbench.errors import BadInput
-from workbench.files import write_atomically
-from workbench.model.wording import percent
 from workbench.precision.plan import Plan, plan_bytes
+from workbench.support.errors import BadInput
+from workbench.support.files import write_atomically
+from workbench.support.wording import percent
 from workbench.ui import disk
 from workbench.ui.dispatch import fetched, job
 from workbench.ui.graph_data import Json

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from plotly.offline import get_plotlyjs
 
-from workbench.errors import Cancelled, WorkbenchError
-from workbench.files import PathLike, write_atomically
+from workbench.support.errors import Cancelled, WorkbenchError
+from workbench.support.files import PathLike, write_atomically
 from workbench.ui import actions, assets
 from workbench.ui.result_data import finding
 from workbench.ui.session import RESULTS, Session

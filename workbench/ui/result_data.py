@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from workbench.model.wording import counted
+from workbench.support.wording import counted
 from workbench.ui.graph_data import Json
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from workbench import progress
 from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.blockers import find_blockers
 from workbench.diagnosis.verdicts import ACCEPTED
-from workbench.errors import Cancelled, WorkbenchError
 from workbench.locking import lock_of
+from workbench.support import progress
+from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.ui.disk import Uploads
 from workbench.ui.graph_data import Entry, Json, entries_of, graph_data
 from workbench.ui.jobs import Jobs

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from workbench.conversion.step import Step
 from workbench.diagnosis.blockers import Blocker
-from workbench.model.wording import counted
-from workbench.network.target import GPU_GENERATIONS, RTX_GENERATIONS
 from workbench.samples import SAMPLES
+from workbench.support.wording import counted
+from workbench.targets.target import GPU_GENERATIONS, RTX_GENERATIONS
 from workbench.ui.graph_data import Json
 from workbench.ui.node_data import declared
 

@@ -13,7 +13,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from workbench.errors import BadInput
+from workbench.support.errors import BadInput
 from workbench.ui import actions, assets  # noqa: F401
 from workbench.ui.dispatch import ACTIONS
 from workbench.ui.graph_data import Json

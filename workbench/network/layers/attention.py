@@ -7,11 +7,11 @@ from enum import auto
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def _softmax(scores: Array) -> Array:

@@ -9,8 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from workbench import progress
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, INDICES, MOVABLE, Array
@@ -18,6 +16,8 @@ from workbench.network.evaluation import array_of, evaluate
 from workbench.network.graph import Call, Value
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, show
+from workbench.support import progress
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_ITERATIONS = 1_000_000
 """The CPU interpreter takes a longer loop for an endless one."""

@@ -7,11 +7,11 @@ from enum import auto
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dtypes import FLOATS, INT32, MOVABLE, Array, DType
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, Array
 from workbench.network.layer import Choice, Layer
@@ -23,6 +22,7 @@ from workbench.network.types import (
     same_size,
     show,
 )
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def _index_depth(data: TensorType, indices: TensorType, leading: int = 0) -> int:

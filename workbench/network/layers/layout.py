@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
@@ -23,6 +22,7 @@ from workbench.network.types import (
     same_size,
     show,
 )
+from workbench.support.errors import InvalidModel
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from enum import auto
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import FLOATS, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 class MatrixOperation(Choice):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from workbench.errors import InvalidModel
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType
+from workbench.support.errors import InvalidModel
 
 
 @dataclass(frozen=True)

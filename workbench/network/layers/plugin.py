@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InternalError, Unavailable, WorkbenchError
 from workbench.network import dims
 from workbench.network.dtypes import Array
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType, show
+from workbench.support.errors import InternalError, Unavailable, WorkbenchError
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.erf import erf
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
+from workbench.support.errors import InvalidModel
 
 
 def _traced(rule: Callable[..., Dim], inputs: Sequence[TensorType]) -> Array | None:

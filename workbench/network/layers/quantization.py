@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, INT8, Array, DType, is_float
 from workbench.network.layer import Layer
 from workbench.network.types import TensorType, normal_axis, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel, Unsupported
 
 QUANTIZED = (INT8, FLOAT8, INT4, FLOAT4)
 

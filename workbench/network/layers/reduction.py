@@ -8,11 +8,11 @@ from enum import auto
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import FLOATS, INDICES, INT32, NUMBERS, Array, DType
 from workbench.network.layer import Axes, Choice, Layer
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_TOP_K = 3840
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT8, FLOATS, INDICES, INT8, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.layers.layout import SampleMode
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_LINEAR_AXES = 3
 # A scale with a larger denominator is a rounded decimal, and float32 then decides the size.
@@ -46,7 +46,7 @@ class ResizeRoundMode(Choice):
     CEIL = auto()
 
 
-def _taps(position: Array, mode: InterpolationMode, cubic_coeff: float = -0.75) -> list[tuple[Array, Array]]:
+def _neighbours(position: Array, mode: InterpolationMode, cubic_coeff: float = -0.75) -> list[tuple[Array, Array]]:
     """The pixels around each position, with their weights."""
     left = np.floor(position)
     fraction = position - left
@@ -123,15 +123,15 @@ class Resize(Layer):
     def _along(self, x: Array, axis: int, position: Array) -> Array:
         if self.resize_mode is InterpolationMode.NEAREST:
             return x.take(self._nearest(position).astype(np.intp), axis, mode="clip")
-        taps = _taps(position, self.resize_mode, self.cubic_coeff)
+        neighbours = _neighbours(position, self.resize_mode, self.cubic_coeff)
         if self.exclude_outside:
-            taps = [(at, weight * ((at >= 0) & (at < x.shape[axis]))) for at, weight in taps]
-            total = sum(weight for _, weight in taps)
-            taps = [(at, weight / total) for at, weight in taps]
+            neighbours = [(at, weight * ((at >= 0) & (at < x.shape[axis]))) for at, weight in neighbours]
+            total = sum(weight for _, weight in neighbours)
+            neighbours = [(at, weight / total) for at, weight in neighbours]
         if x.dtype == INT8:
             x = x.astype(np.float64)
         along = (-1, *[1] * (x.ndim - 1 - axis))
-        return np.asarray(sum(x.take(at.astype(np.intp), axis, mode="clip") * w.reshape(along) for at, w in taps))
+        return np.asarray(sum(x.take(at.astype(np.intp), axis, mode="clip") * w.reshape(along) for at, w in neighbours))
 
     def _nearest(self, position: Array) -> Array:
         match self.nearest_rounding:
@@ -167,21 +167,21 @@ class GridSample(Layer):
         channels_last = np.ascontiguousarray(np.moveaxis(x, 1, -1))
         batch = np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2))
         result = np.zeros((*grid.shape[:-1], x.shape[1]), x.dtype)
-        axes = [self._axis_taps(grid[..., -1 - axis], size) for axis, size in enumerate(x.shape[2:])]
+        axes = [self._axis_neighbours(grid[..., -1 - axis], size) for axis, size in enumerate(x.shape[2:])]
         for corner in itertools.product(*axes):
             weight = np.prod([weight for _, weight in corner], 0)[..., None]
             result += np.where(weight == 0, 0, channels_last[(batch, *(at for at, _ in corner))] * weight)
         return np.moveaxis(result, -1, 1)
 
-    def _axis_taps(self, coordinate: Array, size: int) -> list[tuple[Array, Array]]:
+    def _axis_neighbours(self, coordinate: Array, size: int) -> list[tuple[Array, Array]]:
         position = (coordinate + 1) / 2 * (size - 1) if self.align_corners else ((coordinate + 1) * size - 1) / 2
         if self.interpolation_mode is not InterpolationMode.CUBIC:
             position = self._brought_inside(position, size)
         if self.interpolation_mode is InterpolationMode.NEAREST:
-            taps = [(np.rint(position), np.ones_like(position))]
+            neighbours = [(np.rint(position), np.ones_like(position))]
         else:
-            taps = _taps(position, self.interpolation_mode)
-        inside = [(self._brought_inside(at, size), weight) for at, weight in taps]
+            neighbours = _neighbours(position, self.interpolation_mode)
+        inside = [(self._brought_inside(at, size), weight) for at, weight in neighbours]
         return [(at.astype(np.intp).clip(0, size - 1), weight * ((at >= 0) & (at < size))) for at, weight in inside]
 
     def _brought_inside(self, position: Array, size: int) -> Array:

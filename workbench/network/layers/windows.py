@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network import dims
 from workbench.network.dims import Shape
 from workbench.network.dtypes import FLOATS, INT8, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_LRN_WINDOW = 15
 MAX_POOLING_AREA = 100_000

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -18,6 +17,7 @@ from workbench.rewrites.blocks.sizes import (
     unsqueeze,
 )
 from workbench.rewrites.rewriter import Ref
+from workbench.support.errors import InvalidModel
 
 
 def split_heads(x: Ref, heads: int) -> Ref:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import DType
 from workbench.rewrites.inlining import inline_subgraph
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import onnx_dtype
 
 
 def inline(op: Rewriter, body: ir.Graph, inputs: Sequence[Ref] = ()) -> list[Ref]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT32, INT32, DType
 from workbench.rewrites.blocks.sizes import clamp
 from workbench.rewrites.rewriter import Ref
+from workbench.support.errors import InvalidModel
 
 
 def power_of_two(exponent: Ref, low: int, high: int) -> Ref:

@@ -7,8 +7,8 @@ import numpy as np
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from workbench.network.types import normal_axis
-from workbench.rewrites.blocks.carriers import carried
 from workbench.rewrites.blocks.sizes import arange, clamp, settled, size, trailing
+from workbench.rewrites.blocks.widening import widen
 from workbench.rewrites.rewriter import Ref, Rewriter
 
 NO_INT8_SPEED = "The values are the same, but they are computed in floats, without INT8's speed."
@@ -47,11 +47,11 @@ def centred(x: Ref, zero_point: Ref | None, axis: int) -> Ref:
         offset = 128 * (x.dtype == UINT8)
         values = op.DequantizeLinear((x.numpy().astype(INT32) - offset).astype(INT8), np.float32(1))
     else:
-        values = carried(x, FLOAT32)
+        values = widen(x, FLOAT32)
     if zero_point is None or zero_point.is_constant:
         shift = np.float32(-offset) + (0 if zero_point is None else zero_point.numpy().astype(FLOAT32))
         return values - lined_up(op.constant(shift, FLOAT32), x, axis) if shift.any() else values
-    zero = lined_up(carried(zero_point, FLOAT32), x, axis)
+    zero = lined_up(widen(zero_point, FLOAT32), x, axis)
     return values - (zero - offset if offset else zero)
 
 

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network.types import normal_axis, show
 from workbench.rewrites.blocks import sizes
 from workbench.rewrites.blocks.sizes import Size
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network.dtypes import INT64
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel, Unsupported
 
 Size: TypeAlias = int | Ref
 """A number, or an int64 scalar."""

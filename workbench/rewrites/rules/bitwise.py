@@ -5,14 +5,14 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import numpy_dtype
 from workbench.network.dtypes import BOOL, FLOAT32, FLOATS, INT32, INT64, DType, is_float
-from workbench.rewrites.blocks.carriers import UINT64, bit_width, carried, carrier_of, stored, wrapped
 from workbench.rewrites.blocks.floats import exponent_of, power_of_two
 from workbench.rewrites.blocks.sizes import clamp, settled, unsqueeze
+from workbench.rewrites.blocks.widening import UINT64, bit_width, stored, widen, wider_type, wrapped
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 _SIGN_BIT = np.iinfo(np.int64).min
 
@@ -21,7 +21,7 @@ _SIGN_BIT = np.iinfo(np.int64).min
 def bitwise_as_arithmetic(op: Rewriter, a: Ref, b: Ref) -> Ref:
     """Finds the bits that both have by remainders. Or and Xor are the sum less those bits, once or twice."""
     dtype, (a, b) = a.dtype, sorted((a, b), key=lambda x: x.is_constant)
-    x, y = carried(a, INT64), carried(b, INT64)
+    x, y = widen(a, INT64), widen(b, INT64)
     is_mask = y.is_constant and y.numpy().size == 1 and y.rank <= x.rank and 0 < y.numpy().item() < 2**62
     both = _masked(x, y.numpy().item()) if is_mask else _common_bits(x, y, bit_width(dtype))
     if op.node.op_type != "BitwiseAnd":
@@ -32,7 +32,7 @@ def bitwise_as_arithmetic(op: Rewriter, a: Ref, b: Ref) -> Ref:
 @rewrite("BitwiseNot")
 def bitwise_not_as_subtraction(op: Rewriter, x: Ref) -> Ref:
     """Subtracts from -1, whose bits are all set."""
-    return _result(-1 - carried(x, INT64), x.dtype)
+    return _result(-1 - widen(x, INT64), x.dtype)
 
 
 @rewrite("BitShift")
@@ -40,7 +40,7 @@ def shift_as_arithmetic(op: Rewriter, x: Ref, amount: Ref, *, direction: str) ->
     """Multiplies or divides by a power of two."""
     if direction not in ("LEFT", "RIGHT"):
         raise InvalidModel(f"The direction is '{direction}', but must be LEFT or RIGHT.")
-    width, values, places = bit_width(x.dtype), carried(x, INT64), carried(amount, INT64)
+    width, values, places = bit_width(x.dtype), widen(x, INT64), widen(amount, INT64)
     places = settled(op.Where((places < 0) | (places > width), width, places))
     powers = np.array([*(2**bit for bit in range(63)), _SIGN_BIT, 0], INT64)
     if direction == "LEFT":
@@ -64,12 +64,12 @@ def bit_cast_as_arithmetic(op: Rewriter, x: Ref, *, to: int) -> Ref:
     for end in (x.dtype, dtype):
         if end not in (*FLOATS, BOOL) and (is_float(end) or end.kind == "c"):
             raise Unsupported(f"TensorRT can't hold the bits of a {end.name}.", hint="Use float32 or float16.")
-    bits = _bits_of(x) if x.dtype in FLOATS else carried(x, INT64)
+    bits = _bits_of(x) if x.dtype in FLOATS else widen(x, INT64)
     return _float_of(bits, dtype) if dtype in FLOATS else _result(bits, dtype)
 
 
 def _result(values: Ref, dtype: DType) -> Ref:
-    return values.astype(BOOL) if dtype == BOOL else stored(wrapped(values, dtype).astype(carrier_of(dtype)), dtype)
+    return values.astype(BOOL) if dtype == BOOL else stored(wrapped(values, dtype).astype(wider_type(dtype)), dtype)
 
 
 def _floor_quotient(x: Ref, divisor: Ref | int) -> Ref:

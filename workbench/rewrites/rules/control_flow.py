@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench import progress
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.control_flow import TRIMMED, loop_results_read_by
+from workbench.model.structure import RANDOM_OPS
 from workbench.network.dtypes import INT64
 from workbench.network.types import normal_axis
 from workbench.ops.control import MAX_TRIP_COUNT
@@ -20,11 +19,11 @@ from workbench.rewrites.blocks.sequences import Listed, extended, is_sequence, s
 from workbench.rewrites.blocks.sizes import Size
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support import progress
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_UNROLLED_ITERATIONS = 256
 MAX_UNROLLED_NODES = 20_000
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @rewrite("If", priority=20)
@@ -167,7 +166,7 @@ def count_iterations_first(
     """The loop runs once only to count its iterations, and then again with that trip count."""
     if not _refused_for(op, "count-iterations-first"):
         return None
-    if any(node.op_type.startswith(_RANDOM) for node in body.all_nodes()):
+    if any(node.op_type in RANDOM_OPS for node in body.all_nodes()):
         raise Unsupported("The body draws random numbers, so two runs could differ in length.")
     op.caveat("It takes up to twice as long.")
     counting = _counting(body)

@@ -8,28 +8,28 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import Schema, find_schema, numpy_dtype, onnx_dtype
 from workbench.model.structure import subgraphs
 from workbench.network.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDICES, INT32, INT64, DType, is_float
-from workbench.rewrites.blocks.carriers import (
-    CARRIERS,
+from workbench.rewrites.blocks.floats import rounded_to
+from workbench.rewrites.blocks.gathering import total
+from workbench.rewrites.blocks.sizes import product, require_at_most, size, sizes, unsqueeze
+from workbench.rewrites.blocks.widening import (
     FLOAT64,
     SMALL_FLOATS,
     UINT64,
+    WIDER_TYPES,
     bit_width,
-    carried,
-    carrier_of,
     integer_range,
-    needs_carrier,
+    needs_widening,
     stored,
+    widen,
+    wider_type,
     wrapped,
 )
-from workbench.rewrites.blocks.floats import rounded_to
-from workbench.rewrites.blocks.sizes import product, require_at_most, size, sizes, unsqueeze
-from workbench.rewrites.blocks.taps import total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import Schema, find_schema, numpy_dtype, onnx_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 MAX_INTEGER_PRODUCTS = 2**30
 
@@ -69,7 +69,7 @@ def _widened(op: Rewriter) -> list[Ref] | None:
     if schema is None or any(part in name for part in _NOT_WIDENED):
         return None
     attributes, made = _widened_attributes(op)
-    if made is None and not any(map(needs_carrier, op.inputs)):
+    if made is None and not any(map(needs_widening, op.inputs)):
         return None
     declared = _output_types(op, schema, made)
     inputs = [x and _widened_input(x, schema, position) for position, x in enumerate(op.inputs)]
@@ -80,7 +80,7 @@ def _widened(op: Rewriter) -> list[Ref] | None:
         op.caveat("uint64 values of 2^63 and above count as negative.")
     results = op.again(*inputs, **attributes)
     return [
-        y if dtype not in CARRIERS or not y.is_tensor else stored(_fitted(y, dtype, name), dtype)
+        y if dtype not in WIDER_TYPES or not y.is_tensor else stored(_fitted(y, dtype, name), dtype)
         for y, dtype in zip(results, declared, strict=True)
     ]
 
@@ -91,17 +91,17 @@ def cast_in_wider_type(
 ) -> Ref | None:
     """Rounds or wraps as the Cast does, but keeps the result in int32, int64 or float32."""
     dtype = numpy_dtype(to) if like is None else like.dtype
-    if not (needs_carrier(x) or dtype in CARRIERS) or dtype.kind in "OSUc":
+    if not (needs_widening(x) or dtype in WIDER_TYPES) or dtype.kind in "OSUc":
         return None
     if like is not None and like.value.is_graph_input():
-        carried(like)  # Though never read, the input needs a type that an engine can have.
-    values = carried(x, dtype if x.dtype == FLOAT64 and dtype in INDICES else None)
+        widen(like)  # Though never read, the input needs a type that an engine can have.
+    values = widen(x, dtype if x.dtype == FLOAT64 and dtype in INDICES else None)
     if x.dtype == UINT64 and is_float(dtype):
         values = op.Where(values < 0, values.astype(FLOAT32) + 2.0**64, values.astype(FLOAT32))
     if dtype in SMALL_FLOATS and x.dtype != dtype:
         values = rounded_to(values.astype(FLOAT32), dtype, saturate=saturate, round_mode=round_mode)
-    elif dtype in CARRIERS and not is_float(dtype):
-        values = values.astype(carrier_of(dtype))
+    elif dtype in WIDER_TYPES and not is_float(dtype):
+        values = values.astype(wider_type(dtype))
         values = values if _holds(dtype, x.dtype) else wrapped(values, dtype)
     elif x.dtype == FLOAT64 and x.is_constant and dtype == BOOL:
         values = op.constant(x.numpy() != 0)
@@ -190,24 +190,24 @@ def _output_types(op: Rewriter, schema: Schema, made: DType | None) -> Sequence[
 
 
 def _widened_attributes(op: Rewriter) -> tuple[dict[str, Any], DType | None]:
-    """Of an operator that makes a tensor of a type that it is told, with that type if it needs a carrier."""
+    """Of an operator that makes a tensor of a type that it is told, with that type if it needs widening."""
     value, code = op.attributes.get("value"), op.attributes.get("dtype")
-    if isinstance(value, np.ndarray) and value.dtype in CARRIERS:
-        return {"value": ir.tensor(value.astype(carrier_of(value.dtype)))}, value.dtype
-    if isinstance(code, int) and (dtype := numpy_dtype(code)) in CARRIERS:
-        return {"dtype": int(onnx_dtype(carrier_of(dtype)))}, dtype
+    if isinstance(value, np.ndarray) and value.dtype in WIDER_TYPES:
+        return {"value": ir.tensor(value.astype(wider_type(value.dtype)))}, value.dtype
+    if isinstance(code, int) and (dtype := numpy_dtype(code)) in WIDER_TYPES:
+        return {"dtype": int(onnx_dtype(wider_type(dtype)))}, dtype
     return {}, None
 
 
 def _widened_input(x: Ref, schema: Schema, position: int) -> Ref:
-    if not needs_carrier(x):
+    if not needs_widening(x):
         return x
-    is_allowed = f"tensor({onnx_dtype(carrier_of(x.dtype)).name.lower()})" in schema.input(position).allowed
-    return carried(x, None if is_allowed or bit_width(x.dtype) > 16 else FLOAT32)
+    is_allowed = f"tensor({onnx_dtype(wider_type(x.dtype)).name.lower()})" in schema.input(position).allowed
+    return widen(x, None if is_allowed or bit_width(x.dtype) > 16 else FLOAT32)
 
 
 def _fitted(y: Ref, dtype: DType, name: str) -> Ref:
-    return y if name in _MOVING or name in _SELECTING else wrapped(y.astype(carrier_of(dtype)), dtype)
+    return y if name in _MOVING or name in _SELECTING else wrapped(y.astype(wider_type(dtype)), dtype)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import check_node, find_schema, onnx_dtype
 from workbench.rewrites.inlining import inline_function
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import check_node, find_schema, onnx_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 # Range's definition is a loop, and these others have rules that say more plainly why they can't help.
 _NOT_EXPANDED = ("Range", "SequenceMap", "CastLike")

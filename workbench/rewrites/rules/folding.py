@@ -5,18 +5,15 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from workbench.errors import Unsupported, WorkbenchError
 from workbench.importers.convolution_bias import uniform_addend
-from workbench.model.structure import subgraphs
+from workbench.model.structure import RANDOM_OPS, subgraphs
 from workbench.network.dtypes import Array
 from workbench.network.inference import MAX_FOLDED_GROWTH
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported, WorkbenchError
 
-NEVER_FOLDED = frozenset({
-    "Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-    "DequantizeLinear", "QuantizeLinear",
-})  # fmt: skip
+NEVER_FOLDED = RANDOM_OPS | {"Dropout", "DequantizeLinear", "QuantizeLinear"}
 """Random operators, and those that tell TensorRT to keep weights in 8 bits or fewer."""
 
 
@@ -62,7 +59,7 @@ def add_number_by_channel(op: Rewriter, *operands: Ref) -> Ref | None:
 
 
 def _run_once(op: Rewriter) -> dict[str, Array]:
-    from workbench.runners.reference import run_reference  # Loads onnxruntime, which few conversions need.
+    from workbench.model.reference import run_reference  # Loads onnxruntime, which few conversions need.
 
     feeds = {x.value.name or "": x.numpy() for x in op.inputs if x is not None}
     inputs = {name: ir.Value(name=name) for name in feeds}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import MICROSOFT
 from workbench.network.dtypes import FLOAT32, INT64
 from workbench.rewrites.blocks.attention import hide_future, join_heads, repeat_heads, rotate, scores_of, split_heads
 from workbench.rewrites.blocks.quantized import centred, note_inexact_sums
@@ -28,7 +28,7 @@ from workbench.rewrites.blocks.sizes import (
 )
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT
+from workbench.support.errors import InvalidModel, Unsupported
 
 _UNFUSED = "Convert the model as it was before onnxruntime's optimiser."
 

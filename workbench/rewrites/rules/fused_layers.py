@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.errors import Unsupported
+from workbench.model.schemas import MICROSOFT
 from workbench.rewrites.blocks.sizes import move_axis, settled, transpose
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT
+from workbench.support.errors import Unsupported
 
 _ACTIVATIONS = {
     *("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish", "LeakyRelu", "Elu", "Selu", "HardSigmoid"),

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.errors import InvalidModel
+from workbench.model.schemas import MICROSOFT
 from workbench.network.dtypes import FLOAT32, INT32
 from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.gathering import total
 from workbench.rewrites.blocks.quantized import centred
 from workbench.rewrites.blocks.sizes import arange, full, move_axis, require_rank, settled, size, trailing, unsqueeze
-from workbench.rewrites.blocks.taps import total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT
+from workbench.support.errors import InvalidModel
 
 
 @rewrite("SkipLayerNormalization", domain=MICROSOFT)

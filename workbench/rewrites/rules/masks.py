@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.errors import Unsupported
 from workbench.network.dtypes import BOOL, FLOAT32, INT32, INT64, is_float
 from workbench.network.types import normal_axis
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported
 
 PICKED = "workbench.picked"
 """In the metadata of the Slice that keeps the picked positions: the names of the flat mask and of all positions."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workbench.network.dtypes import FLOAT32
+from workbench.rewrites.blocks.gathering import take_or_fill, total, window_positions
 from workbench.rewrites.blocks.sizes import require_at_most, size, trailing
-from workbench.rewrites.blocks.taps import take_or_fill, total, window_positions
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.errors import InvalidModel
+from workbench.model.schemas import MICROSOFT
 from workbench.network.dtypes import FLOAT32, INT64
 from workbench.network.types import normal_axis
-from workbench.rewrites.blocks.carriers import needs_carrier
+from workbench.rewrites.blocks.gathering import take_or_fill
 from workbench.rewrites.blocks.sizes import (
     arange,
     cut,
@@ -18,10 +18,10 @@ from workbench.rewrites.blocks.sizes import (
     size,
     sizes,
 )
-from workbench.rewrites.blocks.taps import take_or_fill
+from workbench.rewrites.blocks.widening import needs_widening
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT
+from workbench.support.errors import InvalidModel
 
 MAX_MATRIX_SIZE = 32
 MAX_TOP_K_ROUNDS = 32
@@ -31,7 +31,7 @@ _TOP_K_AT_ONCE = 3840
 @rewrite("Log1p")
 def log1p_by_log(op: Rewriter, x: Ref) -> Ref | None:
     """Takes the logarithm of 1 + x, and uses the series near zero, where that sum would round."""
-    if needs_carrier(x):  # Narrowing a float64 next to the pole is the user's choice.
+    if needs_widening(x):  # Narrowing a float64 next to the pole is the user's choice.
         return None
     wide = x.astype(FLOAT32)
     series = wide * (1 - wide * (1 / 2 - wide * (1 / 3 - wide * (1 / 4 - wide * (1 / 5 - wide / 6)))))

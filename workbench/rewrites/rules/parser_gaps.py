@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import Unsupported
 from workbench.importers.signal import COSINE_WEIGHTS
+from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDICES, INT32, INT64, is_float
 from workbench.network.layers.matrix import plain_equation
 from workbench.network.types import normal_axis
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import numpy_dtype
+from workbench.support.errors import Unsupported
 
 _FLOAT_REDUCTIONS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 _REDUCTIONS = (

@@ -8,17 +8,17 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from workbench.model.schemas import MICROSOFT, numpy_dtype, onnx_dtype
 from workbench.network.dtypes import FLOAT32, FLOATS, INT4, INT8, INT32, INT64, UINT8, Array, DType, is_float
-from workbench.rewrites.blocks.carriers import bit_width, carried, integer_range, stored
 from workbench.rewrites.blocks.floats import rounded_to
 from workbench.rewrites.blocks.quantized import NO_INT8_SPEED, lined_up, lined_up_array, quantize_dynamically
 from workbench.rewrites.blocks.sizes import clamp
+from workbench.rewrites.blocks.widening import bit_width, integer_range, stored, widen
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT, numpy_dtype, onnx_dtype
 
 _SIGNED_CODES = "workbench.signed_codes"
-"""On the carrier of uint8 codes: the int8 tensor that is 128 lower."""
+"""On widened uint8 codes: the int8 tensor that is 128 lower."""
 _SIGNED = {UINT8: INT8, INT8: INT8, np.dtype(ml_dtypes.uint4): INT4, INT4: INT4}
 
 
@@ -28,7 +28,7 @@ def quantize_to_int8(op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | None = 
     if zero_point is None or zero_point.dtype != UINT8 or not _is_all(zero_point, 128) or x.dtype not in FLOATS:
         return None
     (codes,) = op.again(x, scale, np.zeros(zero_point.numpy().shape, INT8), output_dtype=None)
-    moved_up = carried(codes, INT32) + 128
+    moved_up = widen(codes, INT32) + 128
     moved_up.value.meta[_SIGNED_CODES] = codes.value
     return stored(moved_up, UINT8)
 
@@ -44,7 +44,7 @@ def dequantize_from_int8(op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | Non
     if source and _SIGNED_CODES in source.meta:
         codes = Ref(op, source.meta[_SIGNED_CODES])
     else:
-        codes = (carried(x) - middle if middle else carried(x)).astype(INT8)
+        codes = (widen(x) - middle if middle else widen(x)).astype(INT8)
     return op.again(codes, scale)[0]
 
 
@@ -100,10 +100,10 @@ def dequantize_in_floats(
 ) -> Ref:
     """Subtracts the zero point and multiplies by the scale."""
     op.caveat(NO_INT8_SPEED)
-    values = carried(x, FLOAT32)
+    values = widen(x, FLOAT32)
     if zero_point is not None and not _is_all(zero_point, 0):
-        values = values - lined_up(carried(zero_point, FLOAT32), values, axis, block_size)
-    y = values * lined_up(carried(scale, FLOAT32), values, axis, block_size)
+        values = values - lined_up(widen(zero_point, FLOAT32), values, axis, block_size)
+    y = values * lined_up(widen(scale, FLOAT32), values, axis, block_size)
     return y.astype(_result_type(scale, output_dtype))
 
 
@@ -124,10 +124,10 @@ def quantize_in_floats(
     op.caveat(NO_INT8_SPEED)
     dtype = numpy_dtype(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
     division = numpy_dtype(precision) if precision else FLOAT32
-    steps = (carried(x, division) / lined_up(carried(scale, division), x, axis, block_size)).astype(FLOAT32)
+    steps = (widen(x, division) / lined_up(widen(scale, division), x, axis, block_size)).astype(FLOAT32)
     codes = steps if is_float(dtype) else op.Round(steps)
     if zero_point is not None and not _is_all(zero_point, 0):
-        codes = codes + lined_up(carried(zero_point, FLOAT32), x, axis, block_size)
+        codes = codes + lined_up(widen(zero_point, FLOAT32), x, axis, block_size)
     fitted = rounded_to(codes, dtype, saturate=saturate) if is_float(dtype) else clamp(codes, *integer_range(dtype))
     return stored(fitted, dtype)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import MICROSOFT
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, INT4, INT8, INT32, UINT8, Array
+from workbench.rewrites.blocks.gathering import total
 from workbench.rewrites.blocks.quantized import (
     centred,
     dequantized,
@@ -18,10 +19,9 @@ from workbench.rewrites.blocks.quantized import (
     quantized,
 )
 from workbench.rewrites.blocks.sizes import move_axis, product, reshape, settled, sizes
-from workbench.rewrites.blocks.taps import total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import MICROSOFT
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @rewrite("QLinearConv")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import final
 
-from workbench.errors import Unsupported
 from workbench.network import dims
 from workbench.network.layers.layout import Shuffle
 from workbench.network.types import MAX_RANK, TensorType, broadcast, normal_axes, normal_axis
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported
 
 _EACH_ELEMENT = """
     Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish

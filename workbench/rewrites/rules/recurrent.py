@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.errors import Unsupported
 from workbench.importers.recurrent import DEFAULT_ACTIVATIONS, settings_of
 from workbench.rewrites.blocks import sizes
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported
 
 _LENGTHS, _STATES = 4, (5, 6)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.errors import Unsupported
 from workbench.network.dtypes import FLOAT32, INT64
+from workbench.rewrites.blocks.gathering import total
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -24,9 +24,9 @@ from workbench.rewrites.blocks.sizes import (
     transpose,
     unsqueeze,
 )
-from workbench.rewrites.blocks.taps import total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported
 
 MAX_ROI_ELEMENTS = 2**30
 # Adaptive samples lie more than half a pixel apart, so no more than these can weigh on one pixel.

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.network.dtypes import FLOAT32, INT64, is_float
 from workbench.network.types import normal_axes
+from workbench.rewrites.blocks.gathering import take_nearest, total, within
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -22,9 +22,9 @@ from workbench.rewrites.blocks.sizes import (
     trailing,
     unsqueeze,
 )
-from workbench.rewrites.blocks.taps import take_nearest, total, within
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, is_float
 from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.gathering import highest, lowest, take_or_fill, total
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -23,9 +23,9 @@ from workbench.rewrites.blocks.sizes import (
     unsqueeze,
     vector,
 )
-from workbench.rewrites.blocks.taps import highest, lowest, take_or_fill, total
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel
 
 MAX_COMPARISONS = 2**30
 # Beyond this many elements, a sum is taken by a matrix product.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import INT64
 from workbench.network.types import normal_axis
 from workbench.rewrites.blocks import bodies, sizes
 from workbench.rewrites.blocks.sequences import Chunked, Listed, Stacked, extended, is_sequence, structure_of
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.schemas import onnx_dtype
+from workbench.support.errors import InvalidModel, Unsupported
 
 # Ahead of constant folding, which has no use for a result that is not a tensor.
 _FIRST = 90

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from workbench.errors import InvalidModel
 from workbench.network.dtypes import FLOAT32
 from workbench.network.types import normal_axis
+from workbench.rewrites.blocks.gathering import window_positions
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -21,9 +21,9 @@ from workbench.rewrites.blocks.sizes import (
     size,
     unsqueeze,
 )
-from workbench.rewrites.blocks.taps import window_positions
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel
 
 MAX_DFT_LENGTH = 4096
 

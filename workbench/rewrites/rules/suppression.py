@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from workbench.errors import Unsupported
 from workbench.network import dims
 from workbench.network.dtypes import INT64
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import RULE_OPSET, Ref, Rewriter
 from workbench.rewrites.rules.masks import positions_where
+from workbench.support.errors import Unsupported
 
 # Past this, a turn for each box is so slow that the host is the better place.
 _MOST_TURNS = 4096

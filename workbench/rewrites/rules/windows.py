@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InvalidModel, Unsupported
 from workbench.importers.windows import Window
 from workbench.network.dtypes import FLOAT32
+from workbench.rewrites.blocks.gathering import lowest, take_nearest, take_or_fill, total, window_positions, within
 from workbench.rewrites.blocks.sizes import (
     Size,
     arange,
@@ -29,9 +29,9 @@ from workbench.rewrites.blocks.sizes import (
     transpose,
     unsqueeze,
 )
-from workbench.rewrites.blocks.taps import lowest, take_nearest, take_or_fill, total, window_positions, within
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import InvalidModel, Unsupported
 
 _SLOWER = "It is slower than TensorRT's pooling layer."
 
@@ -43,18 +43,18 @@ def max_pool_by_gathering(op: Rewriter, x: Ref, *, storage_order: int = 0, **win
     lengths, y, places = sizes(x, 2), x, None
     # The last axis goes first, so that of equal maxima the first in reading order wins.
     for axis, (positions, _, _) in reversed(list(enumerate(_placed_windows(x, **window), 2))):
-        taps = take_or_fill(y, axis, positions, lowest(x.dtype))
-        y = op.ReduceMax(taps, [axis + 1], keepdims=0)
+        windows = take_or_fill(y, axis, positions, lowest(x.dtype))
+        y = op.ReduceMax(windows, [axis + 1], keepdims=0)
         if op.wants(1):
             stride = product(lengths[: axis - 2] if storage_order else lengths[axis - 1 :])
             offsets = trailing(take_nearest(arange(op, lengths[axis - 2]) * stride, 0, positions), x.rank - 1 - axis)
             candidates = (
-                op.Expand(offsets, op.Shape(taps))
+                op.Expand(offsets, op.Shape(windows))
                 if places is None
                 else take_nearest(places, axis, positions) + offsets
             )
             places = op.Squeeze(
-                op.GatherElements(candidates, op.ArgMax(taps, axis=axis + 1), axis=axis + 1), [axis + 1]
+                op.GatherElements(candidates, op.ArgMax(windows, axis=axis + 1), axis=axis + 1), [axis + 1]
             )
     if places is None:
         return [y]
@@ -165,16 +165,16 @@ def deform_by_grid_sample(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Ref | None:
-    """Samples the shifted taps with GridSample, and weighs them with a 1x1 convolution."""
+    """Samples the input at the kernel's shifted positions with GridSample, and weighs them with a 1x1 convolution."""
     if x.rank != 4:
         return None
-    taps = kernel_shape or [kernel.static_size(axis, "the kernel's size") for axis in (2, 3)]
-    window, count = Window.of(x.shape, taps, "NOTSET", pads, strides, dilations), taps[0] * taps[1]
+    extent = kernel_shape or [kernel.static_size(axis, "the kernel's size") for axis in (2, 3)]
+    window, count = Window.of(x.shape, extent, "NOTSET", pads, strides, dilations), extent[0] * extent[1]
     (batch, channels, *image), out = sizes(x), sizes(offset, 2)
     planes = batch * offset_group
-    shifts, coordinates = reshape(offset.astype(FLOAT32), [planes, *taps, 2, *out]), list[Ref]()
-    for i, shape in enumerate(([taps[0], 1, out[0], 1], [taps[1], 1, out[1]])):
-        grid = window_positions(op, taps[i], out[i], window.dilations[i], window.strides[i], -window.before[i])
+    shifts, coordinates = reshape(offset.astype(FLOAT32), [planes, *extent, 2, *out]), list[Ref]()
+    for i, shape in enumerate(([extent[0], 1, out[0], 1], [extent[1], 1, out[1]])):
+        grid = window_positions(op, extent[i], out[i], window.dilations[i], window.strides[i], -window.before[i])
         pixel = op.Gather(shifts, i, axis=3) + settled(reshape(grid, shape).astype(FLOAT32))
         coordinates.insert(0, unsqueeze((pixel * 2 + 1) / as_tensor(op, image[i], FLOAT32) - 1, -1))
     grid = reshape(op.Concat(*coordinates, axis=-1), [planes, count * out[0], out[1], 2])

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import workbench.trt.jobs.adapters  # noqa: F401
-from workbench import progress
-from workbench.errors import BadInput, EngineError
 from workbench.fusion.log import plan_in_log, with_memory
-from workbench.fusion.plan import EnginePlan, with_nodes
+from workbench.fusion.schedule import EnginePlan, with_nodes
+from workbench.support import progress
+from workbench.support.errors import BadInput, EngineError
 from workbench.trt import marks
 from workbench.trt.engine import BuildOptions, Engine, Refusal
 from workbench.trt.jobs.emit import Emitter
 from workbench.trt.jobs.inspector import inspected_steps, runtime
 from workbench.trt.jobs.library import LOG, builder, trt, version
-from workbench.trt.parcels import Parcel
+from workbench.trt.shared_weights import MappedPickle
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 
@@ -48,7 +48,7 @@ class _Progress(trt.IProgressMonitor):  # type: ignore[misc]
             progress.report(f"Building the engine: {phase}", done, self._totals.get(phase) or None)
 
 
-def build_network(network: Parcel, options: BuildOptions, names: Sequence[str] = ()) -> Engine | Refusal:
+def build_network(network: MappedPickle, options: BuildOptions, names: Sequence[str] = ()) -> Engine | Refusal:
     emitter = Emitter()
     try:
         emitter.emit(network.open())

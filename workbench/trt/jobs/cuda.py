@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from workbench.errors import EngineError, Unavailable
 from workbench.network.dtypes import Array
+from workbench.support.errors import EngineError, Unavailable
 
 try:
     from cuda.bindings import driver

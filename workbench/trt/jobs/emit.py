@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.errors import EngineError
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT4, INT4
 from workbench.network.graph import Call, Network, Value
 from workbench.network.inference import require_representable
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import show
+from workbench.support.errors import EngineError
 from workbench.trt.jobs.library import LOG, new_network, shape_of, trt, trt_dtype
 from workbench.trt.marks import mark_of
 

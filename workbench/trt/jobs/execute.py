@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench import progress
-from workbench.errors import EngineError, Unsupported, WorkbenchError
 from workbench.network.dtypes import FLOAT4, INT4, Array, DType, rounded
 from workbench.network.types import show
+from workbench.support import progress
+from workbench.support.errors import EngineError, Unsupported, WorkbenchError
 from workbench.trt.jobs.cuda import Stream, out_of_memory
 from workbench.trt.jobs.inspector import inspected_steps, runtime
 from workbench.trt.jobs.library import LOG, numpy_dtype, trt

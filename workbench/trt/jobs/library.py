@@ -8,8 +8,8 @@ import sys
 from functools import cache
 from typing import Any
 
-from workbench.errors import Unavailable
 from workbench.network.dtypes import TENSORRT_NAMES, DType
+from workbench.support.errors import Unavailable
 
 trt: Any = importlib.import_module(sys.argv[1])
 

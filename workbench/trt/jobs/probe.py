@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench import progress
-from workbench.errors import WorkbenchError
+from workbench.support import progress
+from workbench.support.errors import WorkbenchError
 from workbench.trt.engine import BuildOptions, Refusal
 from workbench.trt.jobs.adapters.plugin import load_library
 from workbench.trt.jobs.parse import parse, parse_and_build

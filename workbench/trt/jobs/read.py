@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.errors import EngineError
 from workbench.network.catalogue import layer_kinds
 from workbench.network.dtypes import FLOAT4, INT4, Array
 from workbench.network.layer import Choice, Layer
+from workbench.support.errors import EngineError
 from workbench.trt.jobs.library import numpy_dtype, shape_of, trt
 from workbench.trt.listing import Boundary, Entry, Listing, Source, Unmodelled
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.errors import EngineError
 from workbench.network.graph import Value
 from workbench.network.layers.attention import Attention, CausalMaskKind, KVCacheUpdate, RaggedSoftMax, RotaryEmbedding
+from workbench.support.errors import EngineError
 from workbench.trt.jobs.emit import Emitter, emits, to_trt
 from workbench.trt.jobs.library import version
 

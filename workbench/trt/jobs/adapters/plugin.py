@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import EngineError
 from workbench.network.dtypes import BFLOAT16, Array
 from workbench.network.graph import Value
 from workbench.network.layers.plugin import Plugin
+from workbench.support.errors import EngineError
 from workbench.trt.jobs.emit import Emitter, emits
 from workbench.trt.jobs.library import LOG, trt
 

@@ -11,18 +11,17 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from workbench import progress
-from workbench.errors import BadInput, Location
-from workbench.files import scratch_folder
 from workbench.model import limits, save_model
 from workbench.model.external import all_tensors, replace_tensors
 from workbench.model.saving import inlined
-from workbench.model.structure import nested_graphs, root_graphs, subgraphs, values_read
-from workbench.model.wording import listed
+from workbench.model.structure import RANDOM_OPS, nested_graphs, root_graphs, subgraphs, values_read
+from workbench.support import progress
+from workbench.support.errors import BadInput, Location
+from workbench.support.files import scratch_folder
+from workbench.support.wording import listed
 
 _IR_VERSION = 10
 """Every onnxruntime that we allow reads this version, and none holds a model's types to its version."""
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # NumPy has no such types, so onnxruntime's Python interface refuses them or hands back their raw bits.
 _FOREIGN_TYPES = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 _ELEMENTS_WORTH_THREADS = 2**17
@@ -163,7 +162,7 @@ class Reference:
             return training.graph is self._model.graph and bool(self._value(training))
         function = self._model.functions.get(node.op_identifier())
         bodies = (*subgraphs(node), *([function] if function is not None else []))
-        return node.op_type in _RANDOM or any(self._is_random(inner) for body in bodies for inner in body)
+        return node.op_type in RANDOM_OPS or any(self._is_random(inner) for body in bodies for inner in body)
 
 
 class _Refused(Exception):

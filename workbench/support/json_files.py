@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import BadInput
-from workbench.files import PathLike
+from workbench.support.errors import BadInput
+from workbench.support.files import PathLike
 
 MAX_JSON_BYTES = 512 * 2**20
 _REQUIRED = object()

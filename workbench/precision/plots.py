@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.ui.plots.common import BLUE, GREEN, ORANGE, RED, figure, text
+from workbench.support.plots import BLUE, GREEN, ORANGE, RED, figure, text
 
 if TYPE_CHECKING:
     from workbench.precision.histograms import Histograms

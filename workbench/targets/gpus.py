@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from workbench.errors import BadInput
+from workbench.support.errors import BadInput
 
 
 @dataclass(frozen=True)

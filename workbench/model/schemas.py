@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel
 from workbench.network import dims
 from workbench.network.dtypes import DType
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE, TensorType
+from workbench.support.errors import InvalidModel
 
 MICROSOFT = "com.microsoft"
 """The domain of onnxruntime's own operators, which have no schema here."""

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from workbench.errors import Unsupported
 from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT32, INT4, DType
 from workbench.network.layer import Layer
 from workbench.network.layers.detection import NMS, NonZero
 from workbench.network.layers.matrix import Einsum, MatrixMultiply
 from workbench.network.layers.windows import Convolution, Deconvolution
-from workbench.network.target import Target
 from workbench.network.types import TensorType
+from workbench.support.errors import Unsupported
+from workbench.targets.target import Target
 
 Tensors = Sequence[TensorType]
 """A layer's inputs, then its outputs."""

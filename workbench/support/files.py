@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workbench.errors import BadInput, Unavailable
+from workbench.support.errors import BadInput, Unavailable
 
 PathLike = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.errors import BadInput
+from workbench.support.errors import BadInput
 
 GPU_GENERATIONS = (75, 80, 86, 89, 90, 100, 120, 121)
 RTX_GENERATIONS = (75, 80, 86, 89, 120, 121)

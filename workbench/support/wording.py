@@ -5,8 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-import onnx_ir as ir
-
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -22,10 +20,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return "".join(f"Did you mean '{match}'? " for match in difflib.get_close_matches(name, list(known), n=1))
 
 
-def shape_text(shape: Iterable[int | ir.SymbolicDim | None] | None) -> str:
+def shape_text(shape: Iterable[object] | None) -> str:
     if shape is None:
         return "of unknown rank"
-    sizes = (dim.value if isinstance(dim, ir.SymbolicDim) else dim for dim in shape)
+    sizes = (getattr(dim, "value", dim) for dim in shape)
     return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from plotly import graph_objects as go
 from plotly.subplots import make_subplots
 
-from workbench.ui.plots.common import BLUE, GREEN, ORANGE, text
+from workbench.support.plots import BLUE, GREEN, ORANGE, text
 
 _COLOURS = (BLUE, ORANGE, GREEN)
 _MOST_BARS = 15

@@ -1,6 +1,6 @@
-"""Holding the values of a type that TensorRT can't compute with in a wider type, their carrier.
+"""Holding the values of a type that TensorRT can't compute with in a wider type.
 
-A bridged Cast from the carrier stands for the tensor in the graph. Its input always holds exactly the tensor's values.
+A bridged Cast from the wider type stands for the tensor in the graph. Its input holds exactly the tensor's values.
 """
 
 from __future__ import annotations
@@ -8,11 +8,11 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from workbench.errors import Unsupported
+from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType, is_float
 from workbench.network.types import TensorType
 from workbench.rewrites.rewriter import Ref
-from workbench.schemas import onnx_dtype
+from workbench.support.errors import Unsupported
 
 FLOAT64: DType = np.dtype(np.float64)
 UINT64: DType = np.dtype(np.uint64)
@@ -31,7 +31,7 @@ _SMALL_INTEGERS = (
     ml_dtypes.uint2,
 )
 
-CARRIERS: dict[DType, DType] = {
+WIDER_TYPES: dict[DType, DType] = {
     **dict.fromkeys(map(np.dtype, _SMALL_INTEGERS), INT32),
     **dict.fromkeys((np.dtype(np.uint32), UINT64), INT64),
     **dict.fromkeys((FLOAT64, *SMALL_FLOATS), FLOAT32),
@@ -42,13 +42,13 @@ DECLARED_INPUT = "workbench.declared_input"
 """Marks the bridge that gives a model's input the type that it was declared with."""
 
 
-def carrier_of(dtype: DType) -> DType:
-    return CARRIERS.get(dtype, dtype)
+def wider_type(dtype: DType) -> DType:
+    return WIDER_TYPES.get(dtype, dtype)
 
 
 def interface_type(dtype: DType) -> DType:
     """The type that an engine takes or gives such a tensor in."""
-    return dtype if dtype in (INT8, UINT8) else carrier_of(dtype)
+    return dtype if dtype in (INT8, UINT8) else wider_type(dtype)
 
 
 def bit_width(dtype: DType) -> int:
@@ -60,34 +60,34 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return int(limits.min), int(limits.max)
 
 
-def needs_carrier(x: Ref | None) -> bool:
-    return x is not None and x.is_tensor and x.dtype in CARRIERS
+def needs_widening(x: Ref | None) -> bool:
+    return x is not None and x.is_tensor and x.dtype in WIDER_TYPES
 
 
-def carried(x: Ref, dtype: DType | None = None) -> Ref:
-    """The values of `x` as `dtype`, which is its carrier unless given."""
-    op, dtype = x.op, dtype or carrier_of(x.dtype)
-    if x.dtype not in CARRIERS:
+def widen(x: Ref, dtype: DType | None = None) -> Ref:
+    """The values of `x` as `dtype`, which is its wider type unless given."""
+    op, dtype = x.op, dtype or wider_type(x.dtype)
+    if x.dtype not in WIDER_TYPES:
         return x.astype(dtype)
     if x.is_constant and not x.bridge:
         with np.errstate(over="ignore"):
-            return op.constant(x.numpy().astype(carrier_of(x.dtype)), dtype)
+            return op.constant(x.numpy().astype(wider_type(x.dtype)), dtype)
     if not x.bridge and x.dtype in (INT8, UINT8):
         return x.astype(dtype)
     if not x.bridge and not x.value.is_graph_input():
         return op.DequantizeLinear(x, np.float32(1), since=23).astype(dtype)
     if not x.bridge:
-        op.site.retype_input(x.value, carrier_of(x.dtype))
+        op.site.retype_input(x.value, wider_type(x.dtype))
     if x.bridge is None or x.bridge.op_type != "Cast" or (source := x.bridge.inputs[0]) is None:
         raise Unsupported(f"'{x.value.name}' is {x.type}, and its values are not at hand in a wider type.")
     if x.bridge.meta.get(DECLARED_INPUT):
-        op.caveat(f"The input '{source.name}' must now be fed as {carrier_of(x.dtype).name}, not {x.dtype.name}.")
+        op.caveat(f"The input '{source.name}' must now be fed as {wider_type(x.dtype).name}, not {x.dtype.name}.")
     return Ref(op, source).astype(dtype)
 
 
 def stored(values: Ref, dtype: DType) -> Ref:
     """A tensor of `dtype` with `values`, all of which that type must hold."""
-    if dtype not in CARRIERS:
+    if dtype not in WIDER_TYPES:
         return values.astype(dtype)
     return values.op.bridge("Cast", values, result=TensorType(dtype, values.shape), to=int(onnx_dtype(dtype)))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from workbench.errors import InvalidModel, Unsupported
+from workbench.support.errors import InvalidModel, Unsupported
 
 
 def plain_attributes(node: ir.Node) -> dict[str, Any]:

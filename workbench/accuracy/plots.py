@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from workbench.ui.plots.common import BLUE, GREY, ORANGE, RED, figure, text
+from workbench.support.plots import BLUE, GREY, ORANGE, RED, figure, text
 
 if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison, Row

@@ -1,4 +1,4 @@
-"""The tables of operators and rewrites in the docs, made from the registries: `python -m workbench.catalogue docs`."""
+"""The tables of operators and rewrites in the docs, made from the registries. Run it with the docs' folder."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import workbench.rewrites.rules  # noqa: F401
-from workbench.files import write_atomically
 from workbench.importers.registry import ANY_DOMAIN, IMPORTERS
 from workbench.rewrites.registry import RULES
+from workbench.support.files import write_atomically
 
 OLDEST_OPSET = 7
 

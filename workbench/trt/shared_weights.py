@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.files import scratch_folder
+from workbench.support.files import scratch_folder
 
 _ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Parcel:
+class MappedPickle:
     skeleton: bytes
     """A pickle without the contents of its arrays."""
     path: Path
@@ -30,7 +30,7 @@ class Parcel:
 
 
 @contextmanager
-def packed(content: Any) -> Iterator[Parcel]:
+def mapped_pickle(content: Any) -> Iterator[MappedPickle]:
     buffers: list[pickle.PickleBuffer] = []
     skeleton, spans = pickle.dumps(content, 5, buffer_callback=buffers.append), []
     with scratch_folder() as folder:
@@ -40,4 +40,4 @@ def packed(content: Any) -> Iterator[Parcel]:
                 spans.append(slice(start, start + file.write(buffer.raw())))
                 file.write(bytes(-file.tell() % _ALIGNMENT))
             file.write(b"\0")  # An empty file can't be mapped.
-        yield Parcel(skeleton, Path(file.name), tuple(spans))
+        yield MappedPickle(skeleton, Path(file.name), tuple(spans))

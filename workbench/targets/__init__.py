@@ -1,0 +1,1 @@
+"""What a model is converted for: the TensorRT, its limits, and GPUs."""
