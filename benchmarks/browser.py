@@ -65,10 +65,10 @@ def measure(lab: Lab, path: Path) -> dict[str, list[float]]:
     lab.show(f"bench = wb.load({str(path)!r})\nbench")
     # A made-up figure for each node, since only the drawing is timed.
     lab.evaluate(
-        "from workbench.ui import result_data, widget\n"
-        "values = {node.name: 1.0 + n % 97 for n, node in enumerate(bench._model.ir.graph)}\n"
+        "from workbench.ui import result_data\n"
+        "values = {node: 1.0 + n % 97 for n, node in enumerate(bench.support().node)}\n"
         "result = {'findings': [], 'figures': [], 'overlays': [result_data.overlay('time', values, adds=True)]}\n"
-        "widget._sessions[bench].publish(timing=result)"
+        "bench._views.session.publish(timing=result)"
     )
     times: dict[str, list[float]] = {"graph": []}
     for _ in range(3):

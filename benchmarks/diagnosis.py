@@ -23,11 +23,16 @@ RTX = {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}
 FOLD = """
 import sys
 from workbench import load
+from workbench.core.headless import state_of
 from workbench.model import save_model
-from workbench.repair.folding import fold_all
-from workbench.repair.mended import mended_model
-fold_all(mended := mended_model(load(sys.argv[1], target="rtx")._conversion))
-save_model(mended.model, sys.argv[2])
+from workbench.program.draft import Draft
+from workbench.program.passes import folding, rewriting
+bench = load(sys.argv[1], target="rtx")
+bench.apply("fold-all")
+draft = Draft(state_of(bench).conversion, state_of(bench).loaded.build_options())
+for each in (rewriting.apply_rewrites, rewriting.raise_opset_for_new_nodes, folding.fold_all):
+    list(each(draft))
+save_model(draft.model, sys.argv[2])
 """
 PARSE = """
 import sys, tensorrt_rtx as trt

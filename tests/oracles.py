@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import workbench as wb
+from workbench.core.headless import state_of
 from workbench.targets.target import Target
 from workbench.trt.client import is_installed
 from workbench.trt.engine import Engine
@@ -85,7 +86,8 @@ def assert_same(got, wanted, *, tolerance=1e-4):
 def nvidia_refusal(model, inputs):
     """Why NVIDIA's parser makes no engine of `model`; None if it does."""
     bench = wb.load(model, {value.name: inputs[value.name] for value in model.graph.input}, target="rtx")
-    answer = build_with_parser(bench._model.ir, bench._build_options)
+    loaded = state_of(bench).loaded
+    answer = build_with_parser(loaded.model.ir, loaded.build_options())
     return None if isinstance(answer, Engine) else answer.cause
 
 

@@ -5,21 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from importlinter.cli import lint_imports
 
 import workbench
 
 ROOT = Path(workbench.__file__).parent
-FOUNDATION = {"collector", "errors", "files", "progress", "stored"}
-BELOW_IMPORTERS = {"network", "ops", "binding", "schemas"}
-# What each of the lower packages may import. The others stand on these, and on each other.
-MAY_IMPORT = {
-    "network": set(),
-    "model": set(),
-    "ops": {"network"},
-    "importers": {*BELOW_IMPORTERS, "model"},
-    "rewrites": {*BELOW_IMPORTERS, "importers", "model"},
-    "conversion": {*BELOW_IMPORTERS, "importers", "model", "rewrites"},
-}
 HEAVY = {"numpy", "onnx", "onnx_ir", "onnxruntime", "pandas", "scipy", "tensorrt", "tensorrt_rtx"}
 NOTEBOOK = {"anywidget", "ipywidgets", "IPython", "jupyterlab", "plotly"}
 
@@ -36,19 +26,18 @@ def imports_of(path):
 IMPORTS = [(path.relative_to(ROOT).as_posix(), name) for path in ROOT.rglob("*.py") for name in imports_of(path)]
 
 
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_point_downwards(package):
-    used = {
-        name.split(".")[1] for path, name in IMPORTS if path.startswith(f"{package}/") and name.startswith("workbench.")
-    }
-    assert used - FOUNDATION - {package} <= MAY_IMPORT[package]
+def test_imports_run_one_way(monkeypatch):
+    """The order is in pyproject.toml, and has every package."""
+    monkeypatch.chdir(Path(__file__).parents[1])
+    assert lint_imports(no_cache=True) == 0
 
 
 @pytest.mark.parametrize(
     ("imported", "allowed_in"),
     [
         (r"workbench\.trt\.jobs|tensorrt", "trt/jobs/"),
-        (rf"workbench\.ui|({'|'.join(sorted(NOTEBOOK))})\b", "ui/"),
+        (rf"workbench\.ui|({'|'.join(sorted(NOTEBOOK - {'plotly'}))})\b", "ui/"),
+        ("plotly", r"ui/|\w+/plots\.py"),
         ("onnx", "(?!network/|ops/)"),
     ],
 )

@@ -9,14 +9,13 @@ from workbench.support.errors import InvalidModel, Unsupported, WorkbenchError
 
 if TYPE_CHECKING:
     from workbench import ops
-    from workbench.bench import Workbench, load
+    from workbench.bench import Workbench, load, read_profile
     from workbench.importers.plugins import plugin
     from workbench.importers.registry import importer
-    from workbench.precision.plan import Plan
     from workbench.precision.statistics import Calibration
+    from workbench.program.plan import Plan
     from workbench.rewrites.registry import rewrite
-    from workbench.runs import read_run
-    from workbench.timing.trtexec import read_profile
+    from workbench.shipping.runs import read_run
 
 __all__ = [
     "Calibration",
@@ -37,13 +36,13 @@ __all__ = [
 # Imported on first use, so that `import workbench` loads none of the heavy libraries.
 _HOMES = {
     "Calibration": "precision.statistics",
-    "Plan": "precision.plan",
+    "Plan": "program.plan",
     "Workbench": "bench",
     "importer": "importers.registry",
     "load": "bench",
     "plugin": "importers.plugins",
-    "read_profile": "timing.trtexec",
-    "read_run": "runs",
+    "read_profile": "bench",
+    "read_run": "shipping.runs",
     "rewrite": "rewrites.registry",
 }
 

@@ -10,6 +10,7 @@ import onnx
 from onnx.backend import base
 
 from workbench.bench import Workbench, load
+from workbench.core.headless import state_of
 from workbench.runners.gpu import uses_gpu
 from workbench.support.errors import BadInput, Unavailable, WorkbenchError
 from workbench.trt.client import default_target
@@ -47,7 +48,7 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.
     if not supports_device(device):
         raise Unavailable("There is no GPU that TensorRT can use.", hint="Use the device CPU.")
     bench = load(model, target=kwargs.get("target"))
-    _ = bench._conversion.network
+    state_of(bench).program()
     return _Prepared(bench, model.graph.output, _DEVICES[device])
 
 

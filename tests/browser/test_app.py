@@ -107,7 +107,8 @@ def test_long_work_shows_progress_and_can_be_cancelled(lab):
     lab.evaluate(
         "import itertools, time\n"
         "from workbench.support import progress\n"
-        "bench.profile = lambda: [(progress.report('Dawdling', n), time.sleep(0.01)) for n in itertools.count()]"
+        "bench._views.session.bench.profile = lambda: "
+        "[(progress.report('Dawdling', n), time.sleep(0.01)) for n in itertools.count()]"
     )
     app.tab("Timing")
     app.click("Profile")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.oracles import needs_tensorrt
-from workbench.fusion.log import plan_in_log
+from workbench.fusion.log import schedule_in_log
 from workbench.samples import sample_folder
 from workbench.trt.marks import parser_names_in
 
@@ -41,7 +41,7 @@ def listing():
 
 def test_every_step_and_tensor_is_read(listing):
     memory = ["Total Activation Memory: 5 bytes", "Total Activation Memory: 70 bytes", "Total Weights Memory: 9 bytes"]
-    plan = plan_in_log([*memory, listing])
+    plan = schedule_in_log([*memory, listing])
     tensors = [tensor for step in plan.steps for tensor in (*step.inputs, *step.constants, *step.outputs)]
     assert (len(plan.steps), len(tensors)) == (listing.count("LayerType:"), listing.count("Datatype:"))
     assert (plan.activation_bytes, plan.weight_bytes) == (70, 9)
@@ -51,13 +51,13 @@ def test_every_step_and_tensor_is_read(listing):
 
 @pytest.mark.parametrize("word", ["LayerType", "Inputs", "Dimensions", "Datatype", "Metadata", "I/O Tensors", "\nName"])
 def test_another_format_gives_no_plan_rather_than_a_part(listing, word):
-    assert plan_in_log([listing.replace(word, "Other")]) is None
-    assert plan_in_log([listing.replace(f"{word}: ", "Other: ", 1).replace(f"{word}:\n", "")]) is None
+    assert schedule_in_log([listing.replace(word, "Other")]) is None
+    assert schedule_in_log([listing.replace(f"{word}: ", "Other: ", 1).replace(f"{word}:\n", "")]) is None
 
 
 def test_a_listing_that_is_cut_off_gives_no_plan(listing):
     for length in range(0, listing.index("I/O Tensors:"), 37):
-        assert plan_in_log([listing[:length]]) is None
+        assert schedule_in_log([listing[:length]]) is None
 
 
 def test_damage_never_raises(listing):
@@ -68,7 +68,7 @@ def test_damage_never_raises(listing):
         for _ in range(generator.randint(1, 3)):
             start = generator.randrange(len(text))
             text = text[:start] + generator.choice(scraps) + text[start + generator.choice((0, 1, 9, 400)) :]
-        if plan := plan_in_log([text]):
+        if plan := schedule_in_log([text]):
             read += 1
             assert all(isinstance(step.precision, str) for step in plan.steps) and repr(plan)
             assert all(finding.steps for finding in plan.findings)

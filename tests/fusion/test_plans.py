@@ -6,7 +6,6 @@ from onnx.helper import make_node
 
 import workbench as wb
 from tests.oracles import floats, make_model, needs_tensorrt, one_node
-from workbench.fusion.building import plan_of
 from workbench.samples import sample_folder
 from workbench.support import progress
 
@@ -102,8 +101,7 @@ def test_an_engine_without_details_has_no_plan():
     bench = conv_relu()
     plain = bench.build(detailed=False)
     assert plain.serialized != bench.build().serialized
-    with pytest.raises(wb.WorkbenchError, match="There is no plan"):
-        plan_of(plain, "")
+    assert plain.plan is None
 
 
 def test_the_nodes_of_a_rewrite_are_shown_as_the_users_node():

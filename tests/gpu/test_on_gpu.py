@@ -11,7 +11,8 @@ import pytest
 import workbench as wb
 from tests.node_cases import node_cases
 from tests.oracles import assert_same, floats, ints, one_node, run_onnxruntime
-from workbench.fusion.building import our_engine, parser_engine
+from workbench.core.headless import state_of
+from workbench.program.building import build_stage, build_stage_with_parser
 from workbench.runners.gpu import execute
 from workbench.samples import sample_folder
 
@@ -105,8 +106,9 @@ def test_running_out_of_memory_is_a_diagnostic(gpu):
 def test_latency_beside_that_of_nvidias_parser(gpu, name):
     """The ratio is printed, not asserted: the test is that both engines compute the same."""
     bench = sample(name)
-    options = replace(bench._build_options, for_this_gpu=True, tf32=False)
-    engines = [build(bench._conversion, options) for build in (our_engine, parser_engine)]
+    program = state_of(bench).program()
+    options = replace(program.options, for_this_gpu=True, tf32=False)
+    engines = [build(program.stages[0], options) for build in (build_stage, build_stage_with_parser)]
     ours, theirs = (np.median(execute("measure", x, options.target, bench.inputs, 300).latencies) for x in engines)
     print(f"median latency {ours:.4f} ms, against {theirs:.4f} ms from NVIDIA's parser: {ours / theirs:.2f}")
     assert relative_error(*(execute("run", engine, options.target, bench.inputs) for engine in engines)) < 1e-4

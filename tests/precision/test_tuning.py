@@ -17,7 +17,7 @@ from tests.precision.models import (
     square_overflow,
 )
 from workbench.cli import main
-from workbench.precision.pieces import Piece
+from workbench.precision.pieces import EnginePiece
 from workbench.support import progress
 from workbench.support.errors import Cancelled
 
@@ -114,9 +114,9 @@ def test_an_interrupted_search_keeps_its_best():
 
 
 def test_a_change_reruns_only_what_follows_it(monkeypatch):
-    lab, ran, run = sample("digits").precision_lab(), [], Piece.run
+    lab, ran, run = sample("digits").precision_lab(), [], EnginePiece.run
     lab.evaluate("fp16")
-    monkeypatch.setattr(Piece, "run", lambda piece, named: ran.append(piece.node) or run(piece, named))
+    monkeypatch.setattr(EnginePiece, "run", lambda piece, named: ran.append(piece.node) or run(piece, named))
     lab.evaluate(wb.Plan("fp16", nodes={"/classifier/Gemm": "fp32"}))
     assert ran == ["/classifier/Gemm"]
 

@@ -9,10 +9,10 @@ import pytest
 
 import workbench as wb
 from tests.oracles import needs_tensorrt
-from workbench.accuracy.gpu import by_original_node
-from workbench.accuracy.stream import node_outputs
 from workbench.cli import main
+from workbench.core.headless import state_of
 from workbench.runners import gpu
+from workbench.runners.tensors import node_outputs
 from workbench.samples import sample_folder
 from workbench.trt.engine import build_engine
 
@@ -25,7 +25,7 @@ def bench():
 
 
 def test_without_a_gpu_auto_takes_the_cpu_and_gpu_says_what_is_missing(bench, capsys):
-    if gpu.uses_gpu("auto", bench._target):
+    if gpu.uses_gpu("auto", state_of(bench).loaded.target):
         pytest.skip("there is a GPU")
     np.testing.assert_array_equal(bench.run(device="auto")["logits"], bench.run()["logits"])
     assert "CPU" in bench.compare(device="auto").source
@@ -38,20 +38,19 @@ def test_without_a_gpu_auto_takes_the_cpu_and_gpu_says_what_is_missing(bench, ca
 @pytest.mark.parametrize("precision", [None, "int8"])
 def test_the_engines_with_extra_outputs_build_and_cover_every_product(bench, precision, monkeypatch):
     monkeypatch.setattr(gpu, "_PROBES_A_BUILD", 60)
-    conversion = bench._variant(precision).conversion
-    wanted = {value.name for node in bench._model.ir.graph for value in node.outputs}
-    batches = gpu.probe_batches(conversion, wanted)
-    assert len(batches) > 1 and [step for steps, _ in batches for step in steps] == conversion.steps
+    program = state_of(bench).program(precision)
+    (stage,), wanted = program.stages, {value.name for node in program.original.graph for value in node.outputs}
+    batches = gpu.probe_batches(stage, wanted)
+    assert len(batches) > 1 and [step for steps, _ in batches for step in steps] == list(stage.steps)
     for steps, network in batches:
         assert {step.outputs[0].value for step in steps if step.op == "MatMul"} <= set(network.outputs.values())
-        assert build_engine(network, replace(bench._build_options, detailed=False), conversion.location).serialized
+        assert build_engine(network, replace(program.options, detailed=False), stage.location).serialized
 
 
-def test_a_variants_values_come_in_the_order_of_the_users_nodes():
+def test_a_plans_values_come_in_the_order_of_the_users_nodes():
     bench = wb.load(sample_folder("digits") / "model.onnx", target="rtx")
-    variant, final = bench._variant("fp16"), bench.run()
-    regrouped = by_original_node(variant, node_outputs(variant.conversion, bench.inputs), final)
-    for ours, full in zip(regrouped, node_outputs(bench._conversion, bench.inputs), strict=True):
+    streams = (node_outputs(state_of(bench).program(precision), bench.inputs) for precision in ("fp16", None))
+    for ours, full in zip(*streams, strict=True):
         assert ours.keys() == full.keys()
         for name, array in ours.items():
             np.testing.assert_allclose(array, full[name], atol=0.05 * np.abs(full[name]).max())

@@ -9,6 +9,8 @@ from onnx.helper import make_node
 import workbench as wb
 from tests.oracles import floats, make_model, needs_tensorrt, one_node
 from workbench.cli import main
+from workbench.core.headless import state_of
+from workbench.model import load_model
 from workbench.model.scopes import scopes_of
 from workbench.samples import sample_folder
 from workbench.timing.roofline import node_flops
@@ -72,7 +74,7 @@ def test_scopes_come_from_the_dynamo_exporters_record():
     model = one_node("Relu", {"x": floats(2)})
     scopes = "['', 'model', 'model.layers.1', 'model.layers.1.fc2', 'relu_3']"
     model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
-    assert scopes_of(wb.load(model)._model.ir) == {"node": "model/layers.1/fc2"}
+    assert scopes_of(load_model(model).ir) == {"node": "model/layers.1/fc2"}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_scopes_come_from_the_dynamo_exporters_record():
 )
 def test_flops(op, x, w, attributes, multiply_adds):
     bench = wb.load(one_node(op, {"x": floats(*x)}, {"w": floats(*w)}, **attributes))
-    assert node_flops(bench._conversion, bench.inputs)["node"] == 2 * multiply_adds
+    assert node_flops(state_of(bench).program(), bench.inputs)["node"] == 2 * multiply_adds
 
 
 @needs_tensorrt

@@ -5,10 +5,10 @@ import pytest
 
 import workbench as wb
 from workbench.cli import main
+from workbench.core.headless import state_of
 from workbench.samples import sample_folder
 from workbench.ui.dispatch import ACTIONS
-from workbench.ui.settings import loaded, settings_of
-from workbench.ui.widget import view_of
+from workbench.ui.settings import reopen, settings_of
 
 
 def sample(name, **options):
@@ -16,7 +16,7 @@ def sample(name, **options):
 
 
 def session_of(bench):
-    session = view_of(bench, "app")._session
+    session = bench.view("app")._session()
     session.jobs.wait()
     return session
 
@@ -24,8 +24,8 @@ def session_of(bench):
 def click(session, action, **parameters):
     ACTIONS[action](session, **parameters)
     session.jobs.wait()
-    json.dumps(session.state, allow_nan=False)
-    return session.state
+    json.dumps(session.topics, allow_nan=False)
+    return session.topics
 
 
 def test_results_go_when_a_cell_changes_the_conversion():
@@ -34,16 +34,16 @@ def test_results_go_when_a_cell_changes_the_conversion():
     session.bench.undo("dft-as-matmul")
     session.catch_up()
     session.jobs.wait()
-    assert session.state["accuracy"] is None
-    assert session.state["verdict"]["tone"] == "blocked"
+    assert session.topics["accuracy"] is None
+    assert session.topics["verdict"]["tone"] == "blocked"
 
 
 def test_results_go_when_the_inputs_change():
     session = session_of(sample("digits"))
     assert click(session, "lower_all", precision="fp16", data="")["precision"]
-    state = click(session, "open_model", **settings_of(session.bench) | {"inputs": ""})
+    state = click(session, "open_model", **settings_of(session.state.loaded) | {"inputs": ""})
     assert state["precision"] is None and not session.kept
-    assert session.bench._inputs.generated
+    assert session.state.loaded.inputs.generated
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,10 @@ def test_an_error_is_shown_in_its_own_view(action, parameters, topic, words):
 
 def test_the_pickers_fields_load_the_same_workbench_again():
     bench = sample("transformer", min_shapes="batch=1", max_shapes="sequence=64", target="rtx:sm89")
-    assert loaded(settings_of(bench), bench)._build_options == bench._build_options
+    state = state_of(bench)
+    before = state.loaded
+    reopen(state, settings_of(before))
+    assert state.loaded is not before and state.loaded.build_options() == before.build_options()
 
 
 def test_a_cell_waits_for_the_apps_job():

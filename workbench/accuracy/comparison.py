@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
@@ -13,9 +13,13 @@ import onnx_ir as ir
 from workbench.accuracy.metrics import Difference, difference
 from workbench.model.reference import Reference
 from workbench.network.dtypes import Array
+from workbench.program.program import Program
+from workbench.runners.gpu import GpuRunner
+from workbench.runners.tensors import node_outputs
 from workbench.support import progress
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike
+from workbench.support.json_files import write_run
 from workbench.support.wording import listed
 
 if TYPE_CHECKING:
@@ -23,6 +27,10 @@ if TYPE_CHECKING:
 
 DEFAULT_TOLERANCE = 1e-3
 ON_THE_CPU = "the converted network, run on the CPU, against onnxruntime"
+_FUSION_CHANGES = (
+    "The nodes' values come from engines with those tensors as extra outputs, which changes what TensorRT fuses. "
+    "The errors of the model's own outputs are those of the engine as it is."
+)
 
 # Where terms cancel, as in the mean of centred values, FP32's own rounding is large beside the result.
 _ROUNDING_NOISE = 1e-5
@@ -79,13 +87,11 @@ class Comparison:
         """A plotly figure of each node's error."""
         from workbench.accuracy.plots import error_by_node
 
-        return error_by_node(self)
+        return error_by_node(self.table, self.tolerance, self.source)
 
     def save(self, path: PathLike) -> None:
         """Write a run file, which `read_run` opens."""
-        from workbench.runs import save_run
-
-        save_run(self, path)
+        write_run(path, "comparison", **{key.lstrip("_"): value for key, value in asdict(self).items()})
 
     def __repr__(self) -> str:
         return "\n".join((f"Compared {self.source}.", *self._findings(), *self.notes))
@@ -101,7 +107,7 @@ class Comparison:
         ]
 
 
-class Ledger:
+class ErrorTable:
     """Collects the rows of a comparison."""
 
     def __init__(self, model: ir.Model, tolerance: float, mask: Array | None) -> None:
@@ -131,23 +137,26 @@ class Ledger:
 
 
 def compare_nodes(
-    model: ir.Model,
+    program: Program,
     inputs: Mapping[str, Array],
-    ours: Iterable[Mapping[str, Array]],
+    gpu: GpuRunner | None = None,
     *,
-    source: str = ON_THE_CPU,
     tolerance: float = DEFAULT_TOLERANCE,
     mask: Array | None = None,
     notes: Iterable[str] = (),
 ) -> Comparison:
-    """`ours` gives, for each node of the main graph in turn, those of its outputs that were computed, by name."""
-    reference, ledger, rows = Reference(model, inputs), Ledger(model, tolerance, mask), list[Row]()
-    stream = iter(ours)
-    for node in reference.nodes:
+    """The program runs in the interpreter, or as real engines on the `gpu`."""
+    reference, table = (
+        Reference(program.original, inputs, program.dropped),
+        ErrorTable(program.original, tolerance, mask),
+    )
+    rows, notes = list[Row](), [*notes, *program.notes, *[_FUSION_CHANGES] * bool(gpu)]
+    ours = node_outputs(program, inputs, partial(gpu.stage_tensors, notes=notes) if gpu else None)
+    for node, found in zip(reference.nodes, ours, strict=True):
         progress.report("Comparing", len(rows), len(reference.nodes))
-        found = next(stream)
-        rows.append(ledger.row(node, found, reference.run(node, found)))
-    return Comparison(tuple(rows), ledger.errors, tolerance, source, (*notes, *reference.notes, *ledger.notes))
+        rows.append(table.row(node, found, reference.run(node, found)))
+    source = f"{gpu.source}, against onnxruntime" if gpu else ON_THE_CPU
+    return Comparison(tuple(rows), table.errors, tolerance, source, (*notes, *reference.notes, *table.notes))
 
 
 def padding_mask(inputs: Mapping[str, Array], name: str | None) -> Array | None:

@@ -29,6 +29,10 @@ class Difference:
     """The dot product of the error and the reference."""
 
     def add(self, ours: Array, reference: Array, mask: Array | None = None) -> Difference:
+        if not (is_numeric(ours) and is_numeric(reference)):  # Strings and sequences, from a stage on the host.
+            if not _are_equal(ours, reference):
+                self.max_abs_error = self.error_energy = math.inf
+            return self
         if ours.shape != reference.shape:
             self.wrong_shape, self.max_abs_error, self.error_energy = True, math.inf, math.inf
             return self
@@ -84,10 +88,15 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
 
 
+def _are_equal(ours: Any, reference: Any) -> bool:
+    if isinstance(ours, list) and isinstance(reference, list):
+        return len(ours) == len(reference) and all(map(_are_equal, ours, reference))
+    return np.array_equal(ours, reference, equal_nan=is_numeric(ours) and is_numeric(reference))
+
+
 def difference(ours: Mapping[str, Any], reference: Mapping[str, Any], mask: Array | None = None) -> Difference | None:
     """That of the worst of the arrays that both sides have. None if there is none."""
-    shared = [name for name in ours if is_numeric(ours[name]) and is_numeric(reference.get(name))]
-    found = (Difference().add(ours[name], reference[name], mask) for name in shared)
+    found = (Difference().add(ours[name], reference[name], mask) for name in ours if name in reference)
     return max(found, key=lambda each: each.relative_l2, default=None)
 
 

@@ -16,13 +16,15 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     bench = open_bench(arguments, tensorrt=True)
     from workbench.conversion.support import support_rows
+    from workbench.core.headless import state_of
 
     blockers = bench.blockers()
-    rows = support_rows(bench._conversion.finish(), bench._verdicts)
+    state = state_of(bench)
+    rows = support_rows(state.conversion.finish(), state.verdicts)
     counts = Counter(row["status"] for row in rows)
     if not blockers:
         verdict = "The model converts as it is."
-    elif bench._conversion.blockers:
+    elif state.conversion.blockers:
         verdict = "The model is blocked."
     else:
         verdict = "The model doesn't convert as it is. `workbench repair` applies the fixes."

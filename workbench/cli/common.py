@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.support.json_files import finite_json
@@ -57,6 +58,12 @@ def open_bench(arguments: Namespace, *, tensorrt: bool = False) -> Workbench:
         for name in getattr(arguments, choose.__name__, None) or ():
             choose(name)
     return bench
+
+
+def loaded_files(bench: Workbench) -> tuple[Path, ...]:
+    from workbench.core.headless import state_of
+
+    return state_of(bench).loaded.files
 
 
 def show(arguments: Namespace, text: str, data: Any) -> None:

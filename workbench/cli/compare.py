@@ -7,13 +7,16 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
-from workbench.cli.common import add_model_arguments, open_bench, show
+from workbench.cli.common import add_model_arguments, loaded_files, open_bench, show
+from workbench.support.files import other_than
 
 _WORST_SHOWN = 10
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_model_arguments(parser, output="where to write a run file, which workbench.read_run opens on any machine")
+    add_model_arguments(
+        parser, output="where to write a run file, which workbench.read_run opens on any machine", rewrites=True
+    )
     parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (default: 0.001)")
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
     low = parser.add_mutually_exclusive_group()
@@ -24,8 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from workbench.precision.plan import Plan
-    from workbench.runs import save_run
+    from workbench.program.plan import Plan
 
     bench = open_bench(arguments)
     options = {name: getattr(arguments, name) for name in ("precision", "tolerance", "mask", "device", "tf32")}
@@ -33,7 +35,7 @@ def run(arguments: Namespace) -> int:
         options["precision"] = Plan.load(arguments.plan)
     result = bench.compare(**options)
     if arguments.output:
-        save_run(result, arguments.output, protect=bench._files)
+        result.save(other_than(arguments.output, loaded_files(bench)))
     nodes = [asdict(row) for row in result.rows]
     summary = ("source", "passed", "error", "errors", "tolerance", "first_divergence", "notes")
     data = {name: getattr(result, name) for name in (*summary, "first_overflow", "misfits") if hasattr(result, name)}

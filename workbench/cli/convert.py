@@ -11,18 +11,26 @@ from workbench.cli.common import add_model_arguments, open_bench, show
 def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, output="where to write the engine", rewrites=True)
     parser.add_argument("--log", action="store_true", help="print each node's log")
+    parser.add_argument("--steps", action="store_true", help="print the engine's plan: its steps, and what each fused")
 
 
 def run(arguments: Namespace) -> int:
     bench = open_bench(arguments, tensorrt=True)
-    from workbench.repair.engines import save_engines
+    from workbench.core.headless import state_of
+    from workbench.engines.building import engine_paths
 
     logs = [step.log for step in bench.convert()] if arguments.log else []
     if logs and not arguments.json:
         show(arguments, "\n".join(logs), None)
-    built, changes = bench.build(), bench._conversion.changes
-    files = [str(path) for path in save_engines(built, arguments.output, bench._files)] if arguments.output else []
-    lines = [*(f"rewritten {change}" for change in changes), repr(built).strip("<>")]
-    lines += [f"Wrote {file}." for file in files] or ["Pass -o to keep it."]
-    show(arguments, "\n".join(lines), {"files": files, "changes": [asdict(change) for change in changes], "log": logs})
+    built, program = bench.build(arguments.output), state_of(bench).program()
+    files = [str(path) for path in engine_paths(program, arguments.output)] if arguments.output else []
+    lines = [*(f"rewritten {change}" for change in program.changes), repr(built).strip("<>")]
+    data: dict[str, object] = {"files": files, "changes": [asdict(change) for change in program.changes], "log": logs}
+    if arguments.steps:
+        schedule = bench.engine_plan()
+        table = schedule.table.filter(["stage", "kind", "precision", "ops", "outputs"])
+        lines += [table.to_string(index=False, max_colwidth=50), f"The plan has {schedule.summary}."]
+        lines += [f"costs speed: {finding}" for finding in schedule.findings]
+        data["steps"] = schedule.table.to_dict("records")
+    show(arguments, "\n".join([*lines, *([f"Wrote {file}." for file in files] or ["Pass -o to keep it."])]), data)
     return 0

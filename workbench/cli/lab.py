@@ -21,10 +21,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from workbench.core.headless import state_of
     from workbench.ui.notebooks import copy_notebooks, starting_notebook
 
     # A bad file is better reported here than in a browser.
-    size_ranges = dict(open_bench(arguments)._size_ranges) if arguments.model else {}
+    size_ranges = dict(state_of(open_bench(arguments)).loaded.size_ranges) if arguments.model else {}
     folder = Path(arguments.folder).expanduser().absolute()
     kept = copy_notebooks(folder)
     options = {name: getattr(arguments, name) for name in _LOADING_OPTIONS if getattr(arguments, name)}

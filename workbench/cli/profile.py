@@ -7,8 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.cli.common import add_model_arguments, open_bench, show
+from workbench.cli.common import add_model_arguments, loaded_files, open_bench, show
 from workbench.support.errors import BadInput
+from workbench.support.files import other_than
 
 if TYPE_CHECKING:
     from workbench.bench import Workbench
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_model_arguments(parser, output="where to write a run file, which workbench.read_run opens on any machine")
+    add_model_arguments(
+        parser, output="where to write a run file, which workbench.read_run opens on any machine", rewrites=True
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--device", choices=("cpu", "gpu", "auto"), default="cpu", help="where to measure")
     source.add_argument("--estimate", metavar="GPU", help="the engine's steps with a roofline bound, as for A100")
@@ -30,8 +33,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from workbench.runs import save_run
-
     if arguments.layers and not arguments.trtexec:
         raise BadInput("--layers goes with --trtexec.")
     if arguments.trtexec and (arguments.precision or arguments.plan):
@@ -40,8 +41,8 @@ def run(arguments: Namespace) -> int:
     profile = _profile(bench, arguments)
     if arguments.output:
         read = (Path(path).expanduser() for path in (arguments.trtexec, arguments.layers, arguments.plan) if path)
-        save_run(profile, arguments.output, protect=(*bench._files, *read))
-    findings = profile.plan.findings if profile.plan else ()
+        profile.save(other_than(arguments.output, (*loaded_files(bench), *read)))
+    findings = profile.schedule.findings if profile.schedule else ()
     lines = [repr(profile), *(f"costs speed: {finding}" for finding in findings)]
     lines += [f"Wrote {arguments.output}."] * bool(arguments.output)
     data = {name: getattr(profile, name) for name in ("sources", "totals", "latency", "notes")}
@@ -51,8 +52,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _profile(bench: Workbench, arguments: Namespace) -> Profile:
-    from workbench.precision.plan import Plan
-    from workbench.timing.trtexec import read_profile
+    from workbench.bench import read_profile
+    from workbench.program.plan import Plan
 
     if arguments.trtexec:
         return read_profile(arguments.trtexec, arguments.layers, bench=bench)

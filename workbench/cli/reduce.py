@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     reduced = open_bench(arguments, tensorrt=True).reduce(random_weights=arguments.random_weights)
     files = [str(path) for path in reduced.save(arguments.output or f"{Path(arguments.model).stem}.reduced.onnx")]
-    nodes = [node.name for node in reduced._model.graph]
+    nodes = reduced.nodes
     data = {"files": files, "nodes": nodes, "failure": reduced.failure, "message": reduced.message}
     show(arguments, f"{reduced!r}\nWrote {' and '.join(files)}.", data)
     return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from workbench.cli.common import add_model_arguments, open_bench, show
 
@@ -14,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     bench = open_bench(arguments)
-    path = arguments.output or f"{bench._model.name}-report.html"
+    path = arguments.output or f"{Path(arguments.model).stem}-report.html"
     bench.report(path, measure=not arguments.quick)
     converts = not bench.blockers()
     verdict = "The model converts as it is." if converts else "The model doesn't convert as it is."

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench.cli.common import add_model_arguments, open_bench, show
 from workbench.support.errors import BadInput, Unavailable
+from workbench.support.files import other_than
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -16,7 +17,7 @@ _LAB_OPTIONS = ("data", "validation", "calibration", "method", "smooth", "metric
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_model_arguments(parser, output="where to write the ONNX model")
+    add_model_arguments(parser, output="where to write the ONNX model", rewrites=True)
     parser.add_argument("--precision", default="fp16", help="fp16, bf16, int8, fp8 or int4 (default: fp16)")
     parser.add_argument("--budget", type=float, default=0.01, help="the error or the loss allowed (default: 0.01)")
     parser.add_argument("--data", help="samples to calibrate and score on: .npz, .npy or a folder (default: --inputs)")
@@ -35,30 +36,30 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from workbench.precision.plan import Plan, plan_bytes, plan_content
-    from workbench.precision.statistics import calibration_bytes
-    from workbench.precision.tuning import applied
-    from workbench.support.files import write_atomically
+    from workbench.core.headless import state_of
+    from workbench.precision.experiment import LabOptions
+    from workbench.precision.tuning import applied, tune
+    from workbench.program.plan import Plan, plan_content
 
     given = arguments.plan or arguments.base
     plan = Plan.load(given) if given else None
-    lab = open_bench(arguments).precision_lab(**{name: getattr(arguments, name) for name in _LAB_OPTIONS})
+    options = LabOptions(**{name: getattr(arguments, name) for name in _LAB_OPTIONS})
+    experiment = state_of(open_bench(arguments)).experiment(options)
     with ExitStack() as stack:
         if plan and arguments.plan:
-            result = applied(lab, plan, arguments.budget)
+            result = applied(experiment, plan, arguments.budget)
         else:
             executor = _dask_executor(arguments.dask, stack) if arguments.dask else None
-            result = lab.tune(arguments.precision, budget=arguments.budget, base=plan, executor=executor)
-    if arguments.output:
-        result.save(arguments.output)
+            result = tune(experiment, arguments.precision, arguments.budget, plan, executor)
+    files = [str(path) for path in result.save(arguments.output)] if arguments.output else []
     if arguments.save_plan:
-        write_atomically(arguments.save_plan, plan_bytes(result.plan), protect=lab._files)
+        result.plan.save(other_than(arguments.save_plan, experiment.files))
     if arguments.save_calibration:
-        write_atomically(arguments.save_calibration, calibration_bytes(lab.calibration), protect=lab._files)
-    ending = f"Wrote {arguments.output}." if arguments.output else "Pass -o to write the model."
+        experiment.calibration.save(other_than(arguments.save_calibration, experiment.files))
+    ending = f"Wrote {', '.join(files)}." if files else "Pass -o to write the model."
     fields = ("precision", "budget", "met", "interrupted", "error", "share", "notes")
-    data = {name: getattr(result, name) for name in fields} | {"model": arguments.output, "kept": result._reasons}
-    show(arguments, f"{result!r}\n{ending}", data | {"plan": plan_content(result.plan)})
+    data = {name: getattr(result, name) for name in fields} | {"model": arguments.output, "files": files}
+    show(arguments, f"{result!r}\n{ending}", data | {"kept": result.reasons, "plan": plan_content(result.plan)})
     return 0 if result.met else 1
 
 

@@ -95,6 +95,12 @@ class Conversion:
         inputs, outputs = ({v.name or "": self._value(v) for v in values} for values in (graph.inputs, graph.outputs))
         return Network(inputs, self._converter.builder.calls, outputs)
 
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        """What each ONNX value has become in the network, by name."""
+        self.finish()
+        return {value.name or "": x.value for value, x in self.workspace.tensors.items() if value.graph is not None}
+
     def location(self, origin: int) -> Location:
         node = self.model.graph[origin]
         return Location(node.name or "", node.op_type, self.workspace.opset_of(node))

@@ -12,7 +12,6 @@ import workbench.rewrites.rules  # noqa: F401
 from workbench.conversion.interface import output_cast, retype_input, sample_of
 from workbench.conversion.outcome import Outcome, as_list, blamed_on
 from workbench.conversion.step import Step
-from workbench.conversion.workspace import ORIGIN
 from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import Array, DType
 from workbench.network.graph import Value
@@ -20,6 +19,7 @@ from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Note
 from workbench.rewrites.blocks.widening import WIDER_TYPES
+from workbench.rewrites.editing import origin_of
 from workbench.rewrites.inlining import inline_function
 from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -41,7 +41,7 @@ class Mender:
         self._rewriting: list[str] = []
 
     def allows(self, rule: Choosable, node: ir.Node) -> bool:
-        return self._choices.allow(rule, node.meta.get(ORIGIN) or node.name)
+        return self._choices.allow(rule, origin_of(node))
 
     def mend(self, node: ir.Node, outcome: Outcome, refusal: WorkbenchError) -> bool:
         if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:

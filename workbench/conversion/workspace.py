@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.model.structure import nested_graphs, subgraphs
+from workbench.model.structure import dead_nodes, nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-from workbench.rewrites.editing import ORIGIN as ORIGIN
+from workbench.rewrites.editing import ORIGIN, origin_of
 from workbench.support.errors import InvalidModel
 
 
@@ -28,7 +28,7 @@ class Workspace:
         self._node_names = {node.name for graph in graphs for node in graph}
         self._value_names = {value.name for graph in graphs for value in _defined(graph)}
         self._serials: dict[str, int] = {}
-        self.dead = _dead_nodes(self.model.graph)
+        self.dead = dead_nodes(self.model.graph)
 
     def opset_of(self, node: ir.Node) -> int:
         return node.version or self.model.opset_imports.get(node.domain, 1)
@@ -58,7 +58,7 @@ class Workspace:
                 inner.name = self._unused(f"{node.name}/{inner.name or inner.op_type}", self._node_names)
             for value in filter(lambda value: value.name, _defined(graph)):
                 value.name = self._unused(f"{node.name}/{value.name}", self._value_names)
-        node.meta[ORIGIN] = before.meta.get(ORIGIN, before.name)
+        node.meta[ORIGIN] = origin_of(before)
         before.graph.insert_before(before, node)
         for value in omitted:
             value.name = ""
@@ -102,11 +102,3 @@ class Workspace:
 
 def _defined(graph: ir.Graph) -> list[ir.Value]:
     return [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
-
-
-def _dead_nodes(graph: ir.Graph) -> set[ir.Node]:
-    dead: set[ir.Node] = set()
-    for node in reversed(list(graph.all_nodes())):
-        if all(not y.is_graph_output() and dead.issuperset(y.consumers()) for y in node.outputs):
-            dead.add(node)
-    return dead

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import onnx_ir as ir
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.diagnosis.verdicts import ACCEPTED
+from workbench.model.scopes import recorded_modules
 from workbench.support.wording import counted, listed
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
@@ -79,21 +79,16 @@ def _causes(step: Step) -> Iterator[Step]:
 
 
 def source_of(node: ir.Node) -> str:
-    properties = node.metadata_props
-    trace = properties.get("pkg.torch.onnx.stack_trace") or node.doc_string or ""
+    trace = node.metadata_props.get("pkg.torch.onnx.stack_trace") or node.doc_string or ""
     frames = [(m[1] or m[3], m[2] or m[4]) for m in _FRAME.finditer(trace)]
     own = [f"{file}:{line}" for file, line in frames if not re.search(r"[\\/]torch[\\/]", file)]
     # The newer exporter lists the innermost frame last, and the older one first.
     place = own[-1 if 'File "' in trace else 0] if own else ""
-    return ", ".join(filter(None, (_module(properties), place)))
+    return ", ".join(filter(None, (_module(node), place)))
 
 
-def _module(properties: dict[str, str]) -> str:
-    """Both lists end with the operator, after the modules around it."""
-    try:
-        name, kind = (
-            ast.literal_eval(properties[f"pkg.torch.onnx.{key}"])[-2] for key in ("name_scopes", "class_hierarchy")
-        )
-    except (KeyError, IndexError, SyntaxError, TypeError, ValueError):
+def _module(node: ir.Node) -> str:
+    names, kinds = recorded_modules(node), recorded_modules(node, "class_hierarchy")
+    if not (names and kinds):
         return ""
-    return f"{name} ({kind})" if name else str(kind)
+    return f"{names[-1]} ({kinds[-1]})" if names[-1] else kinds[-1]

@@ -18,13 +18,12 @@ from workbench.conversion.conversion import Conversion
 from workbench.diagnosis.symptoms import KINDS, Symptom, find_symptom
 from workbench.model import save_model, to_proto
 from workbench.model.external import replace_tensors
-from workbench.model.parts import extract
+from workbench.model.parts import extract, remove_unused
 from workbench.model.reference import Reference
-from workbench.model.schemas import onnx_dtype
+from workbench.model.schemas import onnx_dtype, onnx_shape
 from workbench.model.structure import values_read
 from workbench.network.dtypes import Array, is_float
 from workbench.network.types import TensorType
-from workbench.repair.mended import onnx_shape, remove_unused
 from workbench.support import progress
 from workbench.support.collector import collector_paused
 from workbench.support.errors import BadInput
@@ -48,6 +47,10 @@ class Reduced:
     @cached_property
     def model(self) -> onnx.ModelProto:
         return to_proto(self._model)
+
+    @property
+    def nodes(self) -> list[str]:
+        return [node.name or "" for node in self._model.graph]
 
     def save(self, path: PathLike) -> list[Path]:
         """Write the model to `path`, and its inputs beside it."""

@@ -11,13 +11,16 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.accuracy.comparison import compare_nodes
-from workbench.accuracy.stream import node_outputs
 from workbench.conversion.conversion import Conversion
+from workbench.engines.building import build_engines
 from workbench.network.dtypes import Array
+from workbench.program.compiler import compile_program
+from workbench.program.draft import Draft
+from workbench.program.program import Program
 from workbench.support.errors import BadInput, EngineError, Unsupported
 from workbench.targets.target import Target
 from workbench.trt.client import WorkerDied, is_installed, worker_for
-from workbench.trt.engine import BuildOptions, Refusal, build_engine
+from workbench.trt.engine import BuildOptions, Refusal
 from workbench.trt.nvidia import build_with_parser, saved_for_parser
 
 Kind = Literal["parse", "build", "our build", "mismatch"]
@@ -36,13 +39,14 @@ class Symptom:
 
 
 def find_symptom(kind: Kind, model: ir.Model, inputs: Mapping[str, Array], target: Target) -> Symptom | None:
-    if kind == "mismatch":
-        return _mismatch(model, inputs, target)
-    if not is_installed(target):
-        return None
     fixed = {name: (np.shape(x),) * 3 for name, x in inputs.items() if isinstance(x, np.ndarray)}
     dynamic = {v.name or "": fixed[v.name] for v in model.graph.inputs if v.name in fixed and _is_dynamic(v)}
-    refusal = _REFUSALS[kind](model, BuildOptions.around(inputs, target, dynamic))
+    options = BuildOptions.around(inputs, target, dynamic)
+    if kind == "mismatch":
+        return _mismatch(model, inputs, options)
+    if not is_installed(target):
+        return None
+    refusal = _our_build(model, inputs, options) if kind == "our build" else _BY_PARSER[kind](model, options)
     return Symptom(kind, refusal.node, _INCIDENTAL.sub("", refusal.cause), refusal.cause) if refusal else None
 
 
@@ -64,10 +68,13 @@ def _build(model: ir.Model, options: BuildOptions) -> Refusal | None:
     return answer if isinstance(answer, Refusal) and answer.stage == "build" else None
 
 
-def _our_build(model: ir.Model, options: BuildOptions) -> Refusal | None:
-    conversion = Conversion(model, options.target)
+def _compiled(model: ir.Model, options: BuildOptions) -> Program:
+    return compile_program(Draft(Conversion(model, options.target), options))
+
+
+def _our_build(model: ir.Model, inputs: Mapping[str, Array], options: BuildOptions) -> Refusal | None:
     try:
-        build_engine(conversion.network, options, conversion.location)
+        build_engines(_compiled(model, options), inputs, options)
     except EngineError as error:
         location = error.diagnostic.location
         return Refusal(error.diagnostic.cause, node=location.node if location else None)
@@ -76,13 +83,13 @@ def _our_build(model: ir.Model, options: BuildOptions) -> Refusal | None:
     return None
 
 
-def _mismatch(model: ir.Model, inputs: Mapping[str, Array], target: Target) -> Symptom | None:
+def _mismatch(model: ir.Model, inputs: Mapping[str, Array], options: BuildOptions) -> Symptom | None:
     try:
-        comparison = compare_nodes(model, inputs, node_outputs(Conversion(model, target), inputs))
+        comparison = compare_nodes(_compiled(model, options), inputs)
     except (Unsupported, BadInput):
         return None
     node = comparison.first_divergence
     return None if node is None else Symptom("mismatch", node, "", f"'{node}' differs from onnxruntime.")
 
 
-_REFUSALS = {"parse": _parse, "build": _build, "our build": _our_build}
+_BY_PARSER = {"parse": _parse, "build": _build}

@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from workbench.fusion.steps import EngineStep
 
 if TYPE_CHECKING:
-    from workbench.fusion.schedule import EnginePlan
+    from workbench.fusion.schedule import Schedule
 
 _COLUMNS = ("nodes", "ops", "steps_a", "steps_b", "precision_a", "precision_b", "differs")
 
@@ -30,7 +30,7 @@ class Match:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PlanComparison:
+class ScheduleComparison:
     summary: pd.DataFrame
     """A column for each build: steps, memory, and how many steps have each precision and each finding."""
     table: pd.DataFrame
@@ -63,26 +63,30 @@ def distinct_labels(first: str, second: str) -> tuple[str, str]:
     return (first, second) if first and second and first != second else (f"a {first}".strip(), f"b {second}".strip())
 
 
-def compare_plans(first: EnginePlan, second: EnginePlan) -> PlanComparison:
+def compare_schedules(first: Schedule, second: Schedule) -> ScheduleComparison:
     labels = distinct_labels(first.label, second.label)
     totals = [_totals(first), _totals(second)]
     names = list(totals[0] | totals[1])
     columns = {label: [side.get(name, 0) for name in names] for label, side in zip(labels, totals, strict=True)}
     ops, rows = {**second.ops, **first.ops}, []
     for match in match_steps(first.steps, second.steps):
-        a, b = ([plan.steps[i] for i in side] for plan, side in zip((first, second), match.sides, strict=True))
+        a, b = ([schedule.steps[i] for i in side] for schedule, side in zip((first, second), match.sides, strict=True))
         precisions = [", ".join(sorted({step.precision for step in steps} - {""})) for steps in (a, b)]
         differs = precisions[0] != precisions[1] or _grouping(a) != _grouping(b)
         shown = " + ".join(ops[node] for node in match.nodes if node in ops) or match.label
         rows.append((match.nodes, shown, len(a), len(b), *precisions, differs))
-    return PlanComparison(pd.DataFrame(columns, names, dtype="Int64"), pd.DataFrame(rows, columns=list(_COLUMNS)))
+    return ScheduleComparison(pd.DataFrame(columns, names, dtype="Int64"), pd.DataFrame(rows, columns=list(_COLUMNS)))
 
 
 def _grouping(steps: Sequence[EngineStep]) -> Counter[frozenset[str]]:
     return Counter(frozenset(step.nodes) for step in steps)
 
 
-def _totals(plan: EnginePlan) -> dict[str, int | None]:
-    totals = {"steps": len(plan.steps), "weight bytes": plan.weight_bytes, "activation bytes": plan.activation_bytes}
-    totals |= Counter(f"steps in {step.precision}" for step in plan.steps if step.precision)
-    return totals | {f"finding: {finding.kind}": len(finding.steps) for finding in plan.findings}
+def _totals(schedule: Schedule) -> dict[str, int | None]:
+    totals = {
+        "steps": len(schedule.steps),
+        "weight bytes": schedule.weight_bytes,
+        "activation bytes": schedule.activation_bytes,
+    }
+    totals |= Counter(f"steps in {step.precision}" for step in schedule.steps if step.precision)
+    return totals | {f"finding: {finding.kind}": len(finding.steps) for finding in schedule.findings}

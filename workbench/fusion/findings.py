@@ -1,4 +1,4 @@
-"""What in a plan costs speed."""
+"""What in a schedule costs speed."""
 
 from __future__ import annotations
 
@@ -46,9 +46,9 @@ class Finding:
 
 
 def findings_in(steps: Sequence[EngineStep]) -> Iterator[Finding]:
-    made = {tensor.name for step in steps for tensor in step.outputs}
-    readers = {tensor.name: step for step in reversed(steps) for tensor in step.inputs}
-    costs = [_cost_of(step, reads_input=made.isdisjoint(x.name for x in step.inputs)) for step in steps]
+    made = {(step.stage, tensor.name) for step in steps for tensor in step.outputs}
+    readers = {(step.stage, tensor.name): step for step in reversed(steps) for tensor in step.inputs}
+    costs = [_cost_of(step, reads_input=made.isdisjoint((step.stage, x.name) for x in step.inputs)) for step in steps]
     for kind, (what, hint) in _ADVICE.items():
         if found := [step for step, cost in zip(steps, costs, strict=True) if cost == kind]:
             total = sum(step.is_heavy for step in steps) if kind == "fp32" else len(steps)
@@ -56,8 +56,9 @@ def findings_in(steps: Sequence[EngineStep]) -> Iterator[Finding]:
             yield Finding(kind, f"{what}: {len(found):,} of {total:,}.", hint, tuple(s.name for s in found), nodes)
 
 
-def _fed_by(step: EngineStep, readers: Mapping[str, EngineStep]) -> list[str]:
-    return [node for tensor in step.outputs if tensor.name in readers for node in readers[tensor.name].nodes]
+def _fed_by(step: EngineStep, readers: Mapping[tuple[int, str], EngineStep]) -> list[str]:
+    found = (readers.get((step.stage, tensor.name)) for tensor in step.outputs)
+    return [node for reader in found if reader for node in reader.nodes]
 
 
 def _cost_of(step: EngineStep, *, reads_input: bool) -> Kind | None:

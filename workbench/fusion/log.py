@@ -1,6 +1,6 @@
-"""Reading the plan from a build's verbose log, the only place that has it when there is no GPU.
+"""Reading the schedule from a build's verbose log, the only place that has it when there is no GPU.
 
-The log is no stable interface and escapes nothing, so anything unexpected gives no plan at all, never a part of one.
+The log is no stable interface and escapes nothing, so anything unexpected gives no schedule, never a part of one.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from workbench.fusion.schedule import EnginePlan
+from workbench.fusion.schedule import Schedule
 from workbench.fusion.steps import EngineStep, StepTensor, short_format, type_named_in
 
 _START = "Layers:\n"
@@ -20,7 +20,7 @@ _TENSOR_REST = re.compile(
 )
 
 
-def plan_in_log(messages: Sequence[str]) -> EnginePlan | None:
+def schedule_in_log(messages: Sequence[str]) -> Schedule | None:
     listing = next((message for message in reversed(messages) if message.startswith(_START)), "")
     body, end, _ = listing.rpartition(_END)
     first, *records = body.split("\nName: ")
@@ -32,8 +32,8 @@ def plan_in_log(messages: Sequence[str]) -> EnginePlan | None:
         return None
 
 
-def with_memory(steps: tuple[EngineStep, ...], messages: Sequence[str]) -> EnginePlan:
-    return EnginePlan(steps, _total(messages, "Weights"), _total(messages, "Activation"))
+def with_memory(steps: tuple[EngineStep, ...], messages: Sequence[str]) -> Schedule:
+    return Schedule(steps, _total(messages, "Weights"), _total(messages, "Activation"))
 
 
 def _total(messages: Sequence[str], what: str) -> int | None:

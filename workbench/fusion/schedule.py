@@ -1,25 +1,26 @@
-"""The plan of an engine: its steps in order, and the memory that it needs."""
+"""The schedule of an engine, which users know as its plan: its steps in order, and the memory that it needs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench.fusion.findings import Finding, findings_in
 from workbench.fusion.steps import EngineStep, StepTensor
+from workbench.support.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.fusion.comparing import PlanComparison
+    from workbench.fusion.comparing import ScheduleComparison
 
 _COLUMNS = ("step", "kind", "precision", "nodes", "ops", "inputs", "outputs", "formats", "weight_bytes", "tactic")
 
 
 @dataclass(frozen=True, repr=False)
-class EnginePlan:
+class Schedule:
     steps: tuple[EngineStep, ...]
     weight_bytes: int | None = None
     activation_bytes: int | None = None
@@ -31,29 +32,34 @@ class EnginePlan:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each step. `nodes` holds a tuple of names."""
+        """A row for each step. `nodes` holds a tuple of names. A chain of engines also has the column `stage`."""
         import pandas as pd
 
-        return pd.DataFrame([self._row(step) for step in self.steps], columns=list(_COLUMNS))
+        table = pd.DataFrame([self._row(step) for step in self.steps], columns=list(_COLUMNS))
+        return table.assign(**stage_column(self))
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """What costs speed."""
         return tuple(findings_in(self.steps))
 
-    def compare(self, other: EnginePlan) -> PlanComparison:
-        from workbench.fusion.comparing import compare_plans
+    def compare(self, other: Schedule) -> ScheduleComparison:
+        from workbench.fusion.comparing import compare_schedules
 
-        return compare_plans(self, other)
+        return compare_schedules(self, other)
 
     def steps_of(self, node: str) -> tuple[EngineStep, ...]:
         """Empty for a node that was folded away, or that only computes or changes a shape."""
         return tuple(self._steps_by_node.get(node, ()))
 
-    def __repr__(self) -> str:
+    @property
+    def summary(self) -> str:
         sizes = {"weights": self.weight_bytes, "activations": self.activation_bytes}
         memory = "".join(f", {size / 1e6:.2f} MB of {what}" for what, size in sizes.items() if size is not None)
-        return f"<plan of {self.label or 'an engine'}: {len(self.steps):,} steps{memory}>"
+        return counted(len(self.steps), "step") + memory
+
+    def __repr__(self) -> str:
+        return f"<plan of {self.label or 'an engine'}: {self.summary}>"
 
     @cached_property
     def _steps_by_node(self) -> dict[str, list[EngineStep]]:
@@ -71,19 +77,35 @@ class EnginePlan:
         return step.name, step.kind, step.precision, step.nodes, ops, inputs, outputs, formats, weights, step.tactic
 
 
-def with_nodes(plan: EnginePlan, nodes_of: Callable[[EngineStep], Iterable[str]], ops: Mapping[str, str]) -> EnginePlan:
+def with_nodes(schedule: Schedule, nodes_of: Callable[[EngineStep], Iterable[str]], ops: Mapping[str, str]) -> Schedule:
     """Give each step its nodes, in the order of `ops`. Where there are `ops`, other names are dropped."""
     order = {name: position for position, name in enumerate(ops)}
 
     def ordered(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(order.keys() & names, key=order.__getitem__) if ops else dict.fromkeys(names))
 
-    return replace(plan, steps=tuple(replace(step, nodes=ordered(nodes_of(step))) for step in plan.steps), ops=ops)
+    return replace(
+        schedule, steps=tuple(replace(step, nodes=ordered(nodes_of(step))) for step in schedule.steps), ops=ops
+    )
 
 
-def main_steps(plan: EnginePlan, node: str) -> tuple[EngineStep, ...]:
+def joined(stages: Sequence[Schedule | None], label: str, ops: Mapping[str, str]) -> Schedule:
+    """One schedule for a chain of engines, with the memory that they need together. None stands for the host."""
+    present = {number * (len(stages) > 1): stage for number, stage in enumerate(stages, 1) if stage}
+    steps = tuple(replace(step, stage=number) for number, stage in present.items() for step in stage.steps)
+    sizes = zip(*((stage.weight_bytes, stage.activation_bytes) for stage in present.values()), strict=True)
+    weights, activations = (None if None in each else sum(each) for each in sizes)
+    return Schedule(steps, weights, activations, label, ops)
+
+
+def stage_column(schedule: Schedule) -> dict[str, list[int]]:
+    stages = [step.stage for step in schedule.steps]
+    return {"stage": stages} if any(stages) else {}
+
+
+def main_steps(schedule: Schedule, node: str) -> tuple[EngineStep, ...]:
     """Where a node's work is done. TensorRT also names a product in the steps that pad or rescale for it."""
-    steps = plan.steps_of(node)
+    steps = schedule.steps_of(node)
     return tuple(step for step in steps if step.is_heavy) or steps
 
 

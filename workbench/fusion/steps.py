@@ -73,6 +73,8 @@ class EngineStep:
     outputs: tuple[StepTensor, ...] = ()
     tactic: str = ""
     metadata: str = ""
+    stage: int = 0
+    """Which engine of a chain it is in, counted from 1. It is 0 where there is only one."""
 
     @property
     def operations(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Taking a part of a model out as a model of its own."""
+"""Taking a part of a model out as a model of its own, and dropping the parts that nothing reads."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
 from workbench.model.structure import values_read
 
@@ -45,3 +46,12 @@ def extract(model: ir.Model, outputs: Sequence[ir.Value], is_given: Callable[[ir
     )
     functions = [function.clone() for function in model.functions.values()]
     return Part(ir.Model(view.clone(), ir_version=model.ir_version, functions=functions), boundary)
+
+
+def remove_unused(model: ir.Model) -> None:
+    for cleanup in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass()):
+        cleanup(model)
+    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    used = {node.domain for root in roots for node in root.all_nodes()}
+    for domain in set(model.opset_imports) - used - {""}:
+        del model.opset_imports[domain]

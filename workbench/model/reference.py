@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -63,8 +63,8 @@ class Reference:
     Iterating gives each node with its outputs by name. Weights are fed like inputs, so a model may have any size.
     """
 
-    def __init__(self, model: ir.Model, inputs: Mapping[str, Any]) -> None:
-        self._model = _runnable(model)
+    def __init__(self, model: ir.Model, inputs: Mapping[str, Any], skipped: Collection[str | None] = ()) -> None:
+        self._model, self._skipped = _runnable(model), skipped
         self.nodes = list(self._model.graph)
         self._reads = {node: values_read(node) for node in self.nodes}
         self._last_use = {value: node for node in self.nodes for value in (*node.outputs, *self._reads[node])}
@@ -93,6 +93,8 @@ class Reference:
 
     def run(self, node: ir.Node, stand_in: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Run the next of `nodes`. `stand_in` gives the outputs to go on from if it is random or can't be run."""
+        if node.name in self._skipped:
+            return {}
         results = self._results(node, stand_in)
         named = [value for value in node.outputs if value.name]
         self._values.update(zip(named, results, strict=True))

@@ -107,6 +107,11 @@ def check_node(node: ir.Node, schema: Schema, dtypes: Sequence[DType | None]) ->
             )
 
 
+def onnx_shape(x: TensorType) -> ir.Shape:
+    """A size with no name that the user would know stays unnamed."""
+    return ir.Shape([size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in x.shape])
+
+
 def declared_type(value: ir.Value) -> TensorType | None:
     if not isinstance(value.type, ir.TensorType) or value.shape is None or not value.type.dtype:
         return None

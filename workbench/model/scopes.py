@@ -9,14 +9,27 @@ import onnx_ir as ir
 
 
 def scopes_of(model: ir.Model) -> dict[str, str]:
-    return {node.name or "": _recorded_scope(node) or scope_in_name(node.name or "") for node in model.graph}
+    return {node.name or "": scope_of(node) for node in model.graph}
+
+
+def scope_of(node: ir.Node) -> str:
+    """From the record of PyTorch's dynamo exporter, or else from the node's name."""
+    modules = recorded_modules(node)
+    recorded = "/".join(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(["", *modules]) if inner)
+    return recorded or scope_in_name(node.name or "")
 
 
 def scope_in_name(node: str) -> str:
     return node.rpartition("/")[0].strip("/")
 
 
-def _recorded_scope(node: ir.Node) -> str:
-    """PyTorch's dynamo exporter lists the full names of the modules around a node, then the node's own."""
-    modules = re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))[:-1]
-    return "/".join(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(["", *modules]) if inner)
+def recorded_modules(node: ir.Node, record: str = "name_scopes") -> list[str]:
+    """Their full names, outermost first, or with "class_hierarchy" their classes. A record ends with the operator."""
+    return re.findall(r"'([^']*)'", node.metadata_props.get(f"pkg.torch.onnx.{record}", ""))[:-1]
+
+
+def is_within(node: str, own_scope: str, scope: str) -> bool:
+    """Whether `scope` is the start of the node's scope, with slashes or PyTorch's dots, or the start of its name."""
+    scope = scope.strip("/").rstrip(".")
+    paths = (node.lstrip("/"), own_scope, own_scope.replace("/", "."))
+    return any(path.startswith(scope) and path[len(scope) : len(scope) + 1] in ("", "/", ".") for path in paths)

@@ -52,6 +52,14 @@ def outer_values(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in read if value is not None and value.graph not in own]
 
 
+def dead_nodes(graph: ir.Graph) -> set[ir.Node]:
+    dead: set[ir.Node] = set()
+    for node in reversed(list(graph.all_nodes())):
+        if all(not y.is_graph_output() and dead.issuperset(y.consumers()) for y in node.outputs):
+            dead.add(node)
+    return dead
+
+
 def operators_of(model: ir.Model) -> dict[str, str]:
     """Of the main graph's nodes, by name and in order."""
     return {node.name or "": node.op_type for node in model.graph}

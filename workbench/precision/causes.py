@@ -9,16 +9,16 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from workbench.accuracy.comparison import Comparison, Ledger, Row
+from workbench.accuracy.comparison import Comparison, ErrorTable, Row
 from workbench.accuracy.metrics import difference, is_numeric
 from workbench.model.reference import Reference
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import LayerFailed
 from workbench.precision.emulator import Emulator
-from workbench.precision.formats import FORMATS, Setting
-from workbench.precision.pieces import Piece
+from workbench.precision.pieces import Piece, Pieces
+from workbench.program.formats import FORMATS, Setting
+from workbench.runners.tensors import as_in_model, sources_of, stored_tensors
 from workbench.support import progress
 
 EMULATED = "the plan, emulated on the CPU, against onnxruntime in FP32"
@@ -62,43 +62,45 @@ class PrecisionComparison(Comparison):
 
 
 def compare_plan(
-    model: ir.Model, emulator: Emulator, settings: Mapping[str, Setting], inputs: Mapping[str, Array], ledger: Ledger
+    emulator: Emulator, settings: Mapping[str, Setting], pieces: Pieces, inputs: Mapping[str, Array], table: ErrorTable
 ) -> PrecisionComparison:
-    program, subject = emulator.program(settings), emulator.subject
-    groups: dict[str, list[Piece]] = {}
-    for piece in program:
-        groups.setdefault(subject.origins[piece.node], []).append(piece)
-    last_reader = {name: subject.origins[piece.node] for piece in program for name in (*piece.writes, *piece.reads)}
-    reference, precisions = Reference(model, inputs), subject.precisions(settings)
-    ours, truth, rows, faults = dict(inputs), dict(inputs), list[Row](), dict[str, str]()
+    program, analysis, groups = emulator.program, emulator.analysis, dict[str, list[Piece]]()
+    for piece in pieces:
+        groups.setdefault(analysis.origins[piece.node], []).append(piece)
+    uses = ((node, groups.get(node.name or "", [])) for node in program.original.graph)
+    last_reader = {key: node.name for node, group in uses for key in (*_touched(group), *sources_of(program, node))}
+    reference, precisions = Reference(program.original, inputs, program.dropped), analysis.precisions(settings)
+    ours, truth, rows, faults = stored_tensors(program, inputs), dict(inputs), list[Row](), dict[str, str]()
     for node in reference.nodes:
         progress.report("Comparing", len(rows), len(reference.nodes))
-        pieces, precision = groups.get(name := node.name or "", []), precisions.get(name, "")
-        own = _run(pieces, ChainMap(truth, ours))
-        ours |= (found := _run(pieces, ours))
-        wanted = reference.run(node, own)
-        truth |= {key: value for key, value in wanted.items() if key in last_reader}
-        alone, touched = difference(own, wanted, ledger.mask), [key for p in pieces for key in (*p.reads, *p.writes)]
+        group, precision = groups.get(name := node.name or "", []), precisions.get(name, "")
+        from_truth = _run(group, known := ChainMap(truth, ours))
+        own = as_in_model(program, node, known.new_child(from_truth))
+        ours |= _run(group, ours)
+        found, wanted = as_in_model(program, node, ours), reference.run(node, own)
+        truth |= {key: value for key, value in wanted.items() if key in last_reader and key not in program.aliases}
+        alone, touched = difference(own, wanted, table.mask), _touched(group)
         if alone and alone.relative_l2 == math.inf and alone.nans + alone.infs and precision:
             faults[name] = _fault((truth.get(key) for key in touched), precision)
-        row = asdict(ledger.row(node, found, wanted))
+        row = asdict(table.row(node, found, wanted))
         rows.append(PrecisionRow(**row, own_error=alone.relative_l2 if alone else math.nan, precision=precision))
-        for key in (key for key in touched if last_reader[key] == name):
+        for key in (key for key in (*touched, *sources_of(program, node)) if last_reader[key] == name):
             ours.pop(key, None)
             truth.pop(key, None)
-    errors = {value.name or "": math.inf for value in model.graph.outputs if value.name in last_reader} | ledger.errors
-    notes = (*reference.notes, *ledger.notes)
-    return PrecisionComparison((*rows,), errors, ledger.tolerance, EMULATED, notes, misfits(emulator, settings), faults)
+    written = {key for piece in pieces for key in piece.writes}
+    errors = {name: math.inf for name in program.outputs if name in written} | table.errors
+    notes = (*reference.notes, *table.notes)
+    return PrecisionComparison((*rows,), errors, table.tolerance, EMULATED, notes, misfits(emulator, settings), faults)
 
 
 def misfits(emulator: Emulator, settings: Mapping[str, Setting]) -> dict[str, str]:
     """The nodes with a constant that overflows their type, or that rounds to zero. Overflows come first."""
-    subject, overflows, underflows = emulator.subject, {}, {}
-    for site in (subject.sites[name] for name, setting in settings.items() if setting.floats != "fp32"):
+    analysis, overflows, underflows = emulator.analysis, {}, {}
+    for site in (analysis.sites[name] for name, setting in settings.items() if setting.floats != "fp32"):
         precision = settings[site.name].floats
         form = FORMATS[precision]
-        for value in filter(None, (subject.nodes[site.name].inputs[position] for position in site.inputs)):
-            if (array := subject.constant(value.name)) is None:
+        for value in filter(None, (analysis.nodes[site.name].inputs[position] for position in site.inputs)):
+            if (array := analysis.constant(value.name)) is None:
                 continue
             start = f"The constant '{value.name}' holds"
             if (peak := _peak(array)) > form.largest:
@@ -106,6 +108,10 @@ def misfits(emulator: Emulator, settings: Mapping[str, Setting]) -> dict[str, st
             elif array.size <= _LARGEST_SETTING and (lost := (array != 0) & (abs(array) <= form.smallest / 2)).any():
                 underflows[site.origin] = f"{start} {array[lost].flat[0]:.3g}, which is zero in {precision.upper()}."
     return overflows | underflows | overflows
+
+
+def _touched(pieces: Pieces) -> list[str]:
+    return [name for piece in pieces for name in (*piece.reads, *piece.writes)]
 
 
 def _run(pieces: Iterable[Piece], known: Mapping[str, Array]) -> dict[str, Array]:

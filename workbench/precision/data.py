@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -48,7 +49,20 @@ def files_of(source: Any) -> list[Path]:
     if not isinstance(source, str | os.PathLike):
         return []
     path = existing_path(source)
-    return sorted(path.iterdir()) if path.is_dir() else [path]
+    return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+
+
+def digest_of(source: Any) -> tuple[tuple[str, bytes], ...]:
+    """Of the names and the contents of its files. Data in memory has none."""
+    root, digests = existing_path(source) if isinstance(source, str | os.PathLike) else Path(), []
+    for path in files_of(source):
+        if path == root or path.suffix.lower() in (*_NUMPY_FILES, ".pb"):
+            try:
+                with path.open("rb") as file:
+                    digests.append((str(path.relative_to(root)), hashlib.file_digest(file, "sha256").digest()))
+            except OSError as error:
+                raise BadInput(f"Can't read {path}: {error.strerror}.") from None
+    return tuple(digests)
 
 
 def _sets(model: Model, source: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -13,9 +13,9 @@ import numpy as np
 from workbench.accuracy.metrics import unpadded
 from workbench.network.dtypes import Array
 from workbench.precision.emulator import Emulator
-from workbench.precision.formats import CALIBRATED, FORMATS, FULL, Setting
-from workbench.precision.pieces import Replay
+from workbench.precision.pieces import CachedRun
 from workbench.precision.statistics import BIN_EDGES, magnitude_counts
+from workbench.program.formats import CALIBRATED, FORMATS, FULL, Setting
 from workbench.support.errors import BadInput
 
 if TYPE_CHECKING:
@@ -51,14 +51,14 @@ class Histograms:
     def plot(self) -> Any:
         from workbench.precision.plots import node_histograms
 
-        return node_histograms(self)
+        return node_histograms(self.table, self.node, self.precision, self.tensor, self.limits, self.not_finite)
 
 
 def histograms(
     emulator: Emulator, settings: Mapping[str, Setting], node: str, inputs: Mapping[str, Array], mask: Array | None
 ) -> Histograms:
-    subject = emulator.subject
-    sites = [site for site in subject.sites.values() if site.origin == node]
+    analysis = emulator.analysis
+    sites = [site for site in analysis.sites.values() if site.origin == node]
     written = [name for piece in emulator.full if sites and piece.node == sites[-1].name for name in piece.writes]
     if not written:
         raise BadInput(f"The node '{node}' computes no floats from the model's inputs, so it has no histogram.")
@@ -66,7 +66,7 @@ def histograms(
     setting, output = settings.get(site.name, FULL), written[0]
     operand = next((each for each in site.operands if not each.is_weight and setting.quantized in CALIBRATED), None)
     tensor = operand.name if operand else output
-    exact, low = (Replay(inputs, {output, tensor}, 0).run(emulator.program(each)) for each in ({}, settings))
+    exact, low = (CachedRun(inputs, {output, tensor}, 0).run(emulator.pieces(each)) for each in ({}, settings))
     values, form = exact[tensor].astype(np.float32), FORMATS[setting.precision if operand else setting.floats]
     if operand:
         scaling = emulator.quantizers.activation(site, operand, setting)

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from workbench.model.parts import remove_unused
 from workbench.model.schemas import onnx_dtype
 from workbench.model.structure import nested_graphs, subgraphs, values_read
 from workbench.network.dtypes import Array
-from workbench.precision.formats import CALIBRATED, FORMATS, FULL, Setting
+from workbench.precision.analysis import READS_ANY_TYPE, Operand, Site
 from workbench.precision.quantizers import Quantizers
-from workbench.precision.subject import READS_ANY_TYPE, Operand, Site, Subject
-from workbench.repair.mended import remove_unused
+from workbench.program.draft import Draft, Part
+from workbench.program.formats import CALIBRATED, FORMATS, FULL, Setting
 from workbench.rewrites.opsets import raise_opset
+from workbench.rewrites.registry import Change
 
+OWNER = "workbench.owner"
+"""In the metadata of a new node: the name of the node that it was made for, or None for a cast of an output."""
 _HALF_SCALES_OPSET = 19
 
 
-@dataclass(frozen=True)
-class Lowered:
-    model: ir.Model
-    before_cast: Mapping[str, str]
-    """The outputs that are cast back to FP32, each with the name of its low value."""
-    owners: Mapping[str, str]
-    """Each new node, with the node that it was made for."""
+def apply_precisions(settings: Mapping[str, Setting], quantizers: Quantizers, draft: Draft) -> Iterator[Change]:
+    """The pass. Stages keep their cuts, and hand each other the types that they did."""
+    draft.parts = [part if part.on_host else Part(lower(part.model, settings, quantizers)) for part in draft.parts]
+    yield Change("precision-plan", "", "The plan's precisions are written as Cast and Q/DQ nodes.")
 
 
-def lower(subject: Subject, settings: Mapping[str, Setting], quantizers: Quantizers) -> Lowered:
-    """Nodes and values keep their names, and the model's inputs and outputs their types."""
-    editor = _Editor(subject, quantizers)
-    model = editor.model
+def lower(model: ir.Model, settings: Mapping[str, Setting], quantizers: Quantizers) -> ir.Model:
+    """A copy in which nodes and values keep their names, and the inputs and outputs their types."""
+    editor, opset = _Editor(model := model.clone(), quantizers), 0
     for node in list(model.graph):
-        editor.lower(node, settings.get(node.name or "", FULL))
-    before_cast = editor.restore_outputs()
+        editor.lower(node, setting := settings.get(node.name or "", FULL))
+        if setting != FULL:
+            opset = max(opset, _opset(quantizers.analysis.sites[node.name or ""], setting))
+    editor.restore_outputs()
     remove_unused(model)
-    opset = max((_opset(subject.sites[name], setting) for name, setting in settings.items()), default=0)
     if opset > model.opset_imports.get("", 0):
         raise_opset(model, opset)
-    return Lowered(model, before_cast, editor.owners)
+    return model
 
 
 def _opset(site: Site, setting: Setting) -> int:
@@ -50,10 +50,8 @@ def _opset(site: Site, setting: Setting) -> int:
 
 
 class _Editor:
-    def __init__(self, subject: Subject, quantizers: Quantizers) -> None:
-        self.model = subject.model.clone()
-        self.owners: dict[str, str] = {}
-        self._subject, self._quantizers = subject, quantizers
+    def __init__(self, model: ir.Model, quantizers: Quantizers) -> None:
+        self.model, self._analysis, self._quantizers = model, quantizers.analysis, quantizers
         self._low: dict[ir.Value, str] = {}
         self._made: dict[Hashable, ir.Value] = {}
         """So that the readers of a value share one cast, one Q/DQ pair and one copy of a weight."""
@@ -65,7 +63,7 @@ class _Editor:
 
     def lower(self, node: ir.Node, setting: Setting) -> None:
         self._reader = node
-        site = self._subject.sites.get(node.name or "")
+        site = self._analysis.sites.get(node.name or "")
         if site is None or setting == FULL:
             self._keep(node)
             return
@@ -89,15 +87,13 @@ class _Editor:
         if first is not None and (aside := self._quantizers.set_aside(site, setting)):
             self._add_side_product(node, self._as(first, setting.floats), *aside, setting.floats)
 
-    def restore_outputs(self) -> dict[str, str]:
-        self._reader, outputs, renamed = None, self.model.graph.outputs, dict[str, str]()
+    def restore_outputs(self) -> None:
+        self._reader, outputs = None, self.model.graph.outputs
         for position, value in enumerate(outputs):
             if value in self._low:
                 wide = outputs[position] = self._as(value, "fp32")
-                if (name := value.name or "") not in renamed.values():
-                    value.name = renamed[name] = self._unused(f"{name}_{self._low[value]}")
-                    wide.name = name
-        return renamed
+                if wide not in outputs[:position]:
+                    wide.name, value.name = value.name, self._unused(f"{value.name}_{self._low[value]}")
 
     def _keep(self, node: ir.Node) -> None:
         if node.op_type in READS_ANY_TYPE and not node.domain:
@@ -145,7 +141,7 @@ class _Editor:
 
     def _converted(self, value: ir.Value, precision: str) -> ir.Value:
         name, maker = value.name or "", value.producer()
-        if self._subject.constant(name) is None:
+        if self._analysis.constant(name) is None:
             to = onnx_dtype(FORMATS[precision].dtype)
             return self._add("Cast", f"{name}_{precision}", precision, value, value, to=int(to))
         if maker is not None and maker.op_type in ("Identity", "Transpose") and maker.inputs[0] is not None:
@@ -184,11 +180,11 @@ class _Editor:
         (result,) = node.outputs
         result.name, result.shape = self._unused(stem), like.shape
         result.type = ir.TensorType(onnx_dtype(FORMATS[precision].dtype))
+        node.meta[OWNER] = self._reader and self._reader.name
         if self._reader is None:
             self.model.graph.append(node)
         else:
             self.model.graph.insert_before(self._reader, node)
-            self.owners[node.name or ""] = self._reader.name or ""
         return result
 
     def _weight(self, stem: str, array: Array) -> ir.Value:

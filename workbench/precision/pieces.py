@@ -1,27 +1,34 @@
-"""A converted network cut at its nodes, so that nodes of different precisions can be run together.
+"""A program cut at its nodes, so that nodes of different precisions can be run together.
 
 The layers are those of the lowered ONNX graph, so a mix of pieces computes what the exported file does.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from workbench.model import to_proto
+from workbench.model.parts import extract
 from workbench.model.structure import values_read
 from workbench.network.dtypes import Array, rounded, widened
 from workbench.network.evaluation import apply, array_of, evaluate
 from workbench.network.graph import Call, Network, Value
 from workbench.network.layers.quantization import Dequantize
+from workbench.precision.lowering import OWNER
+from workbench.program.program import Program
+from workbench.program.stage import Stage
+from workbench.runners.cpu import run_stage
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class EnginePiece:
     node: str
     reads: Mapping[str, Value]
     calls: Sequence[Call]
@@ -56,19 +63,57 @@ class Piece:
         return {name: value for name, value in vars(self).items() if name != "_prepared"}
 
 
-Program = Sequence[Piece]
+@dataclass(frozen=True, eq=False)
+class HostPiece:
+    """A node that stays on the host, as a model of its own."""
+
+    node: str
+    reads: Collection[str]
+    model: onnx.ModelProto
+    writes: Collection[str]
+
+    def run(self, named: Mapping[str, Array]) -> dict[str, Array]:
+        stage = Stage(ir.from_proto(self.model), ())
+        return run_stage(stage, stage.feeds(named))
 
 
-def cut(nodes: Iterable[ir.Node], values: Mapping[str, Value], network: Network) -> dict[str, Piece]:
-    """A piece for each of `nodes` that computes something. `values` gives their tensors in `network` by name."""
+Piece: TypeAlias = EnginePiece | HostPiece
+Pieces: TypeAlias = Sequence[Piece]
+
+
+def pieces_of(program: Program, full: Program) -> dict[str, Piece]:
+    """One for each node of `full` that computes something, from `program`: the same with a precision plan, or none."""
+    found, positions = dict[str, Piece](), {node: index for index, node in enumerate(full.original.graph)}
+    for stage, plain in reversed(list(zip(program.stages, full.stages, strict=True))):
+        if stage.network is None:
+            found |= {node.name or "": _on_host(stage.model, node) for node in stage.model.graph}
+            continue
+        values = dict(stage.values)
+        for output in stage.model.graph.outputs:
+            # The cast back to FP32 is left to whoever reads the value.
+            if (cast := output.producer()) and cast.meta.get(OWNER, "") is None and (low := cast.inputs[0]):
+                values[output.name or ""] = values[low.name or ""]
+        found |= _cut(plain, values, stage.network, positions)
+    return {name: found[name] for node in full.uncut.graph if (name := node.name or "") in found}
+
+
+def _on_host(model: ir.Model, node: ir.Node) -> HostPiece:
+    outputs = [value for value in node.outputs if value.name]
+    part = extract(model, outputs, lambda value: value.producer() is not node)
+    reads, writes = ([value.name or "" for value in values] for values in (part.boundary, outputs))
+    return HostPiece(node.name or "", reads, to_proto(part.model), writes)
+
+
+def _cut(plain: Stage, values: Mapping[str, Value], network: Network, positions: Mapping[Any, int]) -> dict[str, Piece]:
+    """`values` gives the tensors of `plain` in `network`. A piece's calls get the position of the user's node."""
     makers = {value: (position, call) for position, call in enumerate(network.calls) for value in call.outputs}
     named = {value: name for name, value in network.inputs.items()}
 
     def is_computed(name: str) -> bool:
         return name in values and (values[name] in makers or values[name] in named)
 
-    pieces = {}
-    for node in nodes:
+    pieces: dict[str, Piece] = {}
+    for node, origin in zip(plain.model.graph, plain.origins, strict=True):
         writes = {x.name: values[x.name] for x in node.outputs if x.name and is_computed(x.name)}
         own = {values[x.name]: x.name for x in values_read(node) if x.name and is_computed(x.name)}
         reads, calls, pending = dict[str, Value](), dict[int, Call](), list(writes.values())
@@ -80,14 +125,15 @@ def cut(nodes: Iterable[ir.Node], values: Mapping[str, Value], network: Network)
                 pending += filter(None, calls[position].inputs)
         named |= {value: name for name, value in writes.items() if value not in named}
         if writes:
-            pieces[node.name or ""] = Piece(node.name or "", reads, [calls[key] for key in sorted(calls)], writes)
+            own_calls = [replace(calls[key], origin=positions.get(origin, 0)) for key in sorted(calls)]
+            pieces[node.name or ""] = EnginePiece(node.name or "", reads, own_calls, writes)
     return pieces
 
 
-def stream(program: Program, named: dict[str, Array], keep: Collection[str] = ()) -> Iterator[Piece]:
+def stream(pieces: Pieces, named: dict[str, Array], keep: Collection[str] = ()) -> Iterator[Piece]:
     """Run `program`, filling `named`. Each piece is yielded while what it reads and writes is there."""
-    last_use = {name: piece for piece in program for name in (*piece.writes, *piece.reads)}
-    for piece in program:
+    last_use = {name: piece for piece in pieces for name in (*piece.writes, *piece.reads)}
+    for piece in pieces:
         named.update(piece.run(named))
         yield piece
         for name in (*piece.reads, *piece.writes):
@@ -95,34 +141,34 @@ def stream(program: Program, named: dict[str, Array], keep: Collection[str] = ()
                 named.pop(name, None)
 
 
-class Replay:
+class CachedRun:
     """Runs programs on one batch, and computes only what differs from the last program that it remembers."""
 
     def __init__(self, inputs: Mapping[str, Array], outputs: Collection[str], most_bytes: int) -> None:
         self._inputs, self._outputs, self._most_bytes = inputs, outputs, most_bytes
-        self._program: set[Piece] = set()
+        self._pieces: set[Piece] = set()
         self._cache: dict[str, Array] = {}
 
-    def run(self, program: Program, *, remember: bool = True) -> dict[str, Array]:
+    def run(self, pieces: Pieces, *, remember: bool = True) -> dict[str, Array]:
         stale: set[str] = set()
-        for piece in program:
-            if piece not in self._program or not stale.isdisjoint(piece.reads):
+        for piece in pieces:
+            if piece not in self._pieces or not stale.isdisjoint(piece.reads):
                 stale.update(piece.writes)
         valid = {name: array for name, array in self._cache.items() if name not in stale}
         if remember:
-            self._program, self._cache = set(program), valid
+            self._pieces, self._cache = set(pieces), valid
         named, room = {**self._inputs, **valid}, self._most_bytes - sum(array.nbytes for array in valid.values())
-        for piece in stream(self._missing(program, named), named, self._outputs):
+        for piece in stream(self._missing(pieces, named), named, self._outputs):
             for name in piece.writes if remember else ():
-                if named[name].nbytes <= room:
+                if isinstance(named[name], np.ndarray) and named[name].nbytes <= room:
                     self._cache[name] = named[name]
                     room -= named[name].nbytes
         return {name: named[name] for name in self._outputs if name in named}
 
-    def _missing(self, program: Program, known: Collection[str]) -> Program:
-        needed, pieces = set(self._outputs), []
-        for piece in reversed(program):
+    def _missing(self, pieces: Pieces, known: Collection[str]) -> Pieces:
+        needed, missing = set(self._outputs), []
+        for piece in reversed(pieces):
             if any(name in needed and name not in known for name in piece.writes):
                 needed.update(piece.reads)
-                pieces.append(piece)
-        return pieces[::-1]
+                missing.append(piece)
+        return missing[::-1]

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from workbench.support.plots import BLUE, GREEN, ORANGE, RED, figure, text
-
-if TYPE_CHECKING:
-    from workbench.precision.histograms import Histograms
-    from workbench.precision.sensitivity import Curve, Sensitivity
 
 _LOG = {"type": "log", "exponentformat": "power"}
 _WIDEST_RANGE_SHOWN = 16
@@ -27,13 +24,13 @@ def _worded(error: float) -> str:
     return "NaN or infinity" if error == math.inf else f"{error:.3g}"
 
 
-def ranked_sensitivity(sensitivity: Sensitivity, most: int) -> Any:
-    rows = sensitivity.table.head(most)
+def ranked_sensitivity(table: pd.DataFrame, precision: str, most: int) -> Any:
+    rows = table.head(most)
     top, ranks = _ceiling(rows.error), list(range(len(rows)))
     labels = {"tickvals": ranks, "ticktext": [text(node, 38) for node in rows.node], "tickfont": {"size": 10}}
     drawn = figure(
-        f"Sensitivity to {sensitivity.precision.upper()}",
-        f"Emulated on the CPU, one node at a time: the worst {len(rows)} of {len(sensitivity.errors):,}",
+        f"Sensitivity to {precision.upper()}",
+        f"Emulated on the CPU, one node at a time: the worst {len(rows)} of {len(table):,}",
         xaxis={"title": "the output's relative L2 error", **_LOG},
         yaxis={"autorange": "reversed", "automargin": True, **labels},
         height=160 + 17 * len(rows),
@@ -51,13 +48,13 @@ def ranked_sensitivity(sensitivity: Sensitivity, most: int) -> Any:
     )
 
 
-def error_against_share(curve: Curve) -> Any:
-    rows, top = curve.table, _ceiling(curve.table.error)
+def error_against_share(rows: pd.DataFrame, precision: str, measure: str) -> Any:
+    top = _ceiling(rows.error)
     drawn = figure(
-        f"Error against the share in {curve.precision.upper()}",
+        f"Error against the share in {precision.upper()}",
         "Emulated on the CPU. The share counts multiplications and elements, not time",
-        xaxis={"title": f"share of the work in {curve.precision.upper()}", "tickformat": ".0%"},
-        yaxis={"title": curve._measure, "rangemode": "tozero"},
+        xaxis={"title": f"share of the work in {precision.upper()}", "tickformat": ".0%"},
+        yaxis={"title": measure, "rangemode": "tozero"},
     )
     broken = rows.error == math.inf
     return drawn.add_scatter(
@@ -72,12 +69,14 @@ def error_against_share(curve: Curve) -> Any:
     )
 
 
-def node_histograms(histograms: Histograms) -> Any:
+def node_histograms(
+    table: pd.DataFrame, node: str, precision: str, tensor: str, limits: tuple[float, float], not_finite: int
+) -> Any:
     """Magnitudes are drawn as powers of ten on a linear axis, where bars keep their width."""
-    rows = histograms.table[histograms.table.low > 0]
-    broken = f"{histograms.not_finite:,} outputs are NaN or infinite. " * bool(histograms.not_finite)
+    rows = table[table.low > 0]
+    broken = f"{not_finite:,} outputs are NaN or infinite. " * bool(not_finite)
     drawn = figure(
-        f"{text(histograms.node, 45)} in {histograms.precision.upper()}",
+        f"{text(node, 45)} in {precision.upper()}",
         f"{broken}Emulated on the CPU. Zeros are not drawn",
         yaxis={"title": "elements", **_LOG},
         barmode="overlay",
@@ -87,11 +86,11 @@ def node_histograms(histograms: Histograms) -> Any:
     spans = [f"{a:.2g} to {b:.2g}" for a, b in zip(rows.low, rows.high, strict=True)]
     bars = {"x": ((low + high) / 2).tolist(), "width": (high - low).tolist(), "hovertext": spans, "opacity": 0.7}
     bars |= {"hovertemplate": "%{hovertext}: %{y:,}<extra></extra>", "marker_line_width": 0}
-    drawn.add_bar(y=rows["values"].tolist(), name=f"values of {text(histograms.tensor, 30)}", marker_color=BLUE, **bars)
+    drawn.add_bar(y=rows["values"].tolist(), name=f"values of {text(tensor, 30)}", marker_color=BLUE, **bars)
     drawn.add_bar(y=rows.errors.tolist(), name="the output's error", marker_color=ORANGE, **bars)
-    smallest, largest = (math.log10(limit) for limit in histograms.limits)
+    smallest, largest = (math.log10(limit) for limit in limits)
     band = {"fillcolor": GREEN, "opacity": 0.15, "line_width": 0, "layer": "below"}
-    drawn.add_vrect(smallest, largest, name=f"{histograms.precision.upper()}'s range", showlegend=True, **band)
+    drawn.add_vrect(smallest, largest, name=f"{precision.upper()}'s range", showlegend=True, **band)
     ends = [*low, *high, *([smallest, largest] if largest - smallest < _WIDEST_RANGE_SHOWN else [])] or [0.0]
     left, right = math.floor(min(ends) - 0.2), math.ceil(max(ends) + 0.2)
     ticks = list(range(left, right + 1, (right - left) // 10 + 1))

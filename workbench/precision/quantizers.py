@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.network.dtypes import Array
-from workbench.precision.formats import CALIBRATED, FORMATS, Setting
+from workbench.precision.analysis import Analysis, Operand, Site
 from workbench.precision.smoothing import Smoothing, choose_smoothing
 from workbench.precision.statistics import Calibration, Statistics
-from workbench.precision.subject import Operand, Site, Subject
 from workbench.precision.thresholds import METHODS
+from workbench.program.formats import CALIBRATED, FORMATS, Setting
 from workbench.support.errors import BadInput
 
 Result = TypeVar("Result")
@@ -36,14 +36,14 @@ class StoredWeight:
     block_size: int | None = None
 
 
-def _smoothable(subject: Subject) -> dict[str, list[Site]]:
+def _smoothable(analysis: Analysis) -> dict[str, list[Site]]:
     """Each activation whose channels can be rescaled in the weights that it meets, with the nodes of those."""
     readers: dict[str, list[Site]] = {}
-    for site in subject.sites.values():
+    for site in analysis.sites.values():
         if site.weight and site.weight.inner_axis is not None:
             readers.setdefault(site.operands[0].name, []).append(site)
     # A shortcut shares its Q/DQ pair with the convolution that reads the same tensor.
-    shortcuts = {site.operands[0].name for site in subject.sites.values() if len(site.operands) == 1}
+    shortcuts = {site.operands[0].name for site in analysis.sites.values() if len(site.operands) == 1}
     return {
         name: sites
         for name, sites in readers.items()
@@ -54,11 +54,11 @@ def _smoothable(subject: Subject) -> dict[str, list[Site]]:
 class Quantizers:
     """Each result is worked out once, and depends on no plan, so that a node is the same in every plan."""
 
-    def __init__(self, subject: Subject, calibrate: Callable[[], Calibration], method: str, smooth: bool) -> None:
+    def __init__(self, analysis: Analysis, calibrate: Callable[[], Calibration], method: str, smooth: bool) -> None:
         if method not in METHODS:
             raise BadInput(f"The method '{method}' is unknown.", hint=f"Use one of {', '.join(METHODS)}.")
-        self._subject, self._calibrate, self._method = subject, calibrate, method
-        self._smoothable = _smoothable(subject) if smooth else {}
+        self.analysis, self._calibrate, self._method = analysis, calibrate, method
+        self._smoothable = _smoothable(analysis) if smooth else {}
         self._results: dict[Hashable, Any] = {}
 
     def rounded(self, name: str, precision: str) -> Array:
@@ -77,15 +77,15 @@ class Quantizers:
         name = self.smoothed_input(site, setting.precision)
         if not (name and site.weight and (smoothing := self._smoothing(name)) and smoothing.aside.size):
             return None
-        gain = self._subject.nodes[site.name].attributes.get_float("alpha", 1.0)
+        gain = self.analysis.nodes[site.name].attributes.get_float("alpha", 1.0)
         rows = self._by_input_channel(site)[smoothing.aside] * gain
         return smoothing.aside, rows.astype(FORMATS[setting.floats].dtype)
 
     def corrected_bias(self, site: Site, setting: Setting) -> Array | None:
         """A convolution's bias, with the mean of the error that its rounded weights make taken out."""
-        inputs = self._subject.nodes[site.name].inputs
+        inputs = self.analysis.nodes[site.name].inputs
         given = inputs[2] if len(inputs) > 2 else None
-        bias = np.zeros(()) if given is None else self._subject.constant(given.name)
+        bias = np.zeros(()) if given is None else self.analysis.constant(given.name)
         if site.op != "Conv" or setting.quantized not in CALIBRATED or site.weight is None or bias is None:
             return None
         found, stored = self._statistics(site.operands[0].name), self.weight(site, site.weight, setting)
@@ -102,7 +102,7 @@ class Quantizers:
     def activation(self, site: Site, operand: Operand, setting: Setting) -> ActivationScale:
         found, precision = self._statistics(operand.name), setting.precision
         if self.smoothed_input(site, precision) and (smoothing := self._smoothing(operand.name)):
-            spatial = self._subject.values[operand.name].type.rank - 2 if site.op == "Conv" else 0
+            spatial = self.analysis.values[operand.name].type.rank - 2 if site.op == "Conv" else 0
             factors = smoothing.of_activations.reshape(-1, *[1] * spatial).astype(FORMATS[setting.floats].dtype)
             return ActivationScale(_scale((found.peaks * smoothing.of_activations).max(), setting), factors)
         # FP8's steps grow with the value, so clipping would buy it nothing.
@@ -148,7 +148,7 @@ class Quantizers:
         return found
 
     def _constant(self, name: str) -> Array:
-        array = self._subject.constant(name)
+        array = self.analysis.constant(name)
         assert array is not None
         return array
 

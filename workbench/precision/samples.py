@@ -12,10 +12,10 @@ import numpy as np
 from workbench.accuracy.comparison import padding_mask
 from workbench.accuracy.metrics import unpadded
 from workbench.model import Inputs, Model
+from workbench.precision.analysis import Analysis
 from workbench.precision.data import Batch, read_batches
-from workbench.precision.pieces import Program, stream
+from workbench.precision.pieces import Pieces, stream
 from workbench.precision.statistics import Calibration, Statistics
-from workbench.precision.subject import Subject
 from workbench.support import progress
 from workbench.support.wording import counted
 
@@ -109,24 +109,24 @@ def _is_one_set(data: Any) -> bool:
     return isinstance(data, str | dict) or hasattr(data, "shape") or hasattr(data, "keys")
 
 
-def calibrate(subject: Subject, program: Program, samples: Samples, mask: str | None) -> Calibration:
-    operands = (operand for site in subject.sites.values() for operand in site.operands)
+def calibrate(analysis: Analysis, pieces: Pieces, samples: Samples, mask: str | None) -> Calibration:
+    operands = (operand for site in analysis.sites.values() for operand in site.operands)
     tensors = {operand.name: Statistics() for operand in operands if not operand.is_weight}
-    weighted = (site for site in subject.sites.values() if site.weight)
+    weighted = (site for site in analysis.sites.values() if site.weight)
     dense = (site for site in weighted if site.op == "Conv" or (site.weight and site.weight.inner_axis is not None))
     axes, count = {site.operands[0].name: site.channel_axis for site in dense}, 0
     for batch in samples.for_calibration():
         named, pending, real = dict(batch.inputs), set(tensors), padding_mask(batch.inputs, mask)
-        for piece in stream(program, named):
+        for piece in stream(pieces, named):
             for name in pending.intersection(piece.reads):
                 array, axis = np.asarray(named[name], np.float32), axes.get(name)
                 is_padded = real is not None and axis != 1 and array.ndim > real.ndim
                 tensors[name].add(unpadded(array, real) if real is not None and is_padded else array, axis)
                 pending.remove(name)
         count += batch.size
-    return Calibration(tensors, count, samples.generated, weights_checksum(subject))
+    return Calibration(tensors, count, samples.generated, weights_checksum(analysis))
 
 
-def weights_checksum(subject: Subject) -> int:
-    weights = (subject.constant(site.weight.name) for site in subject.sites.values() if site.weight)
+def weights_checksum(analysis: Analysis) -> int:
+    weights = (analysis.constant(site.weight.name) for site in analysis.sites.values() if site.weight)
     return zlib.crc32(b"".join(array.flat[:64].tobytes() for array in weights if array is not None))

@@ -14,7 +14,7 @@ from workbench.accuracy.metrics import Difference, difference
 from workbench.network.dtypes import Array, widened
 from workbench.network.evaluation import LayerFailed
 from workbench.precision.data import Batch
-from workbench.precision.pieces import Program, Replay
+from workbench.precision.pieces import CachedRun, Pieces
 from workbench.support.errors import BadInput
 
 Outputs = Mapping[str, Array]
@@ -41,27 +41,27 @@ def metric_named(metric: Metric | str | None) -> Metric | None:
     return top1 if isinstance(metric, str) else metric
 
 
-class Judge:
+class Scorer:
     """Scores programs on a few batches, and keeps activations so that the next program reruns only its changes."""
 
     def __init__(
         self, batches: Sequence[Batch], truths: Sequence[Outputs], mask: str | None, metric: Metric | None = None
     ) -> None:
         self.batches, self.truths, self.mask, self._metric = batches, truths, mask, metric
-        self._replays = [Replay(batch.inputs, truths[0].keys(), CACHE_BYTES // len(batches)) for batch in batches]
+        self._runs = [CachedRun(batch.inputs, truths[0].keys(), CACHE_BYTES // len(batches)) for batch in batches]
         self.baseline = self._mean_metric(truths) if metric else None
         """The metric of the reference."""
 
-    def error(self, program: Program, *, remember: bool = True) -> float:
+    def error(self, pieces: Pieces, *, remember: bool = True) -> float:
         try:
-            return self.error_of(replay.run(program, remember=remember) for replay in self._replays)
+            return self.error_of(cached.run(pieces, remember=remember) for cached in self._runs)
         except LayerFailed:  # Rounding has changed a size or an index.
             return math.inf
 
-    def worst_batch(self, program: Program) -> Batch:
+    def worst_batch(self, pieces: Pieces) -> Batch:
         def error(index: int) -> float:
             try:
-                found = difference(self._replays[index].run(program), self.truths[index])
+                found = difference(self._runs[index].run(pieces), self.truths[index])
             except LayerFailed:
                 return math.inf
             return found.relative_l2 if found else 0.0

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.precision.data import Batch
-from workbench.precision.pieces import Piece, Program
-from workbench.precision.plan import Plan
-from workbench.precision.scoring import Judge, Outputs
+from workbench.precision.pieces import Piece, Pieces
+from workbench.precision.scoring import Outputs, Scorer
+from workbench.program.plan import Plan
 from workbench.support import progress
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Sensitivity:
         """A plotly figure of the `most` sensitive nodes."""
         from workbench.precision.plots import ranked_sensitivity
 
-        return ranked_sensitivity(self, most)
+        return ranked_sensitivity(self.table, self.precision, most)
 
     def __repr__(self) -> str:
         return f"<sensitivity of {len(self.errors):,} nodes to {self.precision.upper()}>"
@@ -68,7 +68,7 @@ class Curve:
     def plot(self) -> Any:
         from workbench.precision.plots import error_against_share
 
-        return error_against_share(self)
+        return error_against_share(self.table, self.precision, self._measure)
 
     def __repr__(self) -> str:
         return f"<curve of {len(self.plans)} {self.precision.upper()} plans>"
@@ -84,7 +84,7 @@ def keeping_order(sensitivity: Sensitivity) -> list[str]:
 class Trials:
     """All that a trial needs. It can be pickled, so trials can run in other processes and on other machines."""
 
-    full: Program
+    full: Pieces
     batch: Batch
     truth: Outputs
     mask: str | None
@@ -98,10 +98,10 @@ class Trials:
         return found
 
     def _each(self, swaps: Sequence[Swap]) -> Iterator[float]:
-        judge = Judge([self.batch], [self.truth], self.mask)
-        judge.error(self.full)
+        scorer = Scorer([self.batch], [self.truth], self.mask)
+        scorer.error(self.full)
         for swap in swaps:
-            yield judge.error([swap.get(piece.node, piece) for piece in self.full], remember=False)
+            yield scorer.error([swap.get(piece.node, piece) for piece in self.full], remember=False)
 
     def _spread(self, swaps: Sequence[Swap], executor: Executor) -> Iterator[float]:
         size = max(-(-len(swaps) // _TASKS), 1)

@@ -77,7 +77,13 @@ class Calibration:
     """A checksum that tells a retrained model."""
 
     def save(self, path: PathLike) -> None:
-        write_atomically(path, calibration_bytes(self))
+        header = {"format": _FORMAT, "version": _VERSION, "tensors": list(self._tensors)}
+        header |= {"samples": self.samples, "generated": self.generated, "weights": self._weights}
+        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for index, each in enumerate(self._tensors.values()):
+            arrays |= {f"{part}{index}": getattr(each, part) for part in _PARTS}
+        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
+        write_atomically(path, content.getvalue())
 
     @classmethod
     def load(cls, path: PathLike) -> Calibration:
@@ -98,16 +104,6 @@ class Calibration:
 
     def __repr__(self) -> str:
         return f"<calibration of {len(self._tensors):,} tensors on {self.samples:,} samples>"
-
-
-def calibration_bytes(calibration: Calibration) -> bytes:
-    header = {"format": _FORMAT, "version": _VERSION, "tensors": list(calibration._tensors)}
-    header |= {"samples": calibration.samples, "generated": calibration.generated, "weights": calibration._weights}
-    arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    for index, each in enumerate(calibration._tensors.values()):
-        arrays |= {f"{part}{index}": getattr(each, part) for part in _PARTS}
-    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
-    return content.getvalue()
 
 
 def _stored(arrays: Mapping[str, Array], index: int) -> Statistics:

@@ -33,8 +33,8 @@ class ParsedConversion(Conversion):
         graph, listing = model.graph, self._parse()
         inputs = {value.name or "": declared for value in graph.inputs if (declared := declared_type(value))}
         self._assembly = Assembly(listing, inputs, origins_of(listing, graph))
-        self._values = {name: self._assembly.values[theirs] for name, theirs in listing.onnx_values.items()}
-        self._values |= {**self.network.outputs, **self.network.inputs}
+        self.values = {name: self._assembly.values[theirs] for name, theirs in listing.onnx_values.items()}
+        self.values |= {**self.network.outputs, **self.network.inputs}
         calls = defaultdict(list)
         for call in self.network.calls:
             calls[call.origin].append(call)
@@ -83,6 +83,6 @@ class ParsedConversion(Conversion):
         if value is None:
             return Port("", None)
         name = value.name or ""
-        if name not in self._values and (stored := ir.convenience.get_const_tensor(value)) is not None:
-            self._values[name] = Value.constant(stored.numpy())
-        return Port(name, self._values.get(name))
+        if name not in self.values and (stored := ir.convenience.get_const_tensor(value)) is not None:
+            self.values[name] = Value.constant(stored.numpy())
+        return Port(name, self.values.get(name))

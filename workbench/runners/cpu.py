@@ -1,4 +1,4 @@
-"""The CPU interpreter: runs a network's own layers with NumPy."""
+"""The CPU interpreter: runs a program's own layers with NumPy. onnxruntime runs the stages for the host."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from workbench.network import dims
 from workbench.network.dtypes import Array, rounded
 from workbench.network.evaluation import LayerFailed, array_of, evaluate
 from workbench.network.graph import Network, Value
+from workbench.program.program import Program
+from workbench.program.stage import Stage
 from workbench.support import progress
 from workbench.support.errors import BadInput, Location
 
 Locate = Callable[[int], Location]
 """From a call's origin to its node."""
+RunStage = Callable[[Stage, dict[str, Array]], dict[str, Array]]
 
 
 def bind_inputs(network: Network, inputs: Mapping[str, Array], locate: Locate) -> dict[Value, Array]:
-    """A rewrite may have changed an input's type, so each array is cast to the network's."""
     _check_memory(network, inputs, locate)
     return {value: rounded(inputs[name], value.type.dtype) for name, value in network.inputs.items()}
 
@@ -52,12 +54,32 @@ def _check_memory(network: Network, inputs: Mapping[str, Array], locate: Locate)
             raise BadInput(cause, hint="Use smaller inputs.", stage="run").located(locate(origin))
 
 
-def run(network: Network, inputs: Mapping[str, Array], locate: Locate) -> dict[str, Array]:
-    network = network.pruned()
-    calls = network.calls
-    arrays = bind_inputs(network, inputs, locate)
-    with located_failures(locate):
-        for done, _ in enumerate(evaluate(calls, arrays, set(network.outputs.values()))):
-            progress.report("Running on the CPU", done, len(calls))
+def run(program: Program, inputs: Mapping[str, Array], run_engine: RunStage | None = None) -> dict[str, Array]:
+    """The model's outputs. `run_engine` takes the interpreter's place."""
+    values = dict(inputs)
+    for stage in program.stages:
+        values |= (run_stage if stage.on_host else run_engine or run_stage)(stage, stage.feeds(values))
+    return {name: values[name] for name in program.outputs}
+
+
+def stage_feeds(program: Program, inputs: Mapping[str, Array]) -> Iterator[tuple[Stage, dict[str, Array]]]:
+    """Each stage with its inputs. The last one is not run."""
+    values = dict(inputs)
+    for stage in program.stages:
+        yield stage, (feeds := stage.feeds(values))
+        if stage is not program.stages[-1]:
+            values |= run_stage(stage, feeds)
+
+
+def run_stage(stage: Stage, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    if stage.network is None:
+        from workbench.model.reference import run_reference  # Loads onnxruntime.
+
+        return run_reference(stage.model, feeds)
+    network = stage.network.pruned()
+    arrays = bind_inputs(network, feeds, stage.location)
+    with located_failures(stage.location):
+        for done, _ in enumerate(evaluate(network.calls, arrays, set(network.outputs.values()))):
+            progress.report("Running on the CPU", done, len(network.calls))
     # Copies, since a result may be a view of a weight or of an input.
     return {name: np.array(array_of(value, arrays)) for name, value in network.outputs.items()}

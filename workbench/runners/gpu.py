@@ -1,25 +1,28 @@
-"""Running a conversion's real engine on a GPU. The work is done in the worker process."""
+"""Running a program's real engines on a GPU. The work is done in the worker process."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
-from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
-from workbench.fusion.building import our_engine
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, Array
 from workbench.network.graph import Network, Value
+from workbench.program.building import build_stage
+from workbench.program.program import Program
+from workbench.program.ranges import stage_options
+from workbench.program.stage import Stage
+from workbench.runners import cpu
+from workbench.runners.tensors import sources_of
 from workbench.support import progress
 from workbench.support.errors import BadInput, EngineError, Unavailable
 from workbench.support.wording import listed
 from workbench.targets.target import Target
 from workbench.trt.client import worker_for
 from workbench.trt.engine import BuildOptions, Engine, build_engine
-from workbench.trt.timings import Timings
 
 _PROBES_A_BUILD = 128
 
@@ -31,10 +34,6 @@ def uses_gpu(device: str, target: Target) -> bool:
     if device == "auto":
         return _has_gpu(target)
     return device == "gpu" and bool(gpu_name(target))
-
-
-def is_one_engine(conversion: Conversion) -> bool:
-    return not conversion.blockers and not conversion.workspace.sizes_from_data
 
 
 def gpu_name(target: Target) -> str:
@@ -59,67 +58,69 @@ def execute(job: str, engine: Engine, target: Target, inputs: Mapping[str, Array
 
 
 class GpuRunner:
-    """Keeps the engine for as long as it takes the inputs that it is given."""
+    """Keeps each stage's engine for as long as it takes the inputs that it is given."""
 
-    def __init__(self, conversion: Conversion, *, tf32: bool) -> None:
-        self.conversion, self._tf32 = conversion, tf32
-        self._built: tuple[Engine, BuildOptions] | None = None
-        self._builder: object = None
+    def __init__(self, program: Program, *, tf32: bool) -> None:
+        self.program, self._tf32 = program, tf32
+        self._built: dict[Stage, tuple[Engine, BuildOptions, object]] = {}
 
     @property
     def source(self) -> str:
-        assert self._built is not None
-        tf32 = "on" if self._tf32 else "off"
-        return f"{self._built[0].library} with TF32 {tf32}, measured on {gpu_name(self.conversion.target)}"
+        library, tf32 = next(iter(self._built.values()))[0].library, "on" if self._tf32 else "off"
+        what, gpu = self.program.labelled("the engine"), gpu_name(self.program.options.target)
+        return f"{what} of {library} with TF32 {tf32}, measured on {gpu}"
 
-    def engine(self, options: BuildOptions) -> Engine:
-        options = self._for_this_gpu(options)
-        worker = worker_for(options.target)
-        # Building is what loads an engine's plugins, so a new process must build again.
-        if self._built is None or worker.process is not self._builder or not _same_ranges(*self._built, options):
-            self._built = our_engine(self.conversion, options), options
-            self._builder = worker.process
-        return self._built[0]
+    def run(self, inputs: Mapping[str, Array], whole: BuildOptions) -> dict[str, Array]:
+        return cpu.run(self.program, inputs, partial(self.run_stage, whole=whole))
 
-    def run(self, inputs: Mapping[str, Array], options: BuildOptions) -> dict[str, Array]:
-        found = execute("run", self.engine(options), options.target, inputs)
+    def run_stage(self, stage: Stage, feeds: Mapping[str, Array], whole: BuildOptions) -> dict[str, Array]:
+        found = execute("run", self.engine(stage, feeds, whole), whole.target, feeds)
         # An engine's output can't have the name of an input.
-        return {name: found.get(name, found.get(f"{name}_output")) for name in self.conversion.network.outputs}
+        names = (value.name or "" for value in stage.model.graph.outputs)
+        return {name: found.get(name, found.get(f"{name}_output")) for name in names}
 
-    def measure(self, inputs: Mapping[str, Array], options: BuildOptions, runs: int) -> Timings:
-        return execute("measure", self.engine(options), options.target, inputs, runs)
+    def engine(self, stage: Stage, feeds: Mapping[str, Array], whole: BuildOptions) -> Engine:
+        options, worker = self._options(feeds, whole), worker_for(whole.target)
+        engine, old, builder = self._built.get(stage, (None, options, None))
+        # Building is what loads an engine's plugins, so a new process must build again.
+        if engine is None or worker.process is not builder or not _same_ranges(engine, old, options):
+            engine = build_stage(stage, options)
+            self._built[stage] = engine, options, worker.process
+        return engine
 
-    def node_outputs(
-        self, inputs: Mapping[str, Array], options: BuildOptions, wanted: Collection[str], notes: list[str]
-    ) -> Iterator[dict[str, Array]]:
-        """Those of each node's outputs that are `wanted`. A batch that TensorRT refuses is skipped, with a note."""
-        options, batches = replace(self._for_this_gpu(options), detailed=False), probe_batches(self.conversion, wanted)
+    def stage_tensors(self, stage: Stage, feeds: Mapping[str, Array], notes: list[str]) -> Iterator[dict[str, Array]]:
+        """The outputs of each node. A batch that TensorRT refuses is skipped, with a note."""
+        final = self.run_stage(stage, feeds, self.program.options)
+        wanted = {name for node in self.program.original.graph for name in sources_of(self.program, node)}
+        options = replace(self._options(feeds, self.program.options), detailed=False)
+        batches = probe_batches(stage, wanted - final.keys())
         for done, (steps, network) in enumerate(batches):
             progress.report("Building engines with extra outputs", done, len(batches))
             found: dict[Value | None, Array] = {}
             try:
                 if network.outputs:
-                    engine = build_engine(network, options, self.conversion.location)
-                    arrays = execute("run", engine, options.target, inputs)
+                    arrays = execute("run", build_engine(network, options, stage.location), options.target, feeds)
                     found = {value: arrays[name] for name, value in network.outputs.items()}
             except EngineError as error:
                 notes.append(f"There are no values for {listed(s.node for s in steps)}. {error.diagnostic.cause}")
             for step in steps:
-                yield {port.name: found[port.value] for port in step.outputs if port.value in found}
+                probed = {port.name: found[port.value] for port in step.outputs if port.value in found}
+                yield probed | {port.name: final[port.name] for port in step.outputs if port.name in final}
 
-    def _for_this_gpu(self, options: BuildOptions) -> BuildOptions:
-        return replace(options, tf32=self._tf32, for_this_gpu=True)
+    def _options(self, feeds: Mapping[str, Array], whole: BuildOptions) -> BuildOptions:
+        return replace(stage_options(self.program, feeds, whole, roomy=False), tf32=self._tf32, for_this_gpu=True)
 
 
-def probe_batches(conversion: Conversion, wanted: Collection[str]) -> list[tuple[tuple[Step, ...], Network]]:
+def probe_batches(stage: Stage, wanted: Collection[str]) -> list[tuple[tuple[Step, ...], Network]]:
     """Runs of nodes, each with a network whose outputs are theirs."""
-    network, batches = conversion.network, []
+    network, batches = stage.network, []
+    assert network is not None
     steps: list[Step] = []
     probes: dict[Value, None] = {}
-    for step in conversion.steps:
+    for step in stage.steps:
         steps.append(step)
         probes |= dict.fromkeys(_probes(step, wanted))
-        if len(probes) >= _PROBES_A_BUILD or step is conversion.steps[-1]:
+        if len(probes) >= _PROBES_A_BUILD or step is stage.steps[-1]:
             outputs = {f"workbench probe {number}": value for number, value in enumerate(probes)}
             batches.append((tuple(steps), Network(network.inputs, network.calls, outputs)))
             steps, probes = [], {}

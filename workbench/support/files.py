@@ -14,12 +14,17 @@ from workbench.support.errors import BadInput, Unavailable
 PathLike = str | os.PathLike[str]
 
 
+def other_than(path: PathLike, loaded: Iterable[Path]) -> Path:
+    destination = Path(path).expanduser()
+    if destination.exists() and any(kept.exists() and destination.samefile(kept) for kept in loaded):
+        raise BadInput(f"{destination} is one of the files that were loaded.", hint="Write to another path.")
+    return destination
+
+
 @contextmanager
 def replacing(path: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a scratch file that becomes `path` once the block ends well. Files in `protect` are never replaced."""
-    destination = Path(path).expanduser()
-    if destination.exists() and any(kept.exists() and destination.samefile(kept) for kept in protect):
-        raise BadInput(f"{destination} is one of the files that were loaded.", hint="Write to another path.")
+    destination = other_than(path, protect)
     scratch = destination.parent / f".{uuid.uuid4().hex}{destination.suffix}"
     try:
         scratch.touch()

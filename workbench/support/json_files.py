@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from workbench.support.errors import BadInput
-from workbench.support.files import PathLike
+from workbench.support.files import PathLike, write_atomically
 
 MAX_JSON_BYTES = 512 * 2**20
+RUN_FORMAT, RUN_VERSION = "workbench-run", 1
 _REQUIRED = object()
 _KINDS = {list: "a list", dict: "an object", str: "text", int: "a whole number", float: "a number"}
 
@@ -53,6 +54,11 @@ def items_of(entry: Any, key: str, kind: type, default: Any = _REQUIRED) -> tupl
     if not all(isinstance(item, kind) for item in items):
         raise ValueError(f"each item of '{key}' must be {_KINDS[kind]}")
     return tuple(items)
+
+
+def write_run(path: PathLike, kind: str, **content: Any) -> None:
+    document = {"format": RUN_FORMAT, "version": RUN_VERSION, "kind": kind, **content}
+    write_atomically(path, json.dumps(finite_json(document)).encode())
 
 
 def finite_json(data: Any) -> Any:

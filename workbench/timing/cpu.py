@@ -15,13 +15,13 @@ import onnx_ir as ir
 import pandas as pd
 from onnxruntime import InferenceSession
 
-from workbench.conversion.conversion import Conversion
 from workbench.model.reference import open_session, session_options
-from workbench.model.scopes import scopes_of
+from workbench.model.scopes import scope_of
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import evaluate
 from workbench.network.types import show
-from workbench.runners.cpu import bind_inputs, located_failures
+from workbench.program.program import Program
+from workbench.runners.cpu import bind_inputs, located_failures, stage_feeds
 from workbench.support import progress
 from workbench.support.errors import BadInput
 from workbench.support.files import scratch_folder
@@ -37,13 +37,12 @@ _KERNEL_EVENT = "_kernel_time"
 _MOST_EVENTS = 1_000_000  # Past this, onnxruntime's profiler records nothing more.
 
 
-def profile_on_cpu(conversion: Conversion, inputs: Mapping[str, Array], runs: int) -> Profile:
-    ours = interpreter_times(conversion, inputs, runs)
-    theirs, notes = onnxruntime_times(conversion.model, inputs, runs)
-    scopes = scopes_of(conversion.model)
+def profile_on_cpu(program: Program, inputs: Mapping[str, Array], runs: int) -> Profile:
+    ours = interpreter_times(program, inputs, runs)
+    theirs, notes = onnxruntime_times(program.original, inputs, runs)
     rows = [
-        (node.name, node.op_type, scopes[node.name or ""], theirs.get(node.name or "", math.nan), ms)
-        for node, ms in zip(conversion.model.graph, ours, strict=True)
+        (node.name, node.op_type, scope_of(node), theirs.get(node.name or "", math.nan), ours[node])
+        for node in program.original.graph
     ]
     table = pd.DataFrame(rows, columns=["node", "op", "scope", *ONNXRUNTIME, *INTERPRETER])
     method = f"These are CPU times, not TensorRT's: medians of {counted(runs, 'run')} after a warm-up."
@@ -59,19 +58,23 @@ def beside_onnxruntime(profile: Profile, model: ir.Model, inputs: Mapping[str, A
     return replace(profile, notes=(*profile.notes, *[method] * bool(times), *notes))
 
 
-def interpreter_times(conversion: Conversion, inputs: Mapping[str, Array], runs: int) -> list[float]:
-    """Milliseconds for each node, in order. A node without layers takes none."""
-    network = conversion.network.pruned()
-    seconds = np.zeros((1 + runs, len(conversion)))
-    for run, spent in enumerate(seconds):
-        with located_failures(conversion.location):
-            calls = evaluate(network.calls, bind_inputs(network, inputs, conversion.location), ())
-            started = time.perf_counter()
-            for call in calls:
-                spent[call.origin] += time.perf_counter() - started
-                progress.report("Timing the interpreter", run, len(seconds))
-                started = time.perf_counter()
-    return list(np.median(seconds[1:], axis=0) * 1e3)
+def interpreter_times(program: Program, inputs: Mapping[str, Array], runs: int) -> Mapping[ir.Node | None, float]:
+    """Milliseconds for each of the user's nodes. One without layers takes none, and one on the host has no figure."""
+    times: dict[ir.Node | None, float] = defaultdict(float)
+    for stage, feeds in stage_feeds(program, inputs):
+        seconds = np.full((1 + runs, len(stage.origins)), math.nan if stage.on_host else 0.0)
+        if network := stage.network and stage.network.pruned():
+            for run, spent in enumerate(seconds):
+                with located_failures(stage.location):
+                    calls = evaluate(network.calls, bind_inputs(network, feeds, stage.location), ())
+                    started = time.perf_counter()
+                    for call in calls:
+                        spent[call.origin] += time.perf_counter() - started
+                        progress.report("Timing the interpreter", run, len(seconds))
+                        started = time.perf_counter()
+        for node, median in zip(stage.origins, np.median(seconds[1:], axis=0), strict=True):
+            times[node] += median * 1e3
+    return times
 
 
 def onnxruntime_times(model: ir.Model, inputs: Mapping[str, Array], runs: int) -> tuple[dict[str, float], list[str]]:

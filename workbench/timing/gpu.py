@@ -4,40 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from workbench.fusion.schedule import EnginePlan, with_nodes
-from workbench.fusion.variant import Variant
+from workbench.fusion.schedule import Schedule, joined, with_nodes
 from workbench.model.scopes import scopes_of
+from workbench.model.structure import operators_of
 from workbench.network.dtypes import Array
-from workbench.runners.gpu import GpuRunner
+from workbench.program.building import marked_nodes
+from workbench.runners.cpu import stage_feeds
+from workbench.runners.gpu import GpuRunner, execute
 from workbench.support.wording import counted
 from workbench.timing.profile import Profile
 from workbench.timing.steps import step_profile
 from workbench.timing.trtexec import described_steps
-from workbench.trt.engine import BuildOptions
-from workbench.trt.marks import origins_in
+from workbench.trt.timings import Timings
 
 DEFAULT_RUNS = 100
 _PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def profile_on_gpu(
-    runner: GpuRunner, variant: Variant, inputs: Mapping[str, Array], options: BuildOptions, runs: int
-) -> Profile:
-    timings, built = runner.measure(inputs, options, runs), runner.engine(options).plan or EnginePlan(())
-    names = list(dict.fromkeys(name for run in timings.steps for name in run))
-    known = (*timings.inspected, *built.steps)
-    nodes = [step.node for step in variant.conversion.steps]
-    source = f"{variant.labelled('the engine')} of {runner.source}"
-    plan = replace(built, steps=described_steps(names, known), label=source)
-    plan = with_nodes(plan, lambda step: (nodes[origin] for origin in origins_in(step.metadata)), {})
-    medians = [float(np.median([run.get(name, 0.0) for run in timings.steps])) for name in names]
-    latency = {name: float(np.percentile(timings.latencies, rank)) for name, rank in _PERCENTILES.items()}
-    method = (
+def profile_on_gpu(runner: GpuRunner, inputs: Mapping[str, Array], runs: int) -> Profile:
+    """Each engine of a chain is timed by itself, on the inputs that the interpreter gives it."""
+    program, schedules, medians, latencies = runner.program, list[Schedule | None](), list[float](), np.zeros(runs)
+    ops = operators_of(program.original)
+    for stage, feeds in stage_feeds(program, inputs):
+        if stage.on_host:
+            schedules.append(None)
+            continue
+        engine = runner.engine(stage, feeds, program.options)
+        timings: Timings = execute("measure", engine, program.options.target, feeds, runs)
+        names, built = (
+            list(dict.fromkeys(name for run in timings.steps for name in run)),
+            engine.schedule or Schedule(()),
+        )
+        timed = replace(built, steps=described_steps(names, (*timings.inspected, *built.steps)))
+        schedules.append(with_nodes(timed, partial(marked_nodes, stage), ops))
+        medians += [float(np.median([run.get(name, 0.0) for run in timings.steps])) for name in names]
+        latencies += timings.latencies
+    notes = [
         f"Latency is the GPU's time in {counted(runs, 'run')} after a warm-up, without copies to or from the host. "
         "The steps' times are medians of as many runs under the profiler, which slows them."
-    )
-    profile = step_profile(variant.in_original_terms(plan), {"ms": medians}, source, scopes_of(variant.original))
-    return replace(profile, notes=(method,), latency=latency)
+    ]
+    notes += ["It is the sum over the engines, and leaves out the host's time between them."] * (len(schedules) > 1)
+    schedule = joined(schedules, runner.source, ops)
+    profile = step_profile(schedule, {"ms": medians}, runner.source, scopes_of(program.original))
+    latency = {name: float(np.percentile(latencies, rank)) for name, rank in _PERCENTILES.items()}
+    return replace(profile, notes=tuple(notes), latency=latency)

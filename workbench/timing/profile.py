@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from workbench.fusion.schedule import EnginePlan
+from workbench.fusion.schedule import Schedule
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike
+from workbench.support.json_files import write_run
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -26,10 +27,14 @@ class Profile:
     sources: Mapping[str, str]
     """The columns that hold milliseconds, each with where its figures come from."""
     notes: tuple[str, ...] = ()
-    plan: EnginePlan | None = None
+    schedule: Schedule | None = None
     """The engine's steps, in the order of the table."""
     latency: Mapping[str, float] = field(default_factory=dict)
     """Percentiles of a whole run on a GPU, in milliseconds."""
+
+    @property
+    def plan(self) -> Schedule | None:
+        return self.schedule
 
     @property
     def totals(self) -> dict[str, float]:
@@ -60,9 +65,10 @@ class Profile:
 
     def save(self, path: PathLike) -> None:
         """Write a run file, which `read_run` opens."""
-        from workbench.runs import save_run
-
-        save_run(self, path)
+        rows, schedule = self.table.to_dict("records"), self.schedule and asdict(self.schedule)
+        write_run(
+            path, "profile", sources=self.sources, notes=self.notes, latency=self.latency, rows=rows, plan=schedule
+        )
 
     def __repr__(self) -> str:
         lines = [f"{total:10.4g} ms  {column}: {self.sources[column]}" for column, total in self.totals.items()]

@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from workbench.conversion.conversion import Conversion
-from workbench.fusion.building import our_engine, plan_of
-from workbench.fusion.schedule import EnginePlan, main_steps
+from workbench.engines.building import build_engines
+from workbench.fusion.schedule import Schedule, main_steps
 from workbench.fusion.steps import EngineStep
-from workbench.fusion.variant import Variant
 from workbench.model.scopes import scopes_of
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import array_of, evaluate
@@ -21,12 +19,12 @@ from workbench.network.layer import Layer
 from workbench.network.layers.attention import Attention
 from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
 from workbench.network.layers.windows import Convolution, Deconvolution
-from workbench.runners.cpu import bind_inputs, located_failures
+from workbench.program.program import Program
+from workbench.runners.cpu import bind_inputs, located_failures, stage_feeds
 from workbench.support import progress
 from workbench.targets.gpus import Gpu
 from workbench.timing.profile import Profile
 from workbench.timing.steps import step_profile
-from workbench.trt.engine import BuildOptions
 
 _READS_A_PART = {"Gath", "Slic"}
 _METHOD = (
@@ -37,50 +35,57 @@ _METHOD = (
 
 @dataclass(frozen=True)
 class Work:
-    plan: EnginePlan
-    flops: Mapping[str, int]
+    schedule: Schedule
+    flops: Sequence[int]
     """Of each step."""
 
 
-def engine_work(variant: Variant, inputs: Mapping[str, Array], options: BuildOptions) -> Work:
-    """The engine is built for just the shapes of `inputs`, since a plan gives no size for a dynamic axis."""
-    exact = {name: (inputs[name].shape,) * 3 for name in options.shapes}
-    plan = plan_of(our_engine(variant.conversion, replace(options, shapes=exact)), variant.labelled("the engine"))
-    flops: Counter[str] = Counter()
-    for node, count in node_flops(variant.conversion, inputs).items():
-        steps = main_steps(plan, node)
-        flops.update({step.name: count // len(steps) for step in steps})
-    return Work(variant.in_original_terms(plan), flops)
+def engine_work(program: Program, inputs: Mapping[str, Array]) -> Work:
+    """Engines are built for just the shapes of `inputs`, since a schedule gives no size for a dynamic axis."""
+    exact = replace(program.options, shapes={name: (inputs[name].shape,) * 3 for name in program.options.shapes})
+    schedule, flops = build_engines(program, inputs, exact, roomy=False).schedule("the engine"), Counter[int]()
+    for node, count in node_flops(program, inputs).items():
+        steps = main_steps(schedule, node)
+        flops.update({id(step): count // len(steps) for step in steps})
+    return Work(schedule, [flops[id(step)] for step in schedule.steps])
 
 
 def estimate(work: Work, gpu: Gpu, model: ir.Model) -> Profile:
-    plan, flops = work.plan, work.flops
-    moved = [_bytes_moved(step) for step in plan.steps]
-    compute = [flops[step.name] / gpu.operations_per_second(step.precision) * 1e3 for step in plan.steps]
+    schedule, flops = work.schedule, work.flops
+    moved = [_bytes_moved(step) for step in schedule.steps]
+    compute = [
+        n / gpu.operations_per_second(step.precision) * 1e3 for n, step in zip(flops, schedule.steps, strict=True)
+    ]
     memory = [size / gpu.gb_per_s / 1e6 for size in moved]
     columns: dict[str, Sequence[object]] = {
-        "flops": [flops[step.name] for step in plan.steps],
+        "flops": flops,
         "bytes": moved,
         "bound": ["compute" if c > m else "memory" if m else "" for c, m in zip(compute, memory, strict=True)],
         "ms": list(map(max, compute, memory)),
     }
     notes = [_METHOD]
-    if any(step.kind == "cjmp" for step in plan.steps):
+    if any(step.kind == "cjmp" for step in schedule.steps):
         notes.append("Steps in a loop or a branch count once, and their FLOPs are not counted.")
-    profile = step_profile(plan, columns, f"roofline bound of {plan.label} on {gpu.name}, estimated", scopes_of(model))
+    profile = step_profile(
+        schedule, columns, f"roofline bound of {schedule.label} on {gpu.name}, estimated", scopes_of(model)
+    )
     return replace(profile, notes=tuple(notes))
 
 
-def node_flops(conversion: Conversion, inputs: Mapping[str, Array]) -> Counter[str]:
-    """Two for each multiply-add of the convolutions and matrix products. The network is run to learn its shapes."""
-    network, flops = conversion.network.pruned(), Counter[str]()
-    arrays = bind_inputs(network, inputs, conversion.location)
-    with located_failures(conversion.location):
-        for done, call in enumerate(evaluate(network.calls, arrays, ())):
-            progress.report("Counting operations", done, len(network.calls))
-            operands = [array_of(value, arrays) for value in call.inputs if value is not None]
-            if call.outputs and (count := _multiply_adds(call.layer, operands, arrays[call.outputs[0]])):
-                flops[conversion.steps[call.origin].node] += 2 * count
+def node_flops(program: Program, inputs: Mapping[str, Array]) -> Counter[str]:
+    """Two for each multiply-add of the convolutions and matrix products. The program is run to learn its shapes."""
+    flops = Counter[str]()
+    for stage, feeds in stage_feeds(program, inputs):
+        if stage.network is None:
+            continue
+        network = stage.network.pruned()
+        arrays = bind_inputs(network, feeds, stage.location)
+        with located_failures(stage.location):
+            for done, call in enumerate(evaluate(network.calls, arrays, ())):
+                progress.report("Counting operations", done, len(network.calls))
+                operands = [array_of(value, arrays) for value in call.inputs if value is not None]
+                if call.outputs and (count := _multiply_adds(call.layer, operands, arrays[call.outputs[0]])):
+                    flops[stage.origin(call.origin) or ""] += 2 * count
     return flops
 
 

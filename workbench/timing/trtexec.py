@@ -8,12 +8,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.fusion.layer_info import steps_in
-from workbench.fusion.schedule import EnginePlan, with_nodes
+from workbench.fusion.schedule import Schedule, with_nodes
 from workbench.fusion.steps import EngineStep
+from workbench.model import Model
 from workbench.model.scopes import scopes_of
+from workbench.model.structure import operators_of
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike
 from workbench.support.json_files import field_of, reading_json
@@ -21,9 +23,6 @@ from workbench.support.wording import counted, listed
 from workbench.timing.profile import Profile
 from workbench.timing.steps import step_profile
 from workbench.trt.marks import parser_names_in, plain_name
-
-if TYPE_CHECKING:
-    from workbench.bench import Workbench
 
 _REFORMAT = "Reformatting CopyNode"
 _MOST_UNDESCRIBED = 0.05
@@ -36,29 +35,21 @@ class _Timed(NamedTuple):
     median_ms: float
 
 
-def read_profile(path: PathLike, layers: PathLike | None = None, *, bench: Workbench | None = None) -> Profile:
-    """The times in a file of trtexec's --exportProfile. `ms` is each step's average.
-
-    `layers`, from --exportLayerInfo, adds types and formats. `bench` joins the steps to the nodes of its model.
-    """
+def read_trtexec(path: PathLike, layers: PathLike | None, model: Model | None = None) -> Profile:
+    """With a `model`, the steps are joined to its nodes."""
     timed = _read_times(path)
     steps, notes = _described(timed, layers)
-    ops = {} if bench is None else {node.name or "": node.op_type for node in bench._model.ir.graph}
+    ops = operators_of(model.ir) if model else {}
     label = "/".join(Path(path).expanduser().absolute().parts[-2:])
-    plan = with_nodes(EnginePlan(steps, label=label), _NodeFinder(ops), ops)
-    if bench is not None and not any(step.nodes for step in plan.steps):
+    schedule = with_nodes(Schedule(steps, label=label), _NodeFinder(ops), ops)
+    if model and not any(step.nodes for step in schedule.steps):
         raise BadInput(
-            f"No step in {path} names a node of '{bench._model.name}'.",
+            f"No step in {path} names a node of '{model.name}'.",
             hint="Load the model that the engine was built from, and pass the file of --exportLayerInfo as layers.",
         )
     columns = {"ms": [entry.ms for entry in timed], "median_ms": [entry.median_ms for entry in timed]}
-    scopes = None if bench is None else scopes_of(bench._model.ir)
-    profile = replace(step_profile(plan, columns, f"{label}, measured on a GPU by trtexec", scopes), notes=notes)
-    if bench is None:
-        return profile
-    from workbench.timing.cpu import beside_onnxruntime
-
-    return beside_onnxruntime(profile, bench._model.ir, bench.inputs)
+    scopes = scopes_of(model.ir) if model else None
+    return replace(step_profile(schedule, columns, f"{label}, measured on a GPU by trtexec", scopes), notes=notes)
 
 
 def _read_times(path: PathLike) -> list[_Timed]:

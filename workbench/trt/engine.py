@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from workbench.fusion.schedule import EnginePlan, with_nodes
+from workbench.fusion.schedule import Schedule
 from workbench.network.graph import Network
 from workbench.support.errors import EngineError, Location, Stage
 from workbench.targets.target import Target
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, worker_for
-from workbench.trt.marks import origins_in
 from workbench.trt.shared_weights import mapped_pickle
 
 _MOST_SHAPE_VALUES = 4096
@@ -30,7 +29,7 @@ class BuildOptions:
     values: Mapping[str, Bounds] = field(default_factory=dict)
     """For the inputs whose elements may decide a size."""
     detailed: bool = True
-    """Whether the engine describes its steps, without which there is no plan."""
+    """Whether the engine describes its steps, without which there is no schedule."""
     tf32: bool = True
     """Whether FP32 convolutions and matrix products may round their inputs to 10 bits of mantissa."""
     for_this_gpu: bool = False
@@ -54,10 +53,14 @@ class Engine:
     """The package that built it, with its version."""
     seconds: float
     warnings: tuple[str, ...] = ()
-    plan: EnginePlan | None = None
+    schedule: Schedule | None = None
     """None where TensorRT gave none that we can read."""
     size_inputs: tuple[str, ...] = ()
     """The inputs whose elements decide a size. The engine takes only the values that they had when it was built."""
+
+    @property
+    def plan(self) -> Schedule | None:
+        return self.schedule
 
     def __repr__(self) -> str:
         return f"<engine of {len(self.serialized) / 1e6:.2f} MB, built by {self.library} in {self.seconds:.1f} s>"
@@ -79,10 +82,10 @@ def build_engine(
     locate: Callable[[int], Location],
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     *,
-    ops: Mapping[str, str] | None = None,
+    names: Sequence[str] = (),
 ) -> Engine:
-    """`ops` gives the operator of each node of the main graph, in order; layers and steps are named by it."""
-    names, worker = list(ops or ()), worker_for(options.target)
+    """`names` has one for each origin of a call, to name its layers by."""
+    worker = worker_for(options.target)
     with mapped_pickle(network.pruned()) as pickled:
         answer: Engine | Refusal = worker.call(
             "build.build_network", pickled, options, names, activity="Building the engine", timeout=timeout
@@ -90,8 +93,4 @@ def build_engine(
     if isinstance(answer, Refusal):
         error = EngineError(answer.cause)
         raise error if answer.origin is None else error.located(locate(answer.origin))
-    if answer.plan is None or not ops:
-        return answer
-    return replace(
-        answer, plan=with_nodes(answer.plan, lambda step: (names[i] for i in origins_in(step.metadata)), ops)
-    )
+    return answer

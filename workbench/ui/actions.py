@@ -6,14 +6,14 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from workbench.repair.engines import EngineChain
+from workbench.engines.building import engine_paths
 from workbench.samples import sample_folder
 from workbench.ui import disk, precision_actions  # noqa: F401
 from workbench.ui.dispatch import answer, fetched, job
 from workbench.ui.graph_data import Json
-from workbench.ui.result_data import accuracy_data, chain_data, engine_data, repair_data, timing_data
+from workbench.ui.result_data import accuracy_data, engine_data, repair_data, timing_data
 from workbench.ui.session import Session
-from workbench.ui.settings import call_code, loaded
+from workbench.ui.settings import call_code, reopen
 
 
 def called(session: Session, method: str, *arguments: Any, **options: Any) -> Any:
@@ -25,13 +25,13 @@ def called(session: Session, method: str, *arguments: Any, **options: Any) -> An
 
 @answer
 def state(session: Session) -> Json:
-    return session.state
+    return session.topics
 
 
 @answer
 def node(session: Session, key: str) -> Json:
-    detail, desk = session.detail(key), session.kept.get("desk")
-    return detail | {"precisions": desk.lab.choices(key)} if desk and key in desk.lab._subject.ops else detail
+    detail, editor = session.detail(key), session.kept.get("editor")
+    return detail | {"precisions": editor.lab.choices(key)} if editor and key in editor.ops else detail
 
 
 @fetched
@@ -49,7 +49,7 @@ def share(session: Session, client: str, selection: list[str], position: int | N
     if position is None:
         session.publish(client, selection=selection)
         return
-    session.bench._position = position
+    session.state.position = position
     session.publish(client, selection=selection, position=position)
     session.record(call_code("bench.run_to", selection[0]) if position else "while bench.back(): pass")
 
@@ -84,7 +84,7 @@ def open_model(session: Session, **settings: str) -> None:
     """The notebook's own variable follows the app, so that cells and clicks always mean one model."""
 
     def load() -> None:
-        session.bench.__dict__ = vars(loaded(settings, session.bench))
+        reopen(session.state, settings)
         session.introduce(settings)
 
     session.jobs.cancel()
@@ -95,7 +95,7 @@ def open_model(session: Session, **settings: str) -> None:
 def open_sample(session: Session, name: str) -> None:
     folder = sample_folder(name)
     files = {"model": str(folder / "model.onnx"), "inputs": str(folder / "inputs.npz")}
-    open_model(session, **files, target=str(session.bench._target))
+    open_model(session, **files, target=str(session.state.loaded.target))
 
 
 @job("check")
@@ -115,14 +115,15 @@ def undo(session: Session, rule: str) -> None:
 
 @job("repair")
 def repair(session: Session) -> None:
-    session.publish(repair=repair_data(called(session, "repair")))
+    repaired = called(session, "repair")
+    session.catch_up()  # A repair may have applied a rewrite, which drops the results on show.
+    session.publish(repair=repair_data(repaired))
 
 
 @job("repair")
 def save_repair(session: Session, path: str) -> None:
-    written = session.bench.repair().save(disk.unused(path))
-    session.record(call_code("bench.repair().save", path))
-    session.publish(message=f"Wrote {', '.join(map(str, written))}.")
+    repaired = session.bench.repair()
+    session.wrote(repaired.save(disk.unused(path, len(repaired.on_host))), call_code("bench.repair().save", path))
 
 
 @job("accuracy")
@@ -145,29 +146,20 @@ def profile(session: Session, device: str = "cpu", gpu: str = "") -> None:
 @job("engine")
 def build(session: Session, beside: str = "") -> None:
     session.publish(engine=None)
-    engine = called(session, "build")
-    if isinstance(engine, EngineChain):
-        session.publish(engine=chain_data(engine))
-        return
-    session.publish(engine=engine_data(engine))
-    if engine.plan is None or not beside:
-        return
-    options: Json = {"parser": True} if beside == "nvidia" else {"precision": beside}
-    session.record(f"bench.engine_plan().compare({call_code('bench.engine_plan', **options)})")
-    comparison = session.bench.engine_plan().compare(session.bench.engine_plan(**options))
-    session.publish(engine=engine_data(engine, comparison))
+    built = called(session, "build")
+    engines = [engine for engine in getattr(built, "engines", [built]) if engine]
+    schedule = session.bench.engine_plan() if all(engine.schedule for engine in engines) else None
+    session.publish(engine=engine_data(built, schedule))
+    if schedule and beside:
+        options: Json = {"parser": True} if beside == "nvidia" else {"precision": beside}
+        session.record(f"bench.engine_plan().compare({call_code('bench.engine_plan', **options)})")
+        session.publish(engine=engine_data(built, schedule, schedule.compare(session.bench.engine_plan(**options))))
 
 
 @job("engine")
 def save_engine(session: Session, path: str) -> None:
-    called(session, "build", disk.unused(path))
-    session.publish(message=f"Wrote {path}.")
-
-
-@job("report")
-def save_report(session: Session, path: str) -> None:
-    from workbench.ui.report import write_page
-
-    write_page(session, disk.unused(path))
-    session.record(call_code("bench.report", path))
-    session.publish(message=f"Wrote {path}.")
+    paths = engine_paths(session.state.program(), disk.named(path))
+    for each in paths:
+        disk.unused(str(each))
+    session.bench.build(path)
+    session.wrote(paths, call_code("bench.build", path))

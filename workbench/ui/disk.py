@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from workbench.support.errors import BadInput
-from workbench.support.files import replacing
+from workbench.support.files import numbered, replacing
 from workbench.ui.graph_data import Json
 
 _SUFFIXES = (".onnx", ".npz", ".npy", ".pb", ".onnxtxt", ".onnxtext", ".textproto", ".pbtxt")
@@ -38,12 +38,16 @@ def short_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def unused(path: str) -> str:
-    """A click must not cost the user a file."""
+def named(path: str) -> str:
     if not path.strip():
         raise BadInput("The file has no name.")
-    if Path(path).expanduser().exists():
-        raise BadInput(f"{path} exists already.", hint="Give another name, or delete that file first.")
+    return path
+
+
+def unused(path: str, stages: int = 1) -> str:
+    """A click must not cost the user a file."""
+    for taken in filter(Path.exists, numbered(named(path), stages)):
+        raise BadInput(f"{taken} exists already.", hint="Give another name, or delete that file first.")
     return path
 
 
@@ -63,8 +67,8 @@ class Uploads:
 
     def end(self, token: str, name: str) -> str:
         wanted = Path("uploads", PureWindowsPath(name).name)
-        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-        path = next(each for each in itertools.chain([wanted], numbered) if not each.exists())
+        others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+        path = next(each for each in itertools.chain([wanted], others) if not each.exists())
         with self._open.pop(token) as pieces:
             path.parent.mkdir(exist_ok=True)
             pieces.seek(0)

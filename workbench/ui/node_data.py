@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.conversion.step import Port, Step
 from workbench.diagnosis.blockers import source_of
+from workbench.model.scopes import scope_in_name
 from workbench.network.dtypes import Array
 from workbench.support.errors import Diagnostic
 from workbench.support.wording import counted, shape_text
@@ -44,8 +46,10 @@ def terminal_details(model: ir.Model, inputs: Mapping[str, Array]) -> dict[str, 
 def node_detail(entry: Entry, verdict: str) -> Json:
     node, step = entry.node, entry.step
     ports = {port.name: port for port in (*step.inputs, *step.outputs)} if step else {}
-    scope = (node.name or "").rpartition("/")[0]
-    layers = [line.replace(f"'{scope}/", "'…/") if scope else line for line in (step.outline if step else ())]
+    scope = scope_in_name(node.name or "")
+    layers = [
+        re.sub(f"'/?{re.escape(scope)}/", "'…/", line) if scope else line for line in (step.outline if step else ())
+    ]
     more = [f"and {counted(len(layers) - _MOST_LINES, 'more layer')}"] * (len(layers) > _MOST_LINES)
     failure = step.diagnostic if step and not step.converted else None
     return {

@@ -7,19 +7,18 @@ import hashlib
 import json
 from collections.abc import Callable
 from html import escape
-from typing import TYPE_CHECKING
 
 from plotly.offline import get_plotlyjs
 
+from workbench.core.state import State
 from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.support.files import PathLike, write_atomically
-from workbench.ui import actions, assets
+from workbench.ui import actions, assets, disk
+from workbench.ui.dispatch import job
 from workbench.ui.result_data import finding
 from workbench.ui.session import RESULTS, Session
+from workbench.ui.settings import call_code
 from workbench.ui.verdict import summary
-
-if TYPE_CHECKING:
-    from workbench.bench import Workbench
 
 _MOST_NODES_DETAILED = 10_000
 _PAGE = """<!doctype html>
@@ -51,9 +50,9 @@ body > .wb-app {{ height: 100vh; border: 0; border-radius: 0; resize: none; }}
 """
 
 
-def write_report(bench: Workbench, path: PathLike, *, measure: bool) -> None:
+def write_report(state: State, path: PathLike, *, measure: bool) -> None:
     """A measurement that fails leaves its error in the report, which is most wanted when something is wrong."""
-    session = Session(bench)
+    session = Session(state)
     session.check()
     jobs: dict[str, Callable[[Session], object]] = {
         "accuracy": actions.compare,
@@ -72,22 +71,28 @@ def write_report(bench: Workbench, path: PathLike, *, measure: bool) -> None:
 
 def write_page(session: Session, path: PathLike) -> None:
     """The report names none of the author's files, and holds statistics of the weights but not the weights."""
-    state = {topic: session.state[topic] for topic in RESULTS}
-    state["model"] = {key: session.state["model"][key] for key in ("name", "about", "inputs", "outputs", "notes")}
-    state["model"]["serial"] = 1
-    nodes = state["graph"]["nodes"] if state["graph"] else []
+    topics = {topic: session.topics[topic] for topic in RESULTS}
+    topics["model"] = {key: session.topics["model"][key] for key in ("name", "about", "inputs", "outputs", "notes")}
+    topics["model"]["serial"] = 1
+    nodes = topics["graph"]["nodes"] if topics["graph"] else []
     detailed = [node for node in nodes if len(nodes) <= _MOST_NODES_DETAILED or node.get("status") != "native"]
     details = [[node["key"], session.detail(node["key"])] for node in detailed]
-    has_plots = any(state[topic] and state[topic].get("figures") for topic in RESULTS)
+    has_plots = any(topics[topic] and topics[topic].get("figures") for topic in RESULTS)
     scripts = {"library": get_plotlyjs() if has_plots else "", "script": assets.script("report.js")}
     digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts.values())
     page = _PAGE.format(
         hashes=" ".join(f"'sha256-{digest}'" for digest in digests),
-        title=escape(state["model"]["name"]),
+        title=escape(topics["model"]["name"]),
         style=assets.style(),
-        summary=summary(state)["text/html"],
+        summary=summary(topics)["text/html"],
         # With no "<" left, no name can end the script element.
-        data=json.dumps({"state": state, "details": details}, separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps({"state": topics, "details": details}, separators=(",", ":")).replace("<", "\\u003c"),
         **scripts,
     )
-    write_atomically(path, page.encode(errors="replace"), protect=session.bench._files)
+    write_atomically(path, page.encode(errors="replace"), protect=session.state.loaded.files)
+
+
+@job("report")
+def save_report(session: Session, path: str) -> None:
+    write_page(session, disk.unused(path))
+    session.wrote([path], call_code("bench.report", path))

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from workbench.engines.building import EngineChain
 from workbench.support.wording import counted
 from workbench.ui.graph_data import Json
 
 if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison
-    from workbench.fusion.comparing import PlanComparison
-    from workbench.repair.engines import EngineChain
-    from workbench.repair.repair import Repair
+    from workbench.fusion.comparing import ScheduleComparison
+    from workbench.fusion.schedule import Schedule
+    from workbench.shipping.repair import Repair
     from workbench.timing.profile import Profile
     from workbench.trt.engine import Engine
 
@@ -101,25 +102,19 @@ def _members(profile: Profile, key: str, label: str, nodes: Sequence[list[str]])
     return [node for keys, is_member in zip(nodes, found, strict=True) if is_member for node in keys]
 
 
-def chain_data(chain: EngineChain) -> Json:
-    built = finding(f"Built a chain of {counted(len(chain.engines), 'stage')}.", tone="good")
-    stages = [(n, engine.plan) for n, engine in enumerate(chain.engines, 1) if engine and engine.plan]
-    result: Json = {"findings": [built, *map(finding, repr(chain).splitlines())], "figures": []}
-    if stages:
-        steps = pd.concat([plan.table.assign(stage=number) for number, plan in stages])
-        result |= {"table": _step_table(steps), "facts": [["stage", "stage"], *_STEP_FACTS]}
-    return result
-
-
-def engine_data(engine: Engine, comparison: PlanComparison | None = None) -> Json:
-    built = f"Built an engine of {len(engine.serialized) / 1e6:.2f} MB with {engine.library}."
-    warnings = [finding(warning) for warning in engine.warnings]
-    if (plan := engine.plan) is None:
-        return {"findings": [finding(f"{built} TensorRT gave no plan of it.", tone="good"), *warnings], "figures": []}
-    sizes = {"weights": plan.weight_bytes, "activations": plan.activation_bytes}
-    memory = "".join(f", {size / 1e6:.2f} MB of {what}" for what, size in sizes.items() if size is not None)
-    findings = [finding(f"{built} It has {counted(len(plan.steps), 'step')}{memory}.", tone="good")]
-    table, facts = _step_table(plan.table), _STEP_FACTS
+def engine_data(
+    built: Engine | EngineChain, schedule: Schedule | None, comparison: ScheduleComparison | None = None
+) -> Json:
+    stages = built.engines if isinstance(built, EngineChain) else (built,)
+    engines = [engine for engine in stages if engine]
+    size = sum(len(engine.serialized) for engine in engines) / 1e6
+    what = "an engine" if len(stages) == 1 else f"{counted(len(engines), 'engine')} for {len(stages)} stages, in all"
+    made = f"Built {what} of {size:.2f} MB with {engines[0].library}."
+    warnings = [finding(warning) for engine in engines for warning in engine.warnings]
+    if schedule is None:
+        return {"findings": [finding(f"{made} TensorRT gave no plan of it.", tone="good"), *warnings], "figures": []}
+    findings = [finding(f"{made} The plan has {schedule.summary}.", tone="good")]
+    table, facts = _step_table(schedule.table), [*[["stage", "stage"]] * (len(stages) > 1), *_STEP_FACTS]
     if comparison is not None:
         a, b = comparison.summary.columns
         totals = (f"{name}: {x:,} → {y:,}" for name, x, y in comparison.summary.dropna().itertuples())
@@ -127,11 +122,11 @@ def engine_data(engine: Engine, comparison: PlanComparison | None = None) -> Jso
         columns = list(comparison.table.columns[1:])
         table, facts = table_data(comparison.table[[*columns, "nodes"]]), [[name, name] for name in columns]
     return {
-        "findings": [*findings, *(finding(str(each), each.nodes) for each in plan.findings), *warnings],
+        "findings": [*findings, *(finding(str(each), each.nodes) for each in schedule.findings), *warnings],
         "figures": [],
         "table": table,
         "facts": facts,
-        "groups": [[node, f"step {n}"] for n, step in enumerate(plan.steps, 1) for node in step.nodes],
+        "groups": [[node, f"step {n}"] for n, step in enumerate(schedule.steps, 1) for node in step.nodes],
     }
 
 

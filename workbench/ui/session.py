@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.conversion.conversion import Conversion
+from workbench.core.headless import HeadlessWorkbench
+from workbench.core.state import State
 from workbench.diagnosis.blockers import find_blockers
 from workbench.diagnosis.verdicts import ACCEPTED
-from workbench.locking import lock_of
 from workbench.support import progress
 from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.ui.disk import Uploads
@@ -21,9 +22,6 @@ from workbench.ui.node_data import node_detail, problem, terminal_details
 from workbench.ui.result_data import table_data
 from workbench.ui.settings import loading_code, settings_of
 from workbench.ui.verdict import model_data, verdict_data
-
-if TYPE_CHECKING:
-    from workbench.bench import Workbench
 
 RESULTS = ("verdict", "graph", "support", "repair", "accuracy", "timing", "engine", "precision")
 
@@ -38,9 +36,10 @@ def described(error: BaseException) -> Json:
 
 
 class Session:
-    def __init__(self, bench: Workbench) -> None:
-        self.bench = bench
-        self.state: Json = {}
+    def __init__(self, state: State) -> None:
+        self.state, self.bench = state, HeadlessWorkbench(state)
+        """`bench` is the user's workbench in all but identity, so a session doesn't keep theirs alive."""
+        self.topics: Json = {}
         self.listeners: list[Callable[[Json, str], None]] = []
         """Each hears the topics that changed, and the view that changed them if one did."""
         self.jobs = Jobs(self.publish)
@@ -51,31 +50,31 @@ class Session:
         self._entries: dict[str, Entry] = {}
         self._verdicts: list[str] | None = None
         self.publishing = threading.RLock()
-        self.introduce(settings_of(bench))
+        self.introduce(settings_of(state.loaded))
 
     def publish(self, origin: str = "", /, **topics: Any) -> None:
         with self.publishing:
-            self.state = self.state | topics
+            self.topics = self.topics | topics
             for listener in self.listeners:
                 listener(topics, origin)
 
     def introduce(self, settings: dict[str, str]) -> None:
         """Start afresh on the workbench's model."""
         self._forget()
-        model = model_data(self.bench) | {"settings": settings, "serial": next(_serials)}
-        self.publish(model=model, code=loading_code(settings, self.bench), selection=[], position=self.bench._position)
+        model = model_data(self.state.loaded) | {"settings": settings, "serial": next(_serials)}
+        self.publish(model=model, code=loading_code(settings, self.state), selection=[], position=self.state.position)
 
     def start(self, topic: str, work: Callable[[], None]) -> None:
         """Run `work` in the background. Its error, if any, is shown in the view of `topic`."""
 
         def guarded() -> None:
-            self.publish(errors=self.state["errors"] | {topic: None}, message="")
+            self.publish(errors=self.topics["errors"] | {topic: None}, message="")
             try:
                 self._with_bench(work)
             except Cancelled:
                 self.publish(message="Cancelled.")
             except Exception as error:
-                self.publish(errors=self.state["errors"] | {topic: described(error)})
+                self.publish(errors=self.topics["errors"] | {topic: described(error)})
             self.catch_up()
 
         self.jobs.submit(topic, guarded)
@@ -86,16 +85,16 @@ class Session:
 
     def catch_up(self) -> None:
         """Follow what a cell or a job did to the workbench: a step, a new importer, a rewrite undone."""
-        lock = lock_of(self.bench)
+        lock = self.state.lock
         if not lock.acquire(blocking=False):
             return
         try:
-            if self.bench._conversion is not self._conversion:
+            if self.state.conversion is not self._conversion:
                 self._forget()
-                self._conversion = self.bench._conversion
+                self._conversion = self.state.conversion
                 self.start("check", self.check)
-            if (position := self.bench._position) != self.state["position"]:
-                selection = [self.bench._model.ir.graph[position - 1].name] if position else []
+            if (position := self.state.position) != self.topics["position"]:
+                selection = [self.state.loaded.model.ir.graph[position - 1].name] if position else []
                 self.publish(position=position, selection=selection)
         finally:
             lock.release()
@@ -103,31 +102,35 @@ class Session:
     def check(self) -> None:
         """Our own verdict and the graph first, since NVIDIA's parser may take much longer."""
         bench = self.bench
-        self._conversion = conversion = bench._conversion
+        self._conversion = conversion = self.state.conversion
         steps = conversion.finish()
         progress.report("Drawing the graph")
         self._entries = entries_of(conversion.model, steps)
         ours = verdict_data(steps, find_blockers(conversion, [ACCEPTED] * len(steps)), None)
         self.publish(graph=graph_data(conversion.model, steps, self._entries), verdict=ours)
         support = table_data(bench.support())
-        self._verdicts = bench._verdicts
+        self._verdicts = self.state.verdicts
         self.publish(support=support, verdict=verdict_data(steps, bench.blockers(), self._verdicts))
 
     def record(self, *lines: str) -> None:
         """Of several moves of the stepper in a row, only the last matters."""
-        code = self.state["code"]
+        code = self.topics["code"]
         repeats = code[-1] == lines[0] or all(line.startswith("bench.run_to(") for line in (code[-1], lines[0]))
         self.publish(code=[*code[: len(code) - repeats], *lines])
+
+    def wrote(self, paths: Iterable[object], code: str) -> None:
+        self.record(code)
+        self.publish(message=f"Wrote {', '.join(map(str, paths))}.")
 
     def detail(self, key: str) -> Json:
         """This reads only finished steps, so it answers while a job holds the workbench."""
         if (entry := self._entries.get(key)) is None:
-            return terminal_details(self.bench._model.ir, self.bench._inputs.arrays).get(key, {})
-        verdicts = self._verdicts if entry.node.graph is self.bench._model.ir.graph else None
+            return terminal_details(self.state.loaded.model.ir, self.state.loaded.inputs.arrays).get(key, {})
+        verdicts = self._verdicts if entry.node.graph is self.state.loaded.model.ir.graph else None
         return node_detail(entry, verdicts[entry.index] if verdicts else "")
 
     def _with_bench(self, work: Callable[[], Any]) -> Any:
-        with lock_of(self.bench):
+        with self.state.lock:
             progress.report("Starting")
             return work()
 

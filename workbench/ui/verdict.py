@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from workbench.conversion.step import Step
+from workbench.core.state import Loaded
 from workbench.diagnosis.blockers import Blocker
 from workbench.samples import SAMPLES
 from workbench.support.wording import counted
 from workbench.targets.target import GPU_GENERATIONS, RTX_GENERATIONS
 from workbench.ui.graph_data import Json
 from workbench.ui.node_data import declared
-
-if TYPE_CHECKING:
-    from workbench.bench import Workbench
 
 _TARGETS = [
     library + gpu
@@ -28,12 +25,12 @@ _TARGETS = [
 _MOST_CAUSES_IN_A_SUMMARY = 20
 
 
-def model_data(bench: Workbench) -> Json:
-    model = bench._model
+def model_data(loaded: Loaded) -> Json:
+    model = loaded.model
     graph, path = model.ir.graph, model.path
     weights = sum(value.const_value.size for value in graph.initializers.values() if value.const_value is not None)
     opset = model.ir.opset_imports.get("")
-    facts = [counted(len(graph), "node"), counted(weights, "weight"), opset and f"opset {opset}", str(bench._target)]
+    facts = [counted(len(graph), "node"), counted(weights, "weight"), opset and f"opset {opset}", str(loaded.target)]
     sizes = (size for value in graph.inputs for size in value.shape or ())
     calibration = path and path.with_name("calibration.npz")
     return {
@@ -42,7 +39,7 @@ def model_data(bench: Workbench) -> Json:
         "about": " · ".join(fact for fact in facts if fact),
         "inputs": [[value.name, declared(value)] for value in graph.inputs],
         "outputs": [[value.name, declared(value)] for value in graph.outputs],
-        "notes": bench.notes,
+        "notes": loaded.notes,
         "dimensions": list(dict.fromkeys(s.value for s in sizes if isinstance(s, ir.SymbolicDim) and s.value)),
         "calibration": str(calibration) if calibration and calibration.is_file() else "",
         "samples": list(SAMPLES.items()),

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import workbench.trt.jobs.adapters  # noqa: F401
-from workbench.fusion.log import plan_in_log, with_memory
-from workbench.fusion.schedule import EnginePlan, with_nodes
+from workbench.fusion.log import schedule_in_log, with_memory
+from workbench.fusion.schedule import Schedule, with_nodes
 from workbench.support import progress
 from workbench.support.errors import BadInput, EngineError
 from workbench.trt import marks
@@ -69,17 +69,17 @@ def build(network: Any, options: BuildOptions) -> Engine | Refusal:
         return Refusal(f"TensorRT could not build the engine. {cause}", next(iter(marks.origins_in(cause)), None))
     seconds, warnings = time.perf_counter() - started, tuple(dict.fromkeys(LOG.warnings))
     size_inputs = tuple(x.name for x in map(network.get_input, range(network.num_inputs)) if x.is_shape_tensor)
-    plan = _plan(serialized) if options.detailed else None
+    schedule = _schedule(serialized) if options.detailed else None
     content: Any = pickle.PickleBuffer(memoryview(serialized).toreadonly())  # Arrives as bytes, with no copy made here.
-    return Engine(content, version(), seconds, warnings, plan, size_inputs)
+    return Engine(content, version(), seconds, warnings, schedule, size_inputs)
 
 
-def _plan(serialized: Any) -> EnginePlan | None:
-    """Classic TensorRT logs no plan that we read, but it builds only on a GPU, where the inspector works."""
-    plan = plan_in_log(LOG.details)
-    if plan is None and (steps := inspected_steps(runtime().deserialize_cuda_engine(serialized))):
-        plan = with_memory(steps, LOG.details)
-    return plan and with_nodes(plan, lambda step: marks.parser_names_in(step.metadata), {})
+def _schedule(serialized: Any) -> Schedule | None:
+    """Classic TensorRT logs no schedule that we read, but builds only on a GPU, where the inspector works."""
+    schedule = schedule_in_log(LOG.details)
+    if schedule is None and (steps := inspected_steps(runtime().deserialize_cuda_engine(serialized))):
+        schedule = with_memory(steps, LOG.details)
+    return schedule and with_nodes(schedule, lambda step: marks.parser_names_in(step.metadata), {})
 
 
 def _name_layers(network: Any, names: Sequence[str]) -> None:

@@ -5,7 +5,8 @@ import { Store } from "./store.js";
 
 const PATIENCE_MS = 5000;
 
-export default {
+/** `shown` has the widget's views. The kernel lets go of a workbench that the page shows nowhere. */
+const widget = (shown) => ({
   render({ model, el }) {
     const client = Math.random().toString(36).slice(2);
     const waiting = new Map();
@@ -14,7 +15,7 @@ export default {
       new Promise((resolve, reject) => {
         waiting.set(++serial, { resolve, reject });
         silence ||= setTimeout(() => store.update({ isUnanswered: true }), PATIENCE_MS);
-        model.send({ client, serial, action, parameters }, undefined, buffers);
+        model.send({ client, serial, action, parameters, shown: shown.size }, undefined, buffers);
       });
     const store = new Store(ask, true);
     const receive = (message, [buffer]) => {
@@ -28,9 +29,16 @@ export default {
       waiting.delete(message.serial);
       (message.failed ? reject : resolve)(content);
     };
+    shown.add(client);
     model.on("msg:custom", receive);
     el.append(mount(store, model.get("view")));
     ask("state").then((state) => store.update(state));
-    return () => model.off("msg:custom", receive);
+    return () => {
+      model.off("msg:custom", receive);
+      shown.delete(client);
+      model.send({ action: "leave", shown: shown.size });
+    };
   },
-};
+});
+
+export default () => widget(new Set());

@@ -1,4 +1,4 @@
-"""The model that plans apply to, and what each of its nodes can be lowered to."""
+"""What each node of a program can be lowered to, and what a plan comes to there."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from workbench.conversion.conversion import Conversion
-from workbench.conversion.workspace import ORIGIN
 from workbench.model.schemas import Schema, find_schema
-from workbench.model.structure import subgraphs, values_read
+from workbench.model.scopes import scopes_of
+from workbench.model.structure import operators_of, subgraphs, values_read
 from workbench.network.dtypes import FLOAT32, Array
-from workbench.precision.formats import CALIBRATED, FLOATS, FULL, Setting
-from workbench.precision.plan import PRECISIONS, Plan, check_names, preferences
-from workbench.repair.mended import mended_model
+from workbench.program.formats import CALIBRATED, FLOATS, FULL, Setting
+from workbench.program.plan import PRECISIONS, Plan, check_names, preferences
+from workbench.program.program import Program
+from workbench.rewrites.editing import origin_of
 
 READS_ANY_TYPE = ("Cast", "Shape", "Size")
 
@@ -64,22 +64,22 @@ class Site:
         return next((operand for operand in self.operands if operand.is_weight), None)
 
 
-class Subject:
-    """The model as the rewrites left it. Plans name the user's nodes, and a rewrite's nodes follow their origin."""
+class Analysis:
+    """Plans name the user's nodes, and a rewrite's nodes follow their origin."""
 
-    def __init__(self, conversion: Conversion) -> None:
-        self.network = conversion.network
-        self.target = conversion.target
-        self.ops = {node.name or "": node.op_type for node in conversion.model.graph}
-        """The user's nodes, in order."""
-        mended = mended_model(conversion)
-        self.model, self.values = mended.model, mended.values
+    def __init__(self, program: Program) -> None:
+        self.model = program.uncut
+        self.ops, self.scopes = operators_of(program.original), scopes_of(program.original)
+        """Of the user's nodes, in order."""
+        self.values = {name: value for stage in reversed(program.stages) for name, value in stage.values.items()}
         self.nodes = {node.name or "": node for node in self.model.graph}
-        self.origins = {name: node.meta.get(ORIGIN, name) for name, node in self.nodes.items()}
+        self.origins = {name: origin_of(node) for name, node in self.nodes.items()}
         self.refused: set[tuple[str, str]] = set()
         """Nodes with a precision that ONNX allows them and TensorRT does not."""
         self._from_data = self._values_from_data()
-        self.sites = {site.name: site for site in map(self._site, self.nodes.values()) if site}
+        in_engines = {step.node for stage in program.stages for step in stage.steps}
+        sites = (self._site(node) for name, node in self.nodes.items() if name in in_engines)
+        self.sites = {site.name: site for site in sites if site}
 
     def constant(self, name: str | None) -> Array | None:
         return self.values[name].weights if name in self.values else None
@@ -91,9 +91,12 @@ class Subject:
             return precision in site.opsets
         return bool(site.operands) if precision in CALIBRATED else site.weight is not None
 
+    def preferences(self, plan: Plan, node: str) -> list[str]:
+        return preferences(plan, node, self.ops[node], self.scopes[node])
+
     def settings(self, plan: Plan) -> dict[str, Setting]:
         """How each site computes under `plan`. Those that stay in FP32 are left out."""
-        check_names(plan, self.ops)
+        check_names(plan, self.ops, self.scopes)
         chosen = {name: self._setting(site, plan) for name, site in self.sites.items()}
         for name in self._stranded(chosen, plan):
             chosen[name] = FULL
@@ -122,7 +125,7 @@ class Subject:
         return found
 
     def _setting(self, site: Site, plan: Plan) -> Setting:
-        suited = [each for each in preferences(plan, site.origin, self.ops[site.origin]) if self.allows(site, each)]
+        suited = [each for each in self.preferences(plan, site.origin) if self.allows(site, each)]
         # A product of two activations is attention, which fuses better in floats, so it must be asked for by name.
         if len(site.operands) == 2 and site.weight is None and plan.nodes.get(site.origin) not in CALIBRATED:
             suited = [each for each in suited if each in FLOATS]

@@ -9,7 +9,8 @@ from typing import Any
 
 import onnx
 
-from workbench.precision.formats import FORMATS
+from workbench.model.scopes import is_within
+from workbench.program.formats import FORMATS
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike, write_atomically
 from workbench.support.json_files import reading_json
@@ -33,8 +34,8 @@ def precision_named(name: object) -> str:
 class Plan:
     """A node takes the first precision that suits it: by its name, its scopes (innermost first), its op, the default.
 
-    A scope is the start of node names, up to a `/` or a `.`. A quantized node's tensors have the next float precision
-    in that order, so `Plan("fp16", ops={"Conv": "int8"})` is INT8 with FP16 around it.
+    A scope is one that the graph shows, or the start of node names up to a `/` or a `.`. A quantized node's tensors
+    have the next float precision in that order, so `Plan("fp16", ops={"Conv": "int8"})` is INT8 in FP16.
     """
 
     default: str = "fp32"
@@ -60,7 +61,7 @@ class Plan:
         return replace(self, nodes=others if precision is None else others | {node: precision})
 
     def save(self, path: PathLike) -> None:
-        write_atomically(path, plan_bytes(self))
+        write_atomically(path, (json.dumps(plan_content(self), indent=2) + "\n").encode())
 
     @classmethod
     def load(cls, path: PathLike) -> Plan:
@@ -80,32 +81,24 @@ def plan_content(plan: Plan) -> dict[str, Any]:
     return {"format": _FORMAT, "version": _VERSION, "default": plan.default, **rules}
 
 
-def plan_bytes(plan: Plan) -> bytes:
-    return (json.dumps(plan_content(plan), indent=2) + "\n").encode()
-
-
-def preferences(plan: Plan, node: str, op: str) -> list[str]:
+def preferences(plan: Plan, node: str, op: str, own_scope: str) -> list[str]:
     """The precisions that `plan` names for a node, the most specific first."""
-    scopes = sorted((scope for scope in plan.scopes if _is_within(node, scope)), key=len, reverse=True)
+    scopes = sorted((scope for scope in plan.scopes if is_within(node, own_scope, scope)), key=len, reverse=True)
     found = (plan.nodes.get(node), *map(plan.scopes.get, scopes), plan.ops.get(op), plan.default)
     return [precision for precision in found if precision]
 
 
-def check_names(plan: Plan, ops: Mapping[str, str]) -> None:
-    """A misspelt name must not pass as a rule that does nothing. `ops` maps the model's nodes to their operators."""
+def check_names(plan: Plan, ops: Mapping[str, str], scopes: Mapping[str, str]) -> None:
+    """A misspelt name must not pass as a rule that does nothing. `ops` and `scopes` are those of each node."""
     for name in plan.nodes.keys() - ops.keys():
         raise BadInput(f"The plan names the node '{name}', which the model lacks.", hint=suggestion(name, ops).strip())
     for op in plan.ops:
         if op not in ops.values() and not onnx.defs.has(op):
             raise BadInput(f"The plan names the unknown operator '{op}'.", hint=suggestion(op, {*ops.values()}).strip())
     for scope in plan.scopes:
-        if not any(_is_within(node, scope) for node in ops):
-            raise BadInput(f"The plan names the scope '{scope}', but no node's name starts so.")
-
-
-def _is_within(node: str, scope: str) -> bool:
-    node, scope = node.lstrip("/"), scope.strip("/").rstrip(".")
-    return node.startswith(scope) and node[len(scope) : len(scope) + 1] in ("", "/", ".")
+        if not any(is_within(node, own, scope) for node, own in scopes.items()):
+            hint = suggestion(scope, {*scopes.values()}).strip()
+            raise BadInput(f"The plan names the scope '{scope}', but no node lies in it.", hint=hint)
 
 
 def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,47 +1,31 @@
-"""Run files: a profile or a comparison as JSON, to be opened on another machine or by a later release."""
+"""Reading run files: a profile or a comparison as JSON, from another machine or an earlier release."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from workbench.accuracy.comparison import Comparison, Row
-from workbench.fusion.schedule import EnginePlan
+from workbench.fusion.schedule import Schedule
 from workbench.fusion.steps import EngineStep, StepTensor
 from workbench.precision.causes import PrecisionComparison, PrecisionRow
-from workbench.support.files import PathLike, write_atomically
-from workbench.support.json_files import field_of, finite_json, items_of, reading_json
+from workbench.support.files import PathLike
+from workbench.support.json_files import RUN_FORMAT, RUN_VERSION, field_of, items_of, reading_json
+from workbench.timing.profile import Profile
 
-if TYPE_CHECKING:
-    from workbench.timing.profile import Profile
-
-FORMAT = "workbench-run"
-VERSION = 1
 _TEXT_COLUMNS = ("node", "step", "op", "scope", "kind", "precision", "bound")
 _NOT_FINITE = ("nan", "inf", "-inf")
-
-
-def save_run(result: Profile | Comparison, path: PathLike, *, protect: Iterable[Path] = ()) -> None:
-    if isinstance(result, Comparison):
-        content = {"kind": "comparison", **{key.lstrip("_"): value for key, value in asdict(result).items()}}
-    else:
-        content = {"kind": "profile", "sources": result.sources, "notes": result.notes, "latency": result.latency}
-        content |= {"rows": result.table.to_dict("records"), "plan": result.plan and asdict(result.plan)}
-    document = finite_json({"format": FORMAT, "version": VERSION, **content})
-    write_atomically(path, json.dumps(document).encode(), protect=protect)
 
 
 def read_run(path: PathLike) -> Profile | Comparison:
     """What `save` wrote of a profile or a comparison. It needs neither the model nor a GPU."""
     hint = "`workbench profile` and `workbench compare` write one with -o. read_profile opens trtexec's files."
     with reading_json(path, "a run file that this release reads", hint=hint) as document:
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ValueError(f'it lacks "format": "{FORMAT}"')
-        if (version := field_of(document, "version", int)) > VERSION:
-            raise ValueError(f"its version is {version}, and a newer workbench is needed for any above {VERSION}")
+        if not isinstance(document, dict) or document.get("format") != RUN_FORMAT:
+            raise ValueError(f'it lacks "format": "{RUN_FORMAT}"')
+        if (version := field_of(document, "version", int)) > RUN_VERSION:
+            raise ValueError(f"its version is {version}, and a newer workbench is needed above {RUN_VERSION}")
         if (kind := field_of(document, "kind", str)) not in ("profile", "comparison"):
             raise ValueError(f"its kind is '{kind}'")
         return _profile(document) if kind == "profile" else _comparison(document)
@@ -69,10 +53,6 @@ def _comparison_row(entry: Any, is_emulated: bool) -> Row:
 
 
 def _profile(document: Any) -> Profile:
-    import pandas as pd
-
-    from workbench.timing.profile import Profile
-
     sources, rows = _text_map(document, "sources"), field_of(document, "rows", list)
     if not sources:
         raise ValueError("it names no column of times")
@@ -83,25 +63,25 @@ def _profile(document: Any) -> Profile:
     )
     columns = list(dict.fromkeys([unit, *(rows[0] if rows else ()), "op", "scope", *sources]))
     table = pd.DataFrame([[_cell(row, column) for column in columns] for row in rows], columns=columns)
-    plan = None if field_of(document, "plan", dict, None) is None else _plan(document["plan"])
-    if plan is not None and [step.name for step in plan.steps] != list(table[unit]):
+    schedule = None if field_of(document, "plan", dict, None) is None else _schedule(document["plan"])
+    if schedule is not None and [step.name for step in schedule.steps] != list(table[unit]):
         raise ValueError("its plan and its rows list different steps")
     table = table.astype(dict.fromkeys(sources, float))
-    return Profile(table, sources, _texts(document, "notes"), plan, _numbers(document, "latency"))
+    return Profile(table, sources, _texts(document, "notes"), schedule, _numbers(document, "latency"))
 
 
 def _cell(row: Any, column: str) -> Any:
     if column == "nodes":
         return _texts(row, column)
-    if column in ("flops", "bytes"):
+    if column in ("flops", "bytes", "stage"):
         return field_of(row, column, int)
     return field_of(row, column, str) if column in _TEXT_COLUMNS else _number(row, column)
 
 
-def _plan(entry: Any) -> EnginePlan:
+def _schedule(entry: Any) -> Schedule:
     steps = tuple(map(_step, field_of(entry, "steps", list)))
     weights, activations = (field_of(entry, key, int, None) for key in ("weight_bytes", "activation_bytes"))
-    return EnginePlan(steps, weights, activations, field_of(entry, "label", str), _text_map(entry, "ops"))
+    return Schedule(steps, weights, activations, field_of(entry, "label", str), _text_map(entry, "ops"))
 
 
 def _step(entry: Any) -> EngineStep:
@@ -109,7 +89,8 @@ def _step(entry: Any) -> EngineStep:
     inputs, constants, outputs = (
         tuple(map(_tensor, field_of(entry, key, list))) for key in ("inputs", "constants", "outputs")
     )
-    return EngineStep(name, kind, _texts(entry, "nodes"), inputs, constants, outputs, tactic, metadata)
+    stage = field_of(entry, "stage", int, 0)
+    return EngineStep(name, kind, _texts(entry, "nodes"), inputs, constants, outputs, tactic, metadata, stage)
 
 
 def _tensor(entry: Any) -> StepTensor:

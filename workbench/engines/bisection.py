@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from workbench.conversion.conversion import Conversion
 from workbench.network.dtypes import MOVABLE
 from workbench.network.graph import Network
+from workbench.program.building import build_stage
+from workbench.program.stage import Stage
 from workbench.support.errors import EngineError
-from workbench.trt.engine import BuildOptions, build_engine
+from workbench.trt.engine import BuildOptions, Engine, build_engine
 
 
-@contextmanager
-def tracing_to_a_node(conversion: Conversion, options: BuildOptions, timeout: float) -> Iterator[None]:
-    """Locate a build error by building ever shorter beginnings of the network. A hang is not tried again."""
+def build_or_locate(stage: Stage, options: BuildOptions, timeout: float) -> Engine:
+    """Locates a build error by building ever shorter beginnings of the network. A hang is not tried again."""
     try:
-        yield
+        return build_stage(stage, options, timeout)
     except EngineError as error:
         if error.diagnostic.location or "gave no answer" in error.diagnostic.cause:
             raise
-        network = conversion.network.pruned()
+        assert stage.network is not None
+        network = stage.network.pruned()
 
         def fails(last: int) -> bool:
             try:
-                build_engine(_up_to(network, last), options, conversion.location, timeout)
+                build_engine(_up_to(network, last), options, stage.location, timeout)
             except EngineError:
                 return True
             return False
@@ -34,7 +33,7 @@ def tracing_to_a_node(conversion: Conversion, options: BuildOptions, timeout: fl
         first = bisect.bisect_left(origins, True, key=fails)
         if first == len(origins):
             raise
-        raise error.located(conversion.location(origins[first])) from None
+        raise error.located(stage.location(origins[first])) from None
 
 
 def _up_to(network: Network, last: int) -> Network:

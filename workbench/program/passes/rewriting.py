@@ -1,72 +1,47 @@
-"""The model as a conversion's rewrites have left it, made plain ONNX again."""
+"""Taking the model as a conversion's rewrites have left it, and making it plain ONNX again."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
-from workbench.conversion.conversion import Conversion
 from workbench.conversion.workspace import Workspace
-from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype
-from workbench.network.graph import Value
+from workbench.model.parts import remove_unused
+from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype, onnx_shape
 from workbench.network.types import TensorType
+from workbench.program.draft import Draft
+from workbench.rewrites.graph_wide import SPLIT_AT_SIZE
 from workbench.rewrites.opsets import is_respelled, raise_opset
 from workbench.rewrites.registry import Change
-from workbench.support.collector import collector_paused
 from workbench.support.errors import InvalidModel
 
 
-@dataclass
-class Mended:
-    model: ir.Model
-    """A copy of its own. Each value has the type and shape that the conversion inferred, or none."""
-    values: dict[str, Value]
-    """What each ONNX value became in the network, by name."""
-    changes: list[Change]
-    sizes_from_data: dict[str, list[int]]
-    """The nodes that need a size which depends on data, each with the positions of the inputs that hold it."""
-
-
-@collector_paused()
-def mended_model(conversion: Conversion) -> Mended:
-    """A node made by a rewrite has the name of the node that it came from in `meta[ORIGIN]`."""
-    changes = list(conversion.changes)
-    workspace = conversion.workspace
-    values = {value.name or "": tensor.value for value, tensor in workspace.tensors.items() if value.graph is not None}
-    needed = _needed_opset(workspace)
-    model = workspace.model.clone()
-    if workspace.inserted or changes:
-        remove_unused(model)
-    for node in model.graph.all_nodes():
+def apply_rewrites(draft: Draft) -> Iterator[Change]:
+    """The graph becomes a copy of the conversion's. Each value has the type and shape that were inferred, or none."""
+    conversion, workspace = draft.conversion, draft.conversion.workspace
+    draft.model = workspace.model.clone()
+    if workspace.inserted or conversion.changes:
+        remove_unused(draft.model)
+    for node in draft.model.graph.all_nodes():
         for value in node.outputs:
-            known = values.get(value.name or "")
+            known = draft.values.get(value.name or "")
             _describe(value, known and known.type)
-    declared = model.opset_imports.get("", 0)
+    sizes = workspace.sizes_from_data
+    draft.sizes_from_data = {node.name or "": held for node, held in sizes.items() if node.graph is not None}
+    yield from (change for change in conversion.changes if change.rule != SPLIT_AT_SIZE.name)
+
+
+def raise_opset_for_new_nodes(draft: Draft) -> Iterator[Change]:
+    model = draft.model
+    declared, needed = model.opset_imports.get("", 0), _needed_opset(draft.conversion.workspace)
     if needed > declared:
         raise_opset(model, needed)
-        summary = f"The opset is raised from {declared} to {needed}, which the new nodes need."
-        changes += [Change("raise-opset", "", summary)] * bool(declared)
+    if needed > declared > 0:
+        yield Change("raise-opset", "", f"The opset is raised from {declared} to {needed}, which the new nodes need.")
     for node in model.graph.all_nodes():
         model.opset_imports.setdefault(node.domain, node.version or 1)
         node.version = None
-    sizes = {node.name or "": held for node, held in workspace.sizes_from_data.items() if node.graph is not None}
-    return Mended(model, values, changes, sizes)
-
-
-def remove_unused(model: ir.Model) -> None:
-    for cleanup in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass()):
-        cleanup(model)
-    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    used = {node.domain for root in roots for node in root.all_nodes()}
-    for domain in set(model.opset_imports) - used - {""}:
-        del model.opset_imports[domain]
-
-
-def onnx_shape(x: TensorType) -> ir.Shape:
-    """A size with no name that the user would know stays unnamed."""
-    return ir.Shape([size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in x.shape])
 
 
 def _describe(value: ir.Value, inferred: TensorType | None) -> None:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
 
 import onnx_ir as ir
 
+from workbench.model.parts import remove_unused
 from workbench.model.structure import nested_graphs, subgraphs
 from workbench.network.graph import Value
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE
-from workbench.repair.mended import Mended, remove_unused
+from workbench.program.draft import Draft
+from workbench.rewrites.editing import ORIGIN, origin_of
+from workbench.rewrites.graph_wide import FOLD_ALL
 from workbench.rewrites.inlining import inline_subgraph
+from workbench.rewrites.registry import Change
 from workbench.rewrites.rules.folding import NEVER_FOLDED
-from workbench.support.collector import collector_paused
 
 
-@collector_paused()
-def fold_all(mended: Mended) -> None:
-    for graph in nested_graphs(mended.model.graph):
-        _Folder(graph, mended).fold()
-    remove_unused(mended.model)
+def fold_all(draft: Draft) -> Iterator[Change]:
+    if draft.choices.allow(FOLD_ALL):
+        for graph in nested_graphs(draft.model.graph):
+            _Folder(graph, draft.values).fold()
+        remove_unused(draft.model)
+        yield FOLD_ALL.at("")
 
 
 class _Folder:
-    def __init__(self, graph: ir.Graph, mended: Mended) -> None:
-        self._graph, self._values = graph, mended.values
+    def __init__(self, graph: ir.Graph, values: Mapping[str, Value]) -> None:
+        self._graph, self._values = graph, values
         self._first: dict[Hashable, ir.Value] = {}
         """The first ONNX value that is known to hold each thing."""
 
@@ -58,12 +62,16 @@ class _Folder:
         stored = ir.Value(name=value.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(known.weights.shape))
         value.name = f"{value.name}/folded"
         if value.is_graph_output():
-            self._graph.insert_before(node, ir.node("Constant", [], {"value": tensor}, outputs=[stored]))
+            self._insert(ir.node("Constant", [], {"value": tensor}, outputs=[stored]), node)
             value.replace_all_uses_with(stored, replace_graph_outputs=True)
         else:
             stored.const_value = tensor
             self._graph.register_initializer(stored)
         return stored
+
+    def _insert(self, new: ir.Node, before: ir.Node) -> None:
+        new.meta[ORIGIN] = origin_of(before)
+        self._graph.insert_before(before, new)
 
     def _take_known_branch(self, node: ir.Node) -> None:
         condition = node.inputs[0] and self._values.get(node.inputs[0].name or "")
@@ -73,7 +81,7 @@ class _Folder:
         def insert(inner: ir.Node) -> list[ir.Value]:
             for value in inner.outputs:
                 value.name = inner.name if value.name is None else value.name
-            self._graph.insert_before(node, inner)
+            self._insert(inner, node)
             return list(inner.outputs)
 
         branch = node.attributes["then_branch" if condition.weights.item() else "else_branch"].as_graph()

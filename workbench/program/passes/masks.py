@@ -2,63 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from workbench.conversion.conversion import Conversion
-from workbench.conversion.workspace import ORIGIN
+from workbench.model.parts import remove_unused
 from workbench.network import dims
 from workbench.network.graph import Call, Value
-from workbench.repair.mended import Mended, remove_unused
-from workbench.repair.rows import Mixed, RowProof
-from workbench.rewrites.editing import constant_before, node_before
-from workbench.rewrites.passes import MASK_AS_WHERE
+from workbench.program.draft import UNDONE, Draft
+from workbench.program.passes.rows import Mixed, RowProof
+from workbench.program.program import Alias, Declined
+from workbench.rewrites.editing import constant_before, node_before, origin_of
+from workbench.rewrites.graph_wide import MASK_AS_WHERE
+from workbench.rewrites.registry import Change
 from workbench.rewrites.rules.masks import COORDINATES, PICKED
 
 
-def compute_all_rows(mended: Mended, conversion: Conversion) -> None:
-    """Edit `mended` for each mask whose rows provably don't affect each other."""
-    cuts = [node for node in mended.model.graph if PICKED in node.meta]
-    if not cuts or conversion.blockers:
-        return
-    calls = conversion.network.pruned().calls
+def mask_as_where(draft: Draft) -> Iterator[Change | Declined]:
+    """For each mask whose rows provably don't affect each other."""
+    cuts = [node for node in draft.model.graph if PICKED in node.meta]
+    calls = draft.conversion.network.pruned().calls if cuts and not draft.on_host else []
     for cut in cuts:
-        origin = cut.meta[ORIGIN]
-        if not conversion.choices.allow(MASK_AS_WHERE, origin):
-            continue
+        origin = origin_of(cut)
         try:
-            selection = _Selection(mended, cut, calls)
-        except Mixed:
+            if not draft.choices.allow(MASK_AS_WHERE, origin):
+                raise Mixed(UNDONE)
+            if draft.on_host:
+                raise Mixed("The nodes that stay on the host have no layers to show that no row affects another.")
+            selection = _Selection(draft, cut, calls)
+        except Mixed as reason:
+            yield Declined(MASK_AS_WHERE.name, origin, str(reason))
             continue
+        draft.aliases |= selection.aliases()
         selection.widen()
-        mended.sizes_from_data.pop(cut.name or "", None)
-        mended.changes.append(MASK_AS_WHERE.at(origin))
-    remove_unused(mended.model)
+        draft.sizes_from_data.pop(cut.name or "", None)
+        yield MASK_AS_WHERE.at(origin)
+    if cuts:
+        remove_unused(draft.model)
 
 
 class _Selection:
     """What is computed from the positions that one mask picks."""
 
-    def __init__(self, mended: Mended, cut: ir.Node, calls: Sequence[Call]) -> None:
-        self._graph, self._values, self._cut = mended.model.graph, mended.values, cut
+    def __init__(self, draft: Draft, cut: ir.Node, calls: Sequence[Call]) -> None:
+        self._graph, self._values, self._cut = draft.model.graph, draft.values, cut
         positions = self._values[cut.outputs[0].name or ""]
         self._proof = RowProof(positions.type.shape[0], {positions})
         self._ends: list[ir.Node] = []
         makers = {self._known(node.outputs[0]): node for node in reversed(self._graph)}
         for call in filter(self._proof.touches, calls):
             node = makers.get(call.outputs[0]) if call.outputs else None
-            if node is not None and self._is_end(node):
-                self._ends.append(node)
-            else:
-                self._proof.follow(call)
-        if any(self._proof.depends(self._known(value)) for value in self._graph.outputs):
-            raise Mixed
+            try:
+                if node is not None and self._is_end(node):
+                    self._ends.append(node)
+                else:
+                    self._proof.follow(call)
+            except Mixed:
+                name = draft.conversion.steps[call.origin].node
+                raise Mixed(f"At '{name}', a row may depend on the other rows or on their number.") from None
+        if output := next((y for y in self._graph.outputs if self._proof.depends(self._known(y))), None):
+            raise Mixed(f"The output '{output.name}' has a row for each that the mask picks, or their number.")
         self._lookups = [node for node in self._graph if node.op_type.startswith("Gather") and self._has_rows(node, 1)]
-        if any(node.op_type == "GatherND" and not self._indexes_by_mask(node) for node in self._lookups):
-            raise Mixed
+        for node in self._lookups:
+            if node.op_type == "GatherND" and not self._indexes_by_mask(node):
+                raise Mixed(f"'{origin_of(node)}' reads a tensor whose leading axes are not known to be the mask's.")
+
+    def aliases(self) -> dict[str, Alias | None]:
+        """Tensors keep their names, though they now have every row."""
+        proof, mask = self._proof, self._cut.meta[PICKED][0]
+        changed = {name: value for name, value in self._values.items() if proof.depends(value)}
+        return {name: Alias(name, mask, proof.axis(x)) if x in proof.rows else None for name, x in changed.items()}
 
     def widen(self) -> None:
         by_name = {value.name: value for value in (*self._graph.inputs, *(y for n in self._graph for y in n.outputs))}

@@ -1,0 +1,315 @@
+"""The public methods of a workbench, but for those that display it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.conversion.step import Step
+from workbench.conversion.support import support_table
+from workbench.core.locking import one_caller_at_a_time
+from workbench.core.state import State
+from workbench.engines.bisection import build_or_locate
+from workbench.engines.building import EngineChain, build_engines
+from workbench.model import load_inputs
+from workbench.network.dtypes import Array
+from workbench.program.building import build_stage, build_stage_with_parser
+from workbench.program.compiler import compile_program
+from workbench.program.draft import Draft
+from workbench.program.plan import Plan, as_plan
+from workbench.rewrites.graph_wide import FOLD_ALL
+from workbench.runners import cpu
+from workbench.runners.gpu import GpuRunner, uses_gpu
+from workbench.support.errors import BadInput, EngineError
+from workbench.support.files import PathLike
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, start_early
+from workbench.trt.engine import Engine
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    import pandas as pd
+
+    from workbench.accuracy.comparison import Comparison
+    from workbench.diagnosis.blockers import Blocker
+    from workbench.diagnosis.reduction import Reduced
+    from workbench.fusion.schedule import Schedule
+    from workbench.precision.lab import PrecisionLab
+    from workbench.precision.scoring import Metric
+    from workbench.precision.statistics import Calibration
+    from workbench.precision.tuning import Tuning
+    from workbench.readback.lowerings import Lowerings
+    from workbench.shipping.repair import Repair
+    from workbench.timing.profile import Profile
+
+
+@one_caller_at_a_time(lambda bench: state_of(bench).lock)
+class HeadlessWorkbench:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        """The arrays that the model is run on."""
+        return dict(self._state.loaded.inputs.arrays)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was tidied or made up when the model and its inputs were loaded."""
+        return self._state.loaded.notes
+
+    @property
+    def steps(self) -> list[Step]:
+        """The steps taken so far."""
+        conversion = self._state.conversion
+        return [conversion.step(index) for index in range(self._state.position)]
+
+    def support(self) -> pd.DataFrame:
+        """A row for each node: its status, the reason and the fix where it has one, and NVIDIA's verdict."""
+        return support_table(self._state.conversion.finish(), self._state.verdicts)
+
+    def blockers(self) -> list[Blocker]:
+        """The nodes that TensorRT can't take as they are, grouped by cause, each group with its fix."""
+        from workbench.diagnosis.blockers import find_blockers
+
+        return find_blockers(self._state.conversion, self._state.verdicts)
+
+    def apply(self, rewrite: str, node: str | None = None) -> None:
+        """Allow a rewrite that is only offered, or that was undone, at `node` or everywhere."""
+        self._state.choose(rewrite, node, wanted=True)
+
+    def undo(self, rewrite: str, node: str | None = None) -> None:
+        """Leave a rewrite out, at `node` or everywhere."""
+        self._state.choose(rewrite, node, wanted=False)
+
+    def repair(self) -> Repair:
+        """The model as plain ONNX that NVIDIA's parser builds, checked against onnxruntime."""
+        from workbench.shipping.repair import repair
+
+        state = self._state
+        check = partial(repair, inputs=self.inputs, protected=state.loaded.files)
+        try:
+            return state.cached("repair", lambda: check(state.program()))
+        except EngineError as error:
+            hint = "No rewrite is known for this. `workbench reduce` finds the smallest model that shows it."
+            refusal = EngineError(replace(error.diagnostic, hint=hint))
+        # Folding is the one remedy that needs no diagnosis. Where it helps it is applied, so all else gets it too.
+        if (FOLD_ALL.name, None) in state.choices.applied | state.choices.undone:
+            raise refusal
+        folding = state.choices.with_choice(FOLD_ALL.name, None, wanted=True)
+        try:
+            repaired = check(compile_program(Draft(state.conversion, state.program().options, folding)))
+        except EngineError:
+            raise refusal from None
+        self.apply(FOLD_ALL.name)
+        return state.cached("repair", lambda: repaired)
+
+    def reduce(self, *, random_weights: bool = False) -> Reduced:
+        """The smallest part of the model that shows the same parse error, build error or mismatch."""
+        from workbench.diagnosis.reduction import reduce_model
+
+        return reduce_model(
+            self._state.conversion, self.inputs, self._state.loaded.files, random_weights=random_weights
+        )
+
+    def step(self) -> Step | None:
+        """Convert the next node. None at the end."""
+        return (
+            self._state.go_to(self._state.position + 1) if self._state.position < len(self._state.conversion) else None
+        )
+
+    def back(self) -> Step | None:
+        """Undo the last step, and return the one that is then last. None at the start."""
+        return self._state.go_to(max(self._state.position - 1, 0))
+
+    def run_to(self, node: str) -> Step:
+        """Step forwards or back until `node` is the last one converted."""
+        step = self._state.go_to(self._state.loaded.index_of(node) + 1)
+        assert step is not None
+        return step
+
+    def next_failure(self) -> Step | None:
+        """Step on to the next node that TensorRT can't take as it is. None if there is no more."""
+        while step := self.step():
+            if step.status in ("rewritten", "unsupported", "invalid"):
+                return step
+        return None
+
+    def convert(self) -> list[Step]:
+        """Step to the end, past any failure."""
+        self._state.go_to(len(self._state.conversion))
+        return self.steps
+
+    def run(
+        self, inputs: PathLike | Mapping[str, Any] | None = None, *, device: str = "cpu", tf32: bool = False
+    ) -> dict[str, Array]:
+        """The outputs of the converted network, for the loaded inputs or for others.
+
+        `device` is "cpu" for the interpreter, "gpu" for the real engine, or "auto" for a GPU if there is one.
+        """
+        loaded, program = self._state.loaded, self._state.program()
+        given = loaded.inputs if inputs is None else load_inputs(loaded.model, inputs)
+        if runner := self._gpu_runner(device, tf32):
+            return runner.run(given.arrays, loaded.build_options(given))
+        return cpu.run(program, given.arrays)
+
+    def build(
+        self,
+        path: PathLike | None = None,
+        *,
+        detailed: bool = True,
+        tf32: bool = True,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> Engine | EngineChain:
+        """Build a TensorRT engine of the converted network, and write it to `path` if one is given.
+
+        A `detailed` engine describes its steps. With `tf32`, TensorRT's default, FP32 products may use tensor cores.
+        A model that must be cut gives an engine for each stage, written as `name.1.engine` and so on.
+        """
+        start_early(str(self._state.loaded.target))
+        chain = self._engines(detailed=detailed, tf32=tf32, timeout=timeout)
+        if path is not None:
+            chain.save(path, self._state.loaded.files)
+        return chain.engines[0] if len(chain.engines) == 1 and chain.engines[0] else chain
+
+    def engine_plan(self, *, precision: Plan | str | None = None, parser: bool = False) -> Schedule:
+        """The steps of the engine and the nodes fused into each. With `parser`, NVIDIA's parser makes the network."""
+        if precision is None and not parser:
+            return self._engines().schedule("the workbench")
+
+        def schedule() -> Schedule:
+            program = self._state.program(precision)
+            build, builder = (build_stage_with_parser, "NVIDIA's parser") if parser else (build_stage, "the workbench")
+            return build_engines(program, self.inputs, program.options, build).schedule(builder)
+
+        return self._state.cached(("schedule", precision and as_plan(precision), parser), schedule)
+
+    def profile(
+        self, *, precision: Plan | str | None = None, device: str = "cpu", runs: int | None = None, tf32: bool = True
+    ) -> Profile:
+        """Medians of `runs` after a warm-up: on the CPU for each node, and on a GPU for each step of the engine."""
+        from workbench.timing import cpu, gpu
+
+        if runs is not None and runs < 1:
+            raise BadInput(f"There must be at least 1 run, not {runs}.")
+        if runner := self._gpu_runner(device, tf32, precision):
+            steps = gpu.profile_on_gpu(runner, self.inputs, runs or gpu.DEFAULT_RUNS)
+            return cpu.beside_onnxruntime(steps, runner.program.original, self.inputs)
+        if precision is not None:
+            raise BadInput("A precision can be timed only on a GPU.", hint="Without one, ask for an estimate.")
+        return cpu.profile_on_cpu(self._state.program(), self.inputs, runs or cpu.DEFAULT_RUNS)
+
+    def estimate(self, gpu: str | Mapping[str, float], *, precision: Plan | str | None = None) -> Profile:
+        """Each engine step's FLOPs and bytes at the loaded inputs, and their least time on a `gpu` such as "A100"."""
+        from workbench.targets import gpus
+        from workbench.timing import cpu, roofline
+
+        state, chosen, key = self._state, gpus.find_gpu(gpu), ("work", precision and as_plan(precision))
+        work = state.cached(key, lambda: roofline.engine_work(state.program(precision), self.inputs))
+        model = state.loaded.model.ir
+        return cpu.beside_onnxruntime(roofline.estimate(work, chosen, model), model, self.inputs)
+
+    def compare(
+        self,
+        *,
+        precision: Plan | str | None = None,
+        tolerance: float | None = None,
+        mask: str | None = None,
+        device: str = "cpu",
+        tf32: bool = False,
+    ) -> Comparison:
+        """Each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave that out.
+
+        On the CPU a `precision` or a plan is emulated, and each node's own error stands beside the accumulated one.
+        """
+        from workbench.accuracy.comparison import DEFAULT_TOLERANCE, compare_nodes, padding_mask
+
+        state, runner = self._state, self._gpu_runner(device, tf32, precision)
+        if precision is not None and runner is None:
+            return self.precision_lab(mask=mask).compare(precision, tolerance=tolerance)
+        if tolerance is None:
+            tolerance = DEFAULT_TOLERANCE if precision is None else state.experiment().tolerance(as_plan(precision))
+        notes = ["The inputs are generated, not real data."] * state.loaded.inputs.generated
+        compare = partial(compare_nodes, tolerance=tolerance, mask=padding_mask(self.inputs, mask), notes=notes)
+        if runner:
+            return compare(runner.program, self.inputs, runner)
+        return state.cached(("compare", tolerance, mask), lambda: compare(state.program(), self.inputs))
+
+    def precision_lab(
+        self,
+        data: Any = None,
+        *,
+        validation: Any = None,
+        calibration: Calibration | PathLike | None = None,
+        method: str = "mse",
+        smooth: bool = True,
+        metric: Metric | str | None = None,
+        mask: str | None = None,
+    ) -> PrecisionLab:
+        """Where precision plans are tried on `data`: arrays, a file, a folder or an iterable of batches.
+
+        Some of it is held out for scoring, unless there is `validation` data. `method` is minmax, percentile, entropy
+        or mse, and `smooth` moves outliers into the weights. `metric` is "top1" or a function of outputs and labels.
+        """
+        from workbench.precision.experiment import LabOptions
+        from workbench.precision.lab import PrecisionLab
+
+        options = LabOptions(data, validation, calibration, method, smooth, metric, mask)
+        return PrecisionLab(self._state.experiment(options))
+
+    def tune(
+        self,
+        precision: str,
+        *,
+        budget: float = 0.01,
+        base: Plan | None = None,
+        executor: Executor | None = None,
+        **lab: Any,
+    ) -> Tuning:
+        """The plan with the most work in `precision` within `budget`. `lab` takes the arguments of `precision_lab`."""
+        return self.precision_lab(**lab).tune(precision, budget=budget, base=base, executor=executor)
+
+    def nvidia(self) -> Self:
+        """A workbench of the network that NVIDIA's parser makes of the model, to step through, run and compare."""
+
+        def twin() -> Any:
+            state = State(self._state.loaded, by_parser=True)
+            _ = state.conversion  # The parser's refusal is raised here, not at the first step.
+            return type(self)(state)
+
+        return self._state.cached(("nvidia", type(self).__name__), twin)
+
+    def lowerings(self, node: str) -> Lowerings:
+        """The layers that the workbench and NVIDIA's parser make of `node`, side by side."""
+        from workbench.readback.lowerings import Lowerings
+
+        index = self._state.loaded.index_of(node)
+        return Lowerings(self._state.conversion.step(index), state_of(self.nvidia()).conversion.step(index))
+
+    def __repr__(self) -> str:
+        model = self._state.loaded.model
+        return f"<workbench of '{model.name}': {len(model.ir.graph):,} nodes>"
+
+    def _engines(
+        self, *, detailed: bool = True, tf32: bool = True, timeout: float = DEFAULT_TIMEOUT_SECONDS
+    ) -> EngineChain:
+        program = self._state.program()
+        options = replace(program.options, detailed=detailed, tf32=tf32)
+        build, last_try = (partial(each, timeout=timeout) for each in (build_stage, build_or_locate))
+        return self._state.cached(
+            ("engines", detailed, tf32), lambda: build_engines(program, self.inputs, options, build, last_try=last_try)
+        )
+
+    def _gpu_runner(self, device: str, tf32: bool, precision: Plan | str | None = None) -> GpuRunner | None:
+        """None where the job is for the CPU."""
+        if not uses_gpu(device, self._state.loaded.target):
+            return None
+        key = ("gpu", precision and as_plan(precision), tf32)
+        return self._state.cached(key, lambda: GpuRunner(self._state.program(precision), tf32=tf32))
+
+
+def state_of(bench: HeadlessWorkbench) -> State:
+    """The internal interface, which no release promises."""
+    return bench._state

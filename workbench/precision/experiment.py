@@ -1,0 +1,221 @@
+"""A program with its data, on which precision plans are tried. `PrecisionLab` is its public face."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Mapping
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from workbench.accuracy.comparison import ErrorTable, padding_mask
+from workbench.conversion.conversion import Conversion
+from workbench.model import Inputs, Model
+from workbench.model.reference import Reference
+from workbench.model.structure import subgraphs
+from workbench.network.dtypes import Array
+from workbench.precision.analysis import Analysis
+from workbench.precision.causes import PrecisionComparison, compare_plan
+from workbench.precision.data import digest_of, files_of
+from workbench.precision.emulator import Emulator
+from workbench.precision.pieces import pieces_of
+from workbench.precision.quantizers import Quantizers
+from workbench.precision.samples import MOST_SCORED, Samples, calibrate, weights_checksum
+from workbench.precision.scoring import Metric, Outputs, Scorer, metric_named
+from workbench.precision.search import Score
+from workbench.precision.sensitivity import Sensitivity, Trials
+from workbench.precision.statistics import Calibration
+from workbench.program.formats import CALIBRATED, FLOATS
+from workbench.program.plan import Plan
+from workbench.program.program import Program
+from workbench.runners import cpu
+from workbench.runners.tensors import node_outputs
+from workbench.support import progress
+from workbench.support.errors import BadInput, Unsupported
+from workbench.support.files import PathLike
+from workbench.support.wording import listed
+from workbench.targets.limits import has_precision
+
+_SCORED_BY_ERROR = 32
+
+
+@dataclass(frozen=True, eq=False)
+class LabOptions:
+    """The arguments of `Workbench.precision_lab`."""
+
+    data: Any = None
+    validation: Any = None
+    calibration: Calibration | PathLike | None = None
+    method: str = "mse"
+    smooth: bool = True
+    metric: Metric | str | None = None
+    mask: str | None = None
+
+    @property
+    def sources(self) -> tuple[Any, ...]:
+        return self.data, self.validation, self.calibration
+
+    @property
+    def has_content(self) -> bool:
+        """Whether `content` tells all. Data in memory may be a stream, and a function may read anything."""
+        return not callable(self.metric) and all(x is None or isinstance(x, str | os.PathLike) for x in self.sources)
+
+    def content(self) -> Hashable:
+        """Equal for options whose files hold the same."""
+        return (*map(digest_of, self.sources), self.method, self.smooth, self.metric, self.mask)
+
+
+class Experiment:
+    def __init__(
+        self, model: Model, inputs: Inputs, conversion: Conversion, program: Program, options: LabOptions
+    ) -> None:
+        self.model, self.inputs, self.conversion, self.full, self.options = model, inputs, conversion, program, options
+        self.metric, self.padding = metric_named(options.metric), padding_mask(inputs.arrays, options.mask)
+        self.content: Hashable = options.content()
+        """What the files held at first. None once they have been read with other contents."""
+        self.files: tuple[Path, ...] = (*model.files, *inputs.files, *(f for x in options.sources for f in files_of(x)))
+        most_scored = MOST_SCORED if self.metric else _SCORED_BY_ERROR
+        self._samples = Samples(model, inputs, options.data, options.validation, most_scored)
+        self.analysis = Analysis(program)
+        quantizers = Quantizers(self.analysis, lambda: self.calibration, options.method, options.smooth)
+        self.emulator = Emulator(conversion, program, quantizers)
+        self._sensitivities: dict[str, Sensitivity] = {}
+        self._latest = program
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its files hold other data now. Files that are gone leave it with what it has read."""
+        with suppress(BadInput):
+            return self.options.content() != self.content
+        return False
+
+    def afresh(self) -> Experiment:
+        return Experiment(self.model, self.inputs, self.conversion, self.full, self.options)
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        self._before_reading()
+        if (given := self.options.calibration) is not None:
+            return given if isinstance(given, Calibration) else Calibration.load(given)
+        with progress.bar(), cpu.located_failures(self.conversion.location):
+            return calibrate(self.analysis, self.emulator.full, self._samples, self.options.mask)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        self._before_reading()
+        if self._samples.reads_once:
+            _ = self.calibration
+        batches = self._samples.scored
+        reference, truths = Reference(self.model.ir, batches[0].inputs, self.full.dropped), list[Outputs]()
+        for batch in batches:
+            progress.report("Running the reference", len(truths), len(batches))
+            truths.append(self._truth(reference, batch.inputs))
+        return Scorer(batches, truths, self.options.mask, self.metric)
+
+    @property
+    def measure(self) -> str:
+        return "loss of the metric" if self.metric else "relative L2 error"
+
+    def program(self, plan: Plan) -> Program:
+        """What ships for `plan`. Only the latest is kept, as each holds weights of its own."""
+        if self._latest.plan != plan:
+            self._latest = self.emulator.compile(plan, self.emulator.settings(plan), self.notes(plan))
+        return self._latest
+
+    def precisions(self, plan: Plan) -> dict[str, str]:
+        return self.analysis.precisions(self.emulator.settings(plan))
+
+    def tolerance(self, plan: Plan) -> float:
+        """The error that is usual for its precisions."""
+        return 0.01 if set(self.precisions(plan).values()) <= {"fp32", "fp16"} else 0.1
+
+    def score(self, plan: Plan, precision: str | None = None) -> Score:
+        """The share is that of `precision`, or of all low ones."""
+        settings = self.emulator.settings(plan)
+        share = sum(self._shares[name] for name, each in settings.items() if precision in (None, each.precision))
+        return Score(self.scorer.error(self.emulator.pieces(settings)), min(share, 1.0))
+
+    def error_as_shipped(self, plan: Plan) -> float:
+        """From the plan's own program, where a score mixes pieces of several."""
+        program = self.program(plan)
+        return self.scorer.error_of(cpu.run(program, batch.inputs) for batch in self.scorer.batches)
+
+    def compare(self, plan: Plan, tolerance: float | None) -> PrecisionComparison:
+        table = ErrorTable(self.model.ir, self.tolerance(plan) if tolerance is None else tolerance, self.padding)
+        pieces = list(pieces_of(self.program(plan), self.full).values())
+        found = compare_plan(self.emulator, self.emulator.settings(plan), pieces, self.inputs.arrays, table)
+        return replace(found, notes=(*self.notes(plan), *found.notes))
+
+    def compare_where_worst(self, plan: Plan) -> PrecisionComparison:
+        pieces = self.emulator.pieces(settings := self.emulator.settings(plan))
+        inputs = self.scorer.worst_batch(pieces).inputs
+        table = ErrorTable(self.model.ir, 0.0, padding_mask(inputs, self.options.mask))
+        return compare_plan(self.emulator, settings, pieces, inputs, table)
+
+    def lowerable(self, precision: str) -> list[str]:
+        """The nodes that can have `precision`. Raises if there is none."""
+        if precision == "fp32":
+            raise BadInput("FP32 is what the model has already.", hint="Use fp16, bf16, int8, fp8 or int4.")
+        return require_some([n for n, each in self.precisions(Plan(precision)).items() if each == precision], precision)
+
+    def sensitivity(self, precision: str, executor: Executor | None) -> Sensitivity:
+        if precision not in self._sensitivities:
+            analysis, emulator, nodes = self.analysis, self.emulator, self.lowerable(precision)
+            swaps = emulator.swaps(emulator.settings(Plan(precision)))
+            trials = Trials(emulator.full, self.scorer.batches[0], self.scorer.truths[0], self.options.mask)
+            errors = dict(zip(nodes, trials.errors([swaps[node] for node in nodes], executor), strict=True))
+            shares = dict.fromkeys(analysis.ops, 0.0)
+            for name, share in self._shares.items():
+                shares[analysis.origins[name]] += share
+            ranked = dict(sorted(errors.items(), key=lambda entry: -entry[1]))
+            self._sensitivities[precision] = Sensitivity(precision, ranked, shares, analysis.ops)
+        return self._sensitivities[precision]
+
+    def notes(self, plan: Plan) -> list[str]:
+        analysis, settings, target = self.analysis, self.emulator.settings(plan), self.full.options.target
+        used = {name for each in settings.values() for name in (each.floats, each.precision)}
+        calibration = None if used.isdisjoint(CALIBRATED) else self.calibration
+        notes = self._samples.notes(calibration, own=self.options.calibration is None)
+        if self.is_outdated:
+            notes.append("WARNING: the files have changed since they were read. Tune again, or make a new lab.")
+        if calibration and calibration._weights != weights_checksum(analysis):
+            notes.append("WARNING: the calibration was made for a model with other weights.")
+        for name in sorted(used):
+            if not has_precision(target, name):
+                notes.append(f"WARNING: the target {target} lacks {name.upper()}, so it can't build this plan.")
+        if lone := analysis.lone_products(settings):
+            notes.append(f"WARNING: TensorRT may run {listed(lone)} low all the same. Keep the next node in FP32 too.")
+        got = analysis.precisions(settings)
+        if unmet := [node for node, wanted in plan.nodes.items() if wanted != "fp32" and got.get(node) != wanted]:
+            notes.append(f"These nodes can't take the precision that the plan gives them: {listed(unmet)}.")
+        if nested := [name for name, node in analysis.nodes.items() if any(True for _ in subgraphs(node))]:
+            notes.append(f"The bodies of {listed(nested, most=3)} keep their types.")
+        return notes
+
+    def _before_reading(self) -> None:
+        if self.is_outdated:
+            self.content = None
+
+    def _truth(self, reference: Reference, inputs: Mapping[str, Array]) -> Outputs:
+        """Run in step with the FP32 program, which stands in at random nodes and at custom operators."""
+        reference.restart(inputs)
+        for node, ours in zip(reference.nodes, node_outputs(self.full, inputs), strict=True):
+            reference.run(node, ours)
+        return reference.outputs
+
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        with cpu.located_failures(self.conversion.location):
+            work = self.emulator.work(self.scorer.batches[0].inputs)
+        total = sum(work.values()) or 1.0
+        return {name: amount / total for name, amount in work.items()}
+
+
+def require_some(nodes: list[str], precision: str) -> list[str]:
+    if not nodes:
+        kind = "FP32 node" if precision in FLOATS else "FP32 convolution or product with weights"
+        raise Unsupported(f"The model has no {kind} that can be given {precision.upper()}.")
+    return nodes

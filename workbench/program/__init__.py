@@ -1,0 +1,1 @@
+"""The program: what ships, and the only thing that is run, measured or built."""

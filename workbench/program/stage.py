@@ -1,0 +1,81 @@
+"""One stage of a program, which is one engine or one session of onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.step import Step
+from workbench.model.schemas import numpy_dtype
+from workbench.network.dtypes import Array, rounded
+from workbench.network.graph import Network, Value
+from workbench.rewrites.editing import origin_of
+from workbench.rewrites.graph_wide import REMOVE_DEAD_NODE
+from workbench.rewrites.registry import RULES, Choices
+from workbench.support.errors import Location, Unsupported
+from workbench.targets.target import Target
+
+
+class StageRefused(Unsupported):
+    """A pass has left nodes that can't be converted as they are."""
+
+    nodes: Sequence[ir.Node] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stage:
+    model: ir.Model
+    origins: tuple[ir.Node | None, ...]
+    """For each node, the user's that it came from. The casts and Q/DQ of a precision plan have none."""
+    network: Network | None = None
+    """None on the host. A call's `origin` is a position in `model`, and so in `origins`."""
+    steps: Sequence[Step] = ()
+    values: Mapping[str, Value] = field(default_factory=dict)
+
+    @property
+    def on_host(self) -> bool:
+        return self.network is None
+
+    def feeds(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """Its inputs among `values`. A rewrite may have changed an input's type."""
+        feeds = {}
+        for declared in self.model.graph.inputs:
+            given = values[declared.name or ""]
+            is_numeric = isinstance(given, np.ndarray) and given.dtype.kind not in "OSU" and declared.dtype
+            feeds[declared.name or ""] = rounded(given, numpy_dtype(declared.dtype or 0)) if is_numeric else given
+        return feeds
+
+    def origin(self, position: int) -> str | None:
+        return None if (node := self.origins[position]) is None else node.name
+
+    def location(self, position: int) -> Location:
+        node = self.origins[position] or self.model.graph[position]
+        assert node.graph is not None
+        return Location(node.name or "", node.op_type, node.version or node.graph.opset_imports.get(node.domain))
+
+
+def host_stage(model: ir.Model, original: ir.Model) -> Stage:
+    return Stage(model, _origins(model, original))
+
+
+def engine_stage(model: ir.Model, original: ir.Model, target: Target, done: Conversion | None = None) -> Stage:
+    """No rewrite may help, since its nodes would be run and not shipped. `done` is a conversion of the same nodes."""
+    forbidden = frozenset((rule.name, None) for rule in (*RULES, REMOVE_DEAD_NODE))
+    conversion = done or Conversion(model, target, Choices(undone=forbidden))
+    if conversion.blockers:
+        first = conversion.blockers[0]
+        error = StageRefused(f"The mended model can't be converted in turn. {first.cause}", stage="rewrite")
+        error = error.located(first.location) if first.location else error
+        failed = (step.status in ("unsupported", "invalid") for step in conversion.steps)
+        error.nodes = [node for node, has_failed in zip(model.graph, failed, strict=True) if has_failed]
+        raise error
+    return Stage(model, _origins(model, original), conversion.network, tuple(conversion.steps), conversion.values)
+
+
+def _origins(model: ir.Model, original: ir.Model) -> tuple[ir.Node | None, ...]:
+    nodes = {node.name: node for node in original.graph}
+    return tuple(nodes.get(origin_of(node)) for node in model.graph)

@@ -1,1 +1,0 @@
-"""From a conversion to ONNX files that NVIDIA's parser builds."""

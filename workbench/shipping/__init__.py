@@ -1,0 +1,1 @@
+"""What leaves this machine or comes back to it: the repaired model, and saved runs."""
