@@ -117,3 +117,17 @@ def test_long_work_shows_progress_and_can_be_cancelled(lab):
     expect(app.panel).to_contain_text("MatrixMultiply")
     app.click("Cancel")
     expect(app.settled().root.locator(".wb-status-bar")).to_contain_text("Cancelled.")
+
+
+def test_a_workbench_lives_for_as_long_as_the_page_shows_it(lab):
+    app = lab.sample(
+        "digits", "import weakref\nmodel = weakref.ref(bench._state.loaded.model)\ndisplay(bench)\ndel bench"
+    )
+    is_freed = "import gc; gc.collect(); print(model() is None)"
+    assert lab.evaluate(is_freed) == "False"
+    app.tab("Accuracy")
+    app.click("Compare")
+    expect(app.page).to_contain_text("No node diverges.")
+    app.settled()
+    lab.command("notebook:clear-all-cell-outputs")
+    assert "True" in (lab.evaluate(is_freed) for _ in range(20))

@@ -11,6 +11,7 @@ import pytest
 import workbench as wb
 from tests.node_cases import node_cases
 from tests.oracles import assert_same, floats, ints, one_node, run_onnxruntime
+from tests.staged_models import lookup, opened, speech
 from workbench.core.headless import state_of
 from workbench.program.building import build_stage, build_stage_with_parser
 from workbench.runners.gpu import execute
@@ -74,6 +75,15 @@ def test_an_input_that_holds_a_shape(gpu):
 def test_an_output_whose_size_depends_on_the_data(gpu, x):
     model = one_node("NonZero", {"x": x}, dynamic={"x": {0: "rows"}})
     assert_same(wb.load(model, {"x": x}).run(device=gpu), run_onnxruntime(model, {"x": x}))
+
+
+@pytest.mark.parametrize("make", [speech, lookup])
+def test_a_model_in_stages_is_run_compared_and_timed(gpu, make):
+    bench = opened(make)
+    assert_same(bench.run(device=gpu), {"y": run_onnxruntime(*make())["y"]}, tolerance=1e-3)
+    compared, profile = bench.compare(device=gpu), bench.profile(device=gpu, runs=5)
+    assert compared.passed and compared.table.set_index("node").relative_l2[["early", "spread", "y"]].notna().all()
+    assert profile.table.stage.nunique() == 2 and profile.latency["median"] > 0
 
 
 def test_tf32_is_a_choice(gpu):

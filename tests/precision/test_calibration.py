@@ -1,3 +1,4 @@
+import os
 import tracemalloc
 from pathlib import Path
 
@@ -131,3 +132,20 @@ def test_a_convolution_keeps_its_mean(groups, tmp_path):
     low = exported(bench.precision_lab(smooth=False, method="minmax"), "int8", tmp_path)
     error = run_onnxruntime(low, {"x": x})["y"] - bench.run()["y"]
     assert (abs(error.mean((0, 2, 3))) < 0.1 * error.std((0, 2, 3))).all()
+
+
+def test_a_file_that_is_written_again_is_read_again(tmp_path):
+    def write(scale):
+        np.savez(path, image=np.load(DIGITS / "calibration.npz")["image"][:64] * scale)
+        os.utime(path, (0, 0))  # Neither its size nor its time tells.
+
+    path, bench = tmp_path / "cal.npz", sample("digits")
+    write(0.01)
+    lab = bench.precision_lab(path)
+    faint = lab.tune("int8", budget=1)
+    assert bench.precision_lab(path).calibration is lab.calibration
+    write(1)
+    assert any("files have changed" in note for note in lab.notes("int8"))
+    wanted = sample("digits").tune("int8", budget=1, data=path).model
+    assert bench.tune("int8", budget=1, data=path).model == lab.tune("int8", budget=1).model == wanted
+    assert faint.model != wanted

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.graphs import parsed
 from tests.precision.models import sample
 
 FIXTURE = Path(__file__).parent / "fixtures" / "plan-v1.json"
@@ -81,3 +82,19 @@ def test_any_json_is_a_plan_that_survives_saving_or_a_clear_error(tmp_path_facto
     else:
         plan.save(path)
         assert wb.Plan.load(path) == plan
+
+
+@pytest.mark.parametrize(
+    ("scope", "lowered"),
+    [("model/layers.1", "bc"), ("model.layers.1", "bc"), ("model/layers.1/fc2", "c"), ("model/layers", "abcd")],
+)
+def test_a_scope_of_a_dynamo_export_is_taken_as_the_graph_shows_it(scope, lowered):
+    model = parsed("g (float[4] x) => (float[4] d) { a = Tanh(x) \n b = Tanh(a) \n c = Tanh(b) \n d = Tanh(c) }")
+    modules = [["layers.0"], ["layers.1"], ["layers.1", "layers.1.fc2"], ["layers.10"]]
+    for node, names in zip(model.graph.node, modules, strict=True):
+        record = ["", "model", *(f"model.{name}" for name in names), "tanh"]
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(record))
+    bench = wb.load(model)
+    assert "model/layers.1/fc2" in set(bench.profile(runs=1).table.scope)
+    precisions = bench.precision_lab().precisions(wb.Plan(scopes={scope: "fp16"}))
+    assert "".join(node for node, precision in precisions.items() if precision == "fp16") == lowered

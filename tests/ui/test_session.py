@@ -1,9 +1,14 @@
+import gc
 import json
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 import workbench as wb
+from tests.oracles import needs_tensorrt
+from tests.staged_models import lookup, opened, speech
 from workbench.cli import main
 from workbench.core.headless import state_of
 from workbench.samples import sample_folder
@@ -105,3 +110,45 @@ def test_the_report_never_replaces_the_model(tmp_path):
 def test_lab_refuses_a_bad_model_before_it_makes_anything(tmp_path, capsys):
     assert main(["lab", str(tmp_path / "absent.onnx"), "--folder", str(tmp_path / "notebooks")]) == 2
     assert "absent.onnx" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_tuning_again_reads_a_file_that_was_written_again(tmp_path):
+    session, path = session_of(sample("digits")), tmp_path / "cal.npz"
+    images = np.load(sample_folder("digits") / "calibration.npz")["image"][:64]
+    for scale in (0.01, 1):
+        np.savez(path, image=images * scale)
+        click(session, "lower_all", precision="int8", data=str(path))
+    click(session, "save_tuned", path=str(tmp_path / "app.onnx"))
+    sample("digits").precision_lab(path).export("int8", tmp_path / "fresh.onnx")
+    assert (tmp_path / "app.onnx").read_bytes() == (tmp_path / "fresh.onnx").read_bytes()
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("make", [speech, lookup])
+def test_every_tab_takes_a_model_in_stages_and_no_stage_is_saved_over(make, tmp_path):
+    session = session_of(opened(make))
+    for action, parameters, topic in [
+        ("repair", {}, "repair"),
+        ("compare", {"precision": "fp16"}, "accuracy"),
+        ("profile", {"gpu": "A100"}, "timing"),
+        ("build", {"beside": "nvidia"}, "engine"),
+        ("tune", {"precision": "fp16", "budget": "0.01", "data": ""}, "precision"),
+    ]:
+        shown = click(session, action, **parameters)
+        assert shown[topic]["findings"] and shown["errors"][topic] is None
+    for action, topic in {"save_repair": "repair", "save_engine": "engine", "save_tuned": "precision"}.items():
+        message = click(session, action, path=str(tmp_path / f"{action}.bin"))["message"]
+        assert message == f"Wrote {', '.join(sorted(map(str, tmp_path.glob(f'{action}.*'))))}."
+        assert (
+            "exists already" in click(session, action, path=str(tmp_path / f"{action}.bin"))["errors"][topic]["cause"]
+        )
+
+
+def test_a_displayed_workbench_is_freed():
+    bench = sample("digits")
+    click(session_of(bench), "compare")
+    bench._ipython_display_()
+    view, model = bench.view("graph"), weakref.ref(state_of(bench).loaded.model)
+    del bench
+    gc.collect()
+    assert model() is None and view.comm is None

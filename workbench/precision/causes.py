@@ -13,6 +13,7 @@ import numpy as np
 from workbench.accuracy.comparison import Comparison, ErrorTable, Row
 from workbench.accuracy.metrics import difference, is_numeric
 from workbench.model.reference import Reference
+from workbench.model.structure import RANDOM_OPS
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import LayerFailed
 from workbench.precision.emulator import Emulator
@@ -76,7 +77,7 @@ def compare_plan(
         group, precision = groups.get(name := node.name or "", []), precisions.get(name, "")
         from_truth = _run(group, known := ChainMap(truth, ours))
         own = as_in_model(program, node, known.new_child(from_truth))
-        ours |= _run(group, ours)
+        ours |= from_truth if node.op_type in RANDOM_OPS else _run(group, ours)  # One draw serves all three.
         found, wanted = as_in_model(program, node, ours), reference.run(node, own)
         truth |= {key: value for key, value in wanted.items() if key in last_reader and key not in program.aliases}
         alone, touched = difference(own, wanted, table.mask), _touched(group)

@@ -35,7 +35,7 @@ def mask_as_where(draft: Draft) -> Iterator[Change | Declined]:
         except Mixed as reason:
             yield Declined(MASK_AS_WHERE.name, origin, str(reason))
             continue
-        draft.aliases |= selection.aliases()
+        draft.aliases |= selection.aliases(draft.conversion.network.calls)
         selection.widen()
         draft.sizes_from_data.pop(cut.name or "", None)
         yield MASK_AS_WHERE.at(origin)
@@ -69,11 +69,15 @@ class _Selection:
             if node.op_type == "GatherND" and not self._indexes_by_mask(node):
                 raise Mixed(f"'{origin_of(node)}' reads a tensor whose leading axes are not known to be the mask's.")
 
-    def aliases(self) -> dict[str, Alias | None]:
-        """Tensors keep their names, though they now have every row."""
-        proof, mask = self._proof, self._cut.meta[PICKED][0]
-        changed = {name: value for name, value in self._values.items() if proof.depends(value)}
-        return {name: Alias(name, mask, proof.axis(x)) if x in proof.rows else None for name, x in changed.items()}
+    def aliases(self, calls: Sequence[Call]) -> dict[str, Alias | None]:
+        """Tensors keep their names, though they now have every row. `calls` has those that no output needs too."""
+        proof, mask, ends = self._proof, self._cut.meta[PICKED][0], {self._known(n.outputs[0]) for n in self._ends}
+        changed: set[Value | None] = {*proof.rows}
+        for call in calls:
+            if not changed.isdisjoint(call.inputs):
+                changed.update(y for y in call.outputs if y not in ends)
+        named = ((name, x) for name, x in self._values.items() if x in changed)
+        return {name: Alias(name, mask, proof.axis(x)) if x in proof.rows else None for name, x in named}
 
     def widen(self) -> None:
         by_name = {value.name: value for value in (*self._graph.inputs, *(y for n in self._graph for y in n.outputs))}
