@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import workbench as wb
-from workbench.conversion import catalogue
+from docs import tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,12 +15,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", catalogue.TABLES)
+@pytest.mark.parametrize("name", tables.TABLES)
 def test_a_generated_table_is_current(name):
     page = ROOT / "docs" / name
-    assert page.read_text(encoding="utf-8") == catalogue.current_page(page), (
-        "Run: python -m workbench.conversion.catalogue docs"
-    )
+    assert page.read_text(encoding="utf-8") == tables.current_page(page), "Run: python docs/tables.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

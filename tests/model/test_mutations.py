@@ -87,7 +87,7 @@ def loads(source):
     assert all(tensor.numpy().shape == tensor.shape.numpy() for tensor in all_tensors(model.ir))
     assert len(list(load_model(to_proto(model.ir)).ir.graph.all_nodes())) == len(names)
     with contextlib.suppress(BadInput):
-        shape_profile(model, load_inputs(model), {})
+        shape_profile(model, load_inputs(model).arrays, {})
     return True
 
 

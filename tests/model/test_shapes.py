@@ -24,7 +24,7 @@ SAMPLE = {"input:0": np.zeros((2, 3, 5)), "mask": np.zeros(2), "fixed": np.zeros
 
 def profile(source=None, model=MODEL, **specs):
     requests = resolve_shapes(model, **specs)
-    return shape_profile(model, load_inputs(model, source, shapes=requests), requests)
+    return shape_profile(model, load_inputs(model, source, shapes=requests).arrays, requests)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_profile_is_ordered_keeps_what_was_said_and_holds_the_generated_sample
         assert any(row != sorted(row) for row in rows)
         return
     inputs = load_inputs(MODEL, shapes=requests)
-    full = shape_profile(MODEL, inputs, requests)["input:0"]
+    full = shape_profile(MODEL, inputs.arrays, requests)["input:0"]
     assert inputs.arrays["input:0"].shape == full.opt
     assert len(inputs.arrays["mask"]) == full.opt[0]
     for dim, axis in [("batch", 0), ("side", 2)]:

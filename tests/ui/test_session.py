@@ -12,7 +12,7 @@ from tests.staged_models import lookup, opened, speech
 from workbench.cli import main
 from workbench.core.headless import state_of
 from workbench.samples import sample_folder
-from workbench.ui.dispatch import ACTIONS
+from workbench.ui.session import ACTIONS
 from workbench.ui.settings import reopen, settings_of
 
 

@@ -13,6 +13,7 @@ from workbench.conversion.step import Step
 from workbench.conversion.workspace import Workspace
 from workbench.importers.registry import IMPORTERS
 from workbench.model.schemas import declared_type
+from workbench.model.structure import location_of
 from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
 from workbench.network.types import TensorType
@@ -102,8 +103,7 @@ class Conversion:
         return {value.name or "": x.value for value, x in self.workspace.tensors.items() if value.graph is not None}
 
     def location(self, origin: int) -> Location:
-        node = self.model.graph[origin]
-        return Location(node.name or "", node.op_type, self.workspace.opset_of(node))
+        return location_of(self.model.graph[origin])
 
     def _value(self, value: ir.Value) -> Value:
         if (tensor := self.workspace.tensor_of(value)) is None:

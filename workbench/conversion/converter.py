@@ -26,9 +26,8 @@ from workbench.network.sources import DataSources, is_size_like
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
 from workbench.ops.builder import Builder, Note
-from workbench.rewrites.graph_wide import REMOVE_DEAD_NODE, SPLIT_AT_SIZE
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
-from workbench.rewrites.registry import Choices
+from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
 from workbench.support.errors import Cancelled, InvalidModel, Location, Unsupported, WorkbenchError
 from workbench.targets.target import Target
 

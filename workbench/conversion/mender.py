@@ -21,7 +21,7 @@ from workbench.ops.builder import Note
 from workbench.rewrites.blocks.widening import WIDER_TYPES
 from workbench.rewrites.editing import origin_of
 from workbench.rewrites.inlining import inline_function
-from workbench.rewrites.registry import RULES, Change, Choices, Choosable, Rule
+from workbench.rewrites.registry import RULES, Change, Choices, GraphRewrite, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
 
@@ -40,7 +40,7 @@ class Mender:
         self.made: dict[tuple[str, Value], ir.Value] = {}
         self._rewriting: list[str] = []
 
-    def allows(self, rule: Choosable, node: ir.Node) -> bool:
+    def allows(self, rule: Rule | GraphRewrite, node: ir.Node) -> bool:
         return self._choices.allow(rule, origin_of(node))
 
     def mend(self, node: ir.Node, outcome: Outcome, refusal: WorkbenchError) -> bool:

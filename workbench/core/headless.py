@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from workbench.conversion.step import Step
 from workbench.conversion.support import support_table
-from workbench.core.locking import one_caller_at_a_time
 from workbench.core.state import State
 from workbench.engines.bisection import build_or_locate
 from workbench.engines.building import EngineChain, build_engines
@@ -19,7 +18,7 @@ from workbench.program.building import build_stage, build_stage_with_parser
 from workbench.program.compiler import compile_program
 from workbench.program.draft import Draft
 from workbench.program.plan import Plan, as_plan
-from workbench.rewrites.graph_wide import FOLD_ALL
+from workbench.rewrites.registry import FOLD_ALL
 from workbench.runners import cpu
 from workbench.runners.gpu import GpuRunner, uses_gpu
 from workbench.support.errors import BadInput, EngineError
@@ -44,8 +43,27 @@ if TYPE_CHECKING:
     from workbench.shipping.repair import Repair
     from workbench.timing.profile import Profile
 
+Class = TypeVar("Class", bound=type)
 
-@one_caller_at_a_time(lambda bench: state_of(bench).lock)
+
+def _locked(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def locked(self: HeadlessWorkbench, /, *arguments: Any, **options: Any) -> Any:
+        with state_of(self).lock:
+            return method(self, *arguments, **options)
+
+    return locked
+
+
+def _one_caller_at_a_time(cls: Class) -> Class:
+    for name, member in list(vars(cls).items()):
+        if not name.startswith("_"):
+            is_property = isinstance(member, property)
+            setattr(cls, name, member.getter(_locked(member.fget)) if is_property else _locked(member))
+    return cls
+
+
+@_one_caller_at_a_time
 class HeadlessWorkbench:
     def __init__(self, state: State) -> None:
         self._state = state

@@ -30,8 +30,7 @@ from workbench.program.compiler import compile_program
 from workbench.program.draft import Draft
 from workbench.program.plan import Plan, as_plan
 from workbench.program.program import Program
-from workbench.rewrites.graph_wide import GRAPH_REWRITES
-from workbench.rewrites.registry import RULES, Choices
+from workbench.rewrites.registry import GRAPH_REWRITES, RULES, Choices
 from workbench.support.errors import BadInput
 from workbench.support.wording import suggestion
 from workbench.targets.target import Target
@@ -80,9 +79,9 @@ class Loaded:
 
     def build_options(self, inputs: Inputs | None = None) -> BuildOptions:
         """For the loaded inputs, or for others."""
-        ranges = shape_profile(self.model, inputs := inputs or self.inputs, self.shapes)
-        options = BuildOptions.around(inputs.arrays, self.target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
-        return replace(options, values={**options.values, **value_profile(self.size_ranges, inputs.arrays)})
+        ranges = shape_profile(self.model, arrays := (inputs or self.inputs).arrays, self.shapes)
+        options = BuildOptions.around(arrays, self.target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+        return replace(options, values={**options.values, **value_profile(self.size_ranges, arrays)})
 
     def index_of(self, node: str) -> int:
         return _position(node, [each.name or "" for each in self.model.ir.graph])

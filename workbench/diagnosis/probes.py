@@ -11,8 +11,9 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from workbench.conversion.conversion import Conversion
+from workbench.model.parts import anonymous
 from workbench.model.schemas import onnx_dtype
-from workbench.model.structure import subgraphs, values_read
+from workbench.model.structure import subgraphs
 from workbench.network import dims
 from workbench.network.dtypes import Array
 from workbench.network.sources import is_short
@@ -57,21 +58,12 @@ class Prober:
 
     def probe(self, node: ir.Node) -> Probe | None:
         """None if the type of an input is not known. Like nodes get the same object."""
-        reads = values_read(node)
-        if not all(value.name in self._types or value.const_value is not None for value in reads):
+        proto, reads = anonymous(node)
+        if not all(value.name in self._types or value.const_value is not None for value in reads.values()):
             return None
-        proto = ir.serde.serialize_node(node)
-        names = [value.name or "" for value in reads]
-        if not any(subgraphs(node)):
-            names = [f"x{position}" for position in range(len(reads))]
-            proto.input[:] = ["" if value is None else names[reads.index(value)] for value in node.inputs]
-            proto.output[:] = [name and f"y{position}" for position, name in enumerate(proto.output)]
-        proto.name = "node"
-        proto.ClearField("doc_string")
-        proto.ClearField("metadata_props")
-        key = (proto.SerializeToString(), *map(self._signature, reads))
+        key = (proto.SerializeToString(), *map(self._signature, reads.values()))
         if key not in self._made:
-            self._made[key] = self._make(node, proto, dict(zip(names, reads, strict=True)))
+            self._made[key] = self._make(node, proto, reads)
         return self._made[key]
 
     def _type(self, value: ir.Value) -> TensorType:

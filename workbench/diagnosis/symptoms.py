@@ -19,9 +19,9 @@ from workbench.program.draft import Draft
 from workbench.program.program import Program
 from workbench.support.errors import BadInput, EngineError, Unsupported
 from workbench.targets.target import Target
-from workbench.trt.client import WorkerDied, is_installed, worker_for
+from workbench.trt.client import WorkerDied, is_installed
 from workbench.trt.engine import BuildOptions, Refusal
-from workbench.trt.nvidia import build_with_parser, saved_for_parser
+from workbench.trt.nvidia import build_with_parser, parse_refusals
 
 Kind = Literal["parse", "build", "our build", "mismatch"]
 KINDS: tuple[Kind, ...] = ("parse", "build", "our build", "mismatch")
@@ -55,12 +55,10 @@ def _is_dynamic(value: ir.Value) -> bool:
 
 
 def _parse(model: ir.Model, options: BuildOptions) -> Refusal | None:
-    with saved_for_parser(model) as path:
-        try:
-            refusals = worker_for(options.target).call("probe.parse_refusals", path, activity="Parsing")
-        except WorkerDied as crash:
-            return Refusal(crash.diagnostic.cause)
-    return next(iter(refusals), None)
+    try:
+        return next(iter(parse_refusals(model, options.target)), None)
+    except WorkerDied as crash:
+        return Refusal(crash.diagnostic.cause)
 
 
 def _build(model: ir.Model, options: BuildOptions) -> Refusal | None:

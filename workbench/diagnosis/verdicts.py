@@ -19,7 +19,7 @@ from workbench.support.errors import Unavailable
 from workbench.targets.target import Target
 from workbench.trt.client import WorkerDied, worker_for
 from workbench.trt.engine import BuildOptions, Refusal
-from workbench.trt.nvidia import saved_for_parser
+from workbench.trt.nvidia import parse_refusals
 
 ACCEPTED = "ok"
 # The parser holds every weight in memory, so a larger model is only probed.
@@ -71,11 +71,8 @@ def _parse_whole(model: ir.Model, file: Path | None, target: Target) -> tuple[Re
     """None where the parser gave no answer."""
     if sum(t.nbytes for t in all_tensors(model) if t.dtype != ir.DataType.STRING) > _MOST_BYTES_PARSED_WHOLE:
         return None
-    if file is None:
-        with saved_for_parser(model) as path:
-            return _parse_whole(model, path, target)
     try:
-        return worker_for(target).call("probe.parse_refusals", file, activity="Parsing with NVIDIA's parser")
+        return parse_refusals(file or model, target)
     except WorkerDied:
         return None
 

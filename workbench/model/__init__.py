@@ -5,18 +5,3 @@ from workbench.model.inputs import Inputs, load_inputs
 from workbench.model.loading import Model, load_model
 from workbench.model.saving import save_model, to_proto
 from workbench.model.shapes import ShapeRange, ShapeRequest, ShapeSpec, resolve_shapes, shape_profile
-
-__all__ = [
-    "Inputs",
-    "Model",
-    "ShapeRange",
-    "ShapeRequest",
-    "ShapeSpec",
-    "fit_inputs",
-    "load_inputs",
-    "load_model",
-    "resolve_shapes",
-    "save_model",
-    "shape_profile",
-    "to_proto",
-]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from workbench.model.structure import values_read
+from workbench.model.structure import subgraphs, values_read
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,17 @@ def remove_unused(model: ir.Model) -> None:
     used = {node.domain for root in roots for node in root.all_nodes()}
     for domain in set(model.opset_imports) - used - {""}:
         del model.opset_imports[domain]
+
+
+def anonymous(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, ir.Value]]:
+    """The node and what it reads, without names of their own, so that like nodes come out equal."""
+    proto, reads = ir.serde.serialize_node(node), values_read(node)
+    names = [value.name or "" for value in reads]
+    if not list(subgraphs(node)):
+        names = [f"x{position}" for position in range(len(reads))]
+        proto.input[:] = ["" if value is None else names[reads.index(value)] for value in node.inputs]
+        proto.output[:] = [name and f"y{position}" for position, name in enumerate(proto.output)]
+    proto.name = "node"
+    proto.ClearField("doc_string")
+    proto.ClearField("metadata_props")
+    return proto, dict(zip(names, reads, strict=True))

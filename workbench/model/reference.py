@@ -13,6 +13,7 @@ import onnxruntime
 
 from workbench.model import limits, save_model
 from workbench.model.external import all_tensors, replace_tensors
+from workbench.model.parts import anonymous
 from workbench.model.saving import inlined
 from workbench.model.structure import RANDOM_OPS, nested_graphs, root_graphs, subgraphs, values_read
 from workbench.support import progress
@@ -133,16 +134,9 @@ class Reference:
 
     def _alone(self, node: ir.Node) -> tuple[onnx.ModelProto, dict[str, Any]]:
         """A model of one node. It has no names or shapes of its own, so that like nodes share a session."""
-        proto, reads = ir.serde.serialize_node(node), self._reads[node]
-        names = [value.name or "" for value in reads]
-        if not any(True for _ in subgraphs(node)):
-            names = [f"x{position}" for position in range(len(reads))]
-            proto.input[:] = ["" if value is None else names[reads.index(value)] for value in node.inputs]
-            proto.output[:] = [name and f"y{position}" for position, name in enumerate(proto.output)]
-        for field in ("name", "doc_string", "metadata_props"):
-            proto.ClearField(field)
-        feeds = dict(zip(names, map(self._value, reads), strict=True))
-        inputs = [onnx.ValueInfoProto(name=name, type=_type_of(feeds[name])) for name in names]
+        proto, reads = anonymous(node)
+        feeds = {name: self._value(value) for name, value in reads.items()}
+        inputs = [onnx.ValueInfoProto(name=name, type=_type_of(feeds[name])) for name in feeds]
         outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
         opsets = {**self._model.opset_imports, **({node.domain: node.version} if node.version else {})}
         calls = node.op_identifier() in self._model.functions or any(True for _ in subgraphs(node))

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import onnx_ir as ir
 
@@ -15,9 +15,6 @@ from workbench.model.shape_syntax import ShapeSpec as ShapeSpec
 from workbench.model.shape_syntax import Sizes, parse_shapes
 from workbench.support.errors import BadInput
 from workbench.support.wording import listed, shape_text, suggestion
-
-if TYPE_CHECKING:
-    from workbench.model.inputs import Inputs
 
 DimKey = str | tuple[str, int]
 """A dimension's name, or its input and axis where it has none."""
@@ -88,12 +85,12 @@ def resolve_shapes(
     return requests
 
 
-def shape_profile(model: Model, inputs: Inputs, ranges: Mapping[str, ShapeRequest]) -> dict[str, ShapeRange]:
+def shape_profile(model: Model, inputs: Mapping[str, Any], ranges: Mapping[str, ShapeRequest]) -> dict[str, ShapeRange]:
     """A range for every dynamic input."""
     profile = {}
     for name, declared in tensor_inputs(model).items():
         if declared is None or declared.is_dynamic():
-            sample = inputs.arrays[name].shape
+            sample = inputs[name].shape
             profile[name] = ranges[name].around(sample) if name in ranges else ShapeRange(sample, sample, sample)
     return profile
 

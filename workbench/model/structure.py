@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from workbench.model import limits
 from workbench.model.survey import invalid
+from workbench.support.errors import Location
 from workbench.support.wording import counted, listed
 
 RANDOM_OPS = frozenset(
@@ -58,6 +59,11 @@ def dead_nodes(graph: ir.Graph) -> set[ir.Node]:
         if all(not y.is_graph_output() and dead.issuperset(y.consumers()) for y in node.outputs):
             dead.add(node)
     return dead
+
+
+def location_of(node: ir.Node) -> Location:
+    assert node.graph is not None
+    return Location(node.name or "", node.op_type, node.version or node.graph.opset_imports.get(node.domain, 1))
 
 
 def operators_of(model: ir.Model) -> dict[str, str]:

@@ -66,3 +66,10 @@ class Layer:
             if value is not None and str(value) != str(default)
         )
         return f"{type(self).__name__}({', '.join(shown)})".removesuffix("()")
+
+
+class Moving(Layer):
+    """Only moves the elements of its first input."""
+
+    def trace(self, inputs: Sequence[Any]) -> Array | None:
+        return self._trace_by_running(inputs[:1], inputs[1:])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,10 @@ from workbench.ops.builder import current
 from workbench.support.errors import InvalidModel, Unsupported
 
 Operand: TypeAlias = "Tensor | Array | float | Sequence[float]"
+
+
+def _operator(operation: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: elementwise(operation, *((other, self) if swapped else (self, other)))
 
 
 class Tensor:
@@ -72,50 +76,17 @@ class Tensor:
     def __bool__(self) -> bool:
         raise TypeError("A tensor has no truth value while converting: use ops.where, or compare it with None.")
 
-    def __add__(self, other: Operand) -> Tensor:
-        return elementwise("SUM", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return elementwise("SUM", other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return elementwise("SUB", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return elementwise("SUB", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return elementwise("PROD", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return elementwise("PROD", other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return elementwise("DIV", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return elementwise("DIV", other, self)
-
-    def __floordiv__(self, other: Operand) -> Tensor:
-        return elementwise("FLOOR_DIV", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Tensor:
-        return elementwise("FLOOR_DIV", other, self)
+    __add__, __radd__ = _operator("SUM"), _operator("SUM", swapped=True)
+    __sub__, __rsub__ = _operator("SUB"), _operator("SUB", swapped=True)
+    __mul__, __rmul__ = _operator("PROD"), _operator("PROD", swapped=True)
+    __truediv__, __rtruediv__ = _operator("DIV"), _operator("DIV", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("FLOOR_DIV"), _operator("FLOOR_DIV", swapped=True)
+    __pow__, __rpow__ = _operator("POW"), _operator("POW", swapped=True)
+    __lt__, __gt__ = _operator("LESS"), _operator("GREATER")
+    __and__, __or__, __xor__ = _operator("AND"), _operator("OR"), _operator("XOR")
 
     def __mod__(self, other: Operand) -> Tensor:
         return self - self // other * other
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return elementwise("POW", self, other)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return elementwise("POW", other, self)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return elementwise("LESS", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return elementwise("GREATER", self, other)
 
     def __le__(self, other: Operand) -> Tensor:
         # "Not greater" would be true of NaN.
@@ -123,15 +94,6 @@ class Tensor:
 
     def __ge__(self, other: Operand) -> Tensor:
         return (self > other) | elementwise("EQUAL", self, other) if is_float(self.dtype) else ~(self < other)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return elementwise("AND", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return elementwise("OR", self, other)
-
-    def __xor__(self, other: Operand) -> Tensor:
-        return elementwise("XOR", self, other)
 
     def __neg__(self) -> Tensor:
         return add(Unary(UnaryOperation.NEG), self)

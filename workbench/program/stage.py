@@ -11,11 +11,11 @@ import onnx_ir as ir
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.model.schemas import numpy_dtype
+from workbench.model.structure import location_of
 from workbench.network.dtypes import Array, rounded
 from workbench.network.graph import Network, Value
 from workbench.rewrites.editing import origin_of
-from workbench.rewrites.graph_wide import REMOVE_DEAD_NODE
-from workbench.rewrites.registry import RULES, Choices
+from workbench.rewrites.registry import REMOVE_DEAD_NODE, RULES, Choices
 from workbench.support.errors import Location, Unsupported
 from workbench.targets.target import Target
 
@@ -53,9 +53,7 @@ class Stage:
         return None if (node := self.origins[position]) is None else node.name
 
     def location(self, position: int) -> Location:
-        node = self.origins[position] or self.model.graph[position]
-        assert node.graph is not None
-        return Location(node.name or "", node.op_type, node.version or node.graph.opset_imports.get(node.domain))
+        return location_of(self.origins[position] or self.model.graph[position])
 
 
 def host_stage(model: ir.Model, original: ir.Model) -> Stage:

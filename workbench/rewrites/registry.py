@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from workbench.importers.binding import Binding
 
@@ -45,13 +45,6 @@ class Change:
         return f"{self.node or 'The model'}: {self.summary} {self.caveat}".strip()
 
 
-class Choosable(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def offered(self) -> bool: ...
-
-
 @dataclass(frozen=True)
 class Choices:
     """Each entry is a rule's name, with a node's name or with None for every node."""
@@ -67,7 +60,7 @@ class Choices:
         )
         return Choices(applied | {(name, node)}, undone) if wanted else Choices(applied, undone | {(name, node)})
 
-    def allow(self, rule: Choosable, node: str | None = None) -> bool:
+    def allow(self, rule: Rule | GraphRewrite, node: str | None = None) -> bool:
         for key in ((rule.name, node), (rule.name, None)):
             if key in self.applied or key in self.undone:
                 return key in self.applied
@@ -113,3 +106,40 @@ def rewrite(*ops: str, domain: str = "", offered: bool = False, priority: int = 
         return function
 
     return register
+
+
+@dataclass(frozen=True)
+class GraphRewrite:
+    """A change that a pass makes to the whole graph. Users apply and undo it by name, as they do a rule."""
+
+    name: str
+    summary: str
+    caveat: str = ""
+    offered: bool = False
+
+    def at(self, node: str) -> Change:
+        return Change(self.name, node, self.summary, self.caveat)
+
+
+REMOVE_DEAD_NODE = GraphRewrite("remove-dead-node", "No output of the model depends on the node, so it is removed.")
+SPLIT_AT_SIZE = GraphRewrite(
+    "split-at-size",
+    "Unless TensorRT builds it whole, the model is cut here, and the size becomes an input of the next stage.",
+    "The stages run one after the other, and the size passes through the host.",
+)
+MASK_AS_WHERE = GraphRewrite(
+    "mask-as-where",
+    "All rows are computed and the mask picks the results, so that no size depends on data.",
+    "The rows that the mask leaves out now take time too.",
+)
+KEEP_ON_HOST = GraphRewrite(
+    "keep-on-host",
+    "The nodes that can't be converted become a stage of their own, for onnxruntime to run.",
+    "Their tensors are copied to and from the host.",
+    offered=True,
+)
+FOLD_ALL = GraphRewrite(
+    "fold-all", "Every constant is worked out, and repeated or needless nodes are removed.", offered=True
+)
+
+GRAPH_REWRITES = (REMOVE_DEAD_NODE, SPLIT_AT_SIZE, MASK_AS_WHERE, KEEP_ON_HOST, FOLD_ALL)

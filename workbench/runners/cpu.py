@@ -13,7 +13,7 @@ from workbench.model.limits import MAX_ACTIVATION_BYTES
 from workbench.network import dims
 from workbench.network.dtypes import Array, rounded
 from workbench.network.evaluation import LayerFailed, array_of, evaluate
-from workbench.network.graph import Network, Value
+from workbench.network.graph import Call, Network, Value
 from workbench.program.program import Program
 from workbench.program.stage import Stage
 from workbench.support import progress
@@ -76,10 +76,16 @@ def run_stage(stage: Stage, feeds: Mapping[str, Array]) -> dict[str, Array]:
         from workbench.model.reference import run_reference  # Loads onnxruntime.
 
         return run_reference(stage.model, feeds)
-    network = stage.network.pruned()
-    arrays = bind_inputs(network, feeds, stage.location)
-    with located_failures(stage.location):
-        for done, _ in enumerate(evaluate(network.calls, arrays, set(network.outputs.values()))):
-            progress.report("Running on the CPU", done, len(network.calls))
+    arrays: dict[Value, Array] = {}
+    for done, _ in enumerate(run_layers(stage, feeds, arrays)):
+        progress.report("Running on the CPU", done, len(stage.network.calls))
     # Copies, since a result may be a view of a weight or of an input.
-    return {name: np.array(array_of(value, arrays)) for name, value in network.outputs.items()}
+    return {name: np.array(array_of(value, arrays)) for name, value in stage.network.outputs.items()}
+
+
+def run_layers(stage: Stage, feeds: Mapping[str, Array], arrays: dict[Value, Array]) -> Iterator[Call]:
+    """Each call that an output needs is run, and yielded while its inputs and outputs are in `arrays`."""
+    if network := stage.network and stage.network.pruned():
+        arrays |= bind_inputs(network, feeds, stage.location)
+        with located_failures(stage.location):
+            yield from evaluate(network.calls, arrays, set(network.outputs.values()))

@@ -19,7 +19,7 @@ from workbench.support.wording import counted
 from workbench.timing.profile import Profile
 from workbench.timing.steps import step_profile
 from workbench.timing.trtexec import described_steps
-from workbench.trt.timings import Timings
+from workbench.trt.engine import Timings
 
 DEFAULT_RUNS = 100
 _PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}

@@ -14,13 +14,14 @@ from workbench.fusion.schedule import Schedule, main_steps
 from workbench.fusion.steps import EngineStep
 from workbench.model.scopes import scopes_of
 from workbench.network.dtypes import Array
-from workbench.network.evaluation import array_of, evaluate
+from workbench.network.evaluation import array_of
+from workbench.network.graph import Value
 from workbench.network.layer import Layer
 from workbench.network.layers.attention import Attention
 from workbench.network.layers.matrix import Einsum, MatrixMultiply, MatrixOperation
 from workbench.network.layers.windows import Convolution, Deconvolution
 from workbench.program.program import Program
-from workbench.runners.cpu import bind_inputs, located_failures, stage_feeds
+from workbench.runners.cpu import run_layers, stage_feeds
 from workbench.support import progress
 from workbench.targets.gpus import Gpu
 from workbench.timing.profile import Profile
@@ -74,18 +75,13 @@ def estimate(work: Work, gpu: Gpu, model: ir.Model) -> Profile:
 
 def node_flops(program: Program, inputs: Mapping[str, Array]) -> Counter[str]:
     """Two for each multiply-add of the convolutions and matrix products. The program is run to learn its shapes."""
-    flops = Counter[str]()
+    flops, arrays = Counter[str](), dict[Value, Array]()
     for stage, feeds in stage_feeds(program, inputs):
-        if stage.network is None:
-            continue
-        network = stage.network.pruned()
-        arrays = bind_inputs(network, feeds, stage.location)
-        with located_failures(stage.location):
-            for done, call in enumerate(evaluate(network.calls, arrays, ())):
-                progress.report("Counting operations", done, len(network.calls))
-                operands = [array_of(value, arrays) for value in call.inputs if value is not None]
-                if call.outputs and (count := _multiply_adds(call.layer, operands, arrays[call.outputs[0]])):
-                    flops[stage.origin(call.origin) or ""] += 2 * count
+        for done, call in enumerate(run_layers(stage, feeds, arrays)):
+            progress.report("Counting operations", done)
+            operands = [array_of(value, arrays) for value in call.inputs if value is not None]
+            if call.outputs and (count := _multiply_adds(call.layer, operands, arrays[call.outputs[0]])):
+                flops[stage.origin(call.origin) or ""] += 2 * count
     return flops
 
 

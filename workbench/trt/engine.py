@@ -1,4 +1,4 @@
-"""Building engines."""
+"""Engines: how they are built, and what the worker says of them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.fusion.schedule import Schedule
+from workbench.fusion.steps import EngineStep
 from workbench.network.graph import Network
 from workbench.support.errors import EngineError, Location, Stage
 from workbench.targets.target import Target
@@ -94,3 +95,13 @@ def build_engine(
         error = EngineError(answer.cause)
         raise error if answer.origin is None else error.located(locate(answer.origin))
     return answer
+
+
+@dataclass(frozen=True)
+class Timings:
+    latencies: tuple[float, ...]
+    """Milliseconds for each run."""
+    steps: tuple[Mapping[str, float], ...]
+    """For each of as many profiled runs, the milliseconds of each step."""
+    inspected: tuple[EngineStep, ...]
+    """From the engine inspector, whose names are those of the profiler."""

@@ -9,10 +9,9 @@ from plotly.offline import get_plotlyjs
 from workbench.engines.building import engine_paths
 from workbench.samples import sample_folder
 from workbench.ui import disk, precision_actions  # noqa: F401
-from workbench.ui.dispatch import answer, fetched, job
 from workbench.ui.graph_data import Json
 from workbench.ui.result_data import accuracy_data, engine_data, repair_data, timing_data
-from workbench.ui.session import Session
+from workbench.ui.session import Session, answer, fetched, job
 from workbench.ui.settings import call_code, reopen
 
 

@@ -12,10 +12,9 @@ from workbench.program.plan import Plan
 from workbench.support.errors import BadInput
 from workbench.support.wording import percent
 from workbench.ui import disk
-from workbench.ui.dispatch import fetched, job
 from workbench.ui.graph_data import Json
 from workbench.ui.result_data import accuracy_data, figure_data, finding, overlay, table_data
-from workbench.ui.session import Session
+from workbench.ui.session import Session, fetched, job
 from workbench.ui.settings import call_code
 
 if TYPE_CHECKING:

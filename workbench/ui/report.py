@@ -14,9 +14,8 @@ from workbench.core.state import State
 from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.support.files import PathLike, write_atomically
 from workbench.ui import actions, assets, disk
-from workbench.ui.dispatch import job
 from workbench.ui.result_data import finding
-from workbench.ui.session import RESULTS, Session
+from workbench.ui.session import RESULTS, Session, job
 from workbench.ui.settings import call_code
 from workbench.ui.verdict import summary
 

@@ -1,4 +1,4 @@
-"""What every view of one workbench shows, kept by topic and kept fresh."""
+"""What every view of one workbench shows, kept by topic and kept fresh, and the actions that a page can ask for."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.conversion.conversion import Conversion
 from workbench.core.headless import HeadlessWorkbench
@@ -137,3 +137,33 @@ class Session:
     def _forget(self) -> None:
         self._conversion, self._entries, self._verdicts, self.kept = None, {}, None, {}
         self.publish(**dict.fromkeys(RESULTS), errors={}, message="")
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ACTIONS: dict[str, Callable[..., Any]] = {}
+"""Each takes the session and the page's parameters. It returns the answer, or a future of it."""
+
+
+def answer(function: Function) -> Function:
+    """The action is quick, and needs no more of the workbench than what is finished."""
+    ACTIONS[function.__name__] = function
+    return function
+
+
+def fetched(function: Function) -> Function:
+    """The action runs in the background, and its result goes to the one view that asked."""
+    ACTIONS[function.__name__] = lambda session, /, **given: session.fetch(lambda: function(session, **given))
+    return function
+
+
+def job(topic: str) -> Callable[[Function], Function]:
+    """The action runs in the background and publishes its results. An error is shown in the view of `topic`."""
+
+    def register(function: Function) -> Function:
+        ACTIONS[function.__name__] = lambda session, /, **given: session.start(
+            topic, lambda: function(session, **given)
+        )
+        return function
+
+    return register

@@ -17,9 +17,8 @@ from IPython.display import display
 from workbench.core.state import State
 from workbench.support.errors import BadInput
 from workbench.ui import actions, assets, report  # noqa: F401
-from workbench.ui.dispatch import ACTIONS
 from workbench.ui.graph_data import Json
-from workbench.ui.session import Session, described
+from workbench.ui.session import ACTIONS, Session, described
 from workbench.ui.verdict import summary
 
 VIEWS = ("app", "model", "verdict", "support", "graph", "steps", "accuracy", "timing", "engine", "precision", "python")

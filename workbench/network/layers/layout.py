@@ -12,7 +12,7 @@ import numpy as np
 from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
-from workbench.network.layer import Axes, Choice, Layer
+from workbench.network.layer import Axes, Choice, Layer, Moving
 from workbench.network.types import (
     TensorType,
     common_dtype,
@@ -46,7 +46,7 @@ def _permuted(shape: dims.Shape, order: Axes | None) -> dims.Shape:
 
 
 @dataclass(frozen=True)
-class Shuffle(Layer):
+class Shuffle(Moving):
     """A transpose, a reshape and another transpose, each optional."""
 
     first_transpose: Axes | None = None
@@ -71,9 +71,6 @@ class Shuffle(Layer):
             x = x.reshape([x.shape[i] if n == 0 and self.zero_is_placeholder else n for i, n in enumerate(shape)])
         return x if self.second_transpose is None else x.transpose(self.second_transpose)
 
-    def trace(self, inputs: Sequence[Any]) -> Array | None:
-        return self._trace_by_running(inputs[:1], inputs[1:])
-
     def _reshaped(self, old: dims.Shape, wanted: dims.Shape) -> dims.Shape:
         mismatch = InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
         new: list[Dim] = []
@@ -97,7 +94,7 @@ class Shuffle(Layer):
 
 
 @dataclass(frozen=True)
-class Squeeze(Layer):
+class Squeeze(Moving):
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
         require_dtype(x, MOVABLE, self)
         if axes is None:
@@ -110,12 +107,9 @@ class Squeeze(Layer):
     def run(self, x: Array, axes: Array | None = None) -> Array:
         return x.squeeze(None if axes is None else tuple(axes.flat))
 
-    def trace(self, inputs: Sequence[Any]) -> Array | None:
-        return self._trace_by_running(inputs[:1], inputs[1:])
-
 
 @dataclass(frozen=True)
-class Unsqueeze(Layer):
+class Unsqueeze(Moving):
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
         require_dtype(x, MOVABLE, self)
         given = axes.integers("the axes")
@@ -126,9 +120,6 @@ class Unsqueeze(Layer):
 
     def run(self, x: Array, axes: Array) -> Array:
         return np.expand_dims(x, tuple(axes.flat))
-
-    def trace(self, inputs: Sequence[Any]) -> Array | None:
-        return self._trace_by_running(inputs[:1], inputs[1:])
 
 
 @dataclass(frozen=True)
@@ -162,7 +153,7 @@ class SampleMode(Choice):
 
 
 @dataclass(frozen=True)
-class Slice(Layer):
+class Slice(Moving):
     """Takes `size` elements from `start` by `stride` on each of `axes`. Reading past an end pads, by `mode`.
 
     Only NVIDIA's parser gives the axes as a last input, where the model computes them.
@@ -208,9 +199,6 @@ class Slice(Layer):
         for axis, *cut in zip(axes, start.tolist(), size.tolist(), stride.tolist(), strict=True):
             x = self._along(x, axis, *cut, fill=0 if fill is None else fill.reshape(()))
         return x
-
-    def trace(self, inputs: Sequence[Any]) -> Array | None:
-        return self._trace_by_running(inputs[:1], inputs[1:])
 
     def _axes(self, rank: int, given: Array | None) -> Axes:
         if given is not None:

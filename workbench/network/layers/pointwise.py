@@ -15,7 +15,7 @@ from workbench.network import dims
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.erf import erf
-from workbench.network.layer import Choice, Layer
+from workbench.network.layer import Choice, Layer, Moving
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
 from workbench.support.errors import InvalidModel
 
@@ -253,15 +253,12 @@ class Cast(Layer):
 
 
 @dataclass(frozen=True)
-class Identity(Layer):
+class Identity(Moving):
     def infer(self, x: TensorType) -> TensorType:
         return x
 
     def run(self, x: Array) -> Array:
         return x
-
-    def trace(self, inputs: Sequence[TensorType]) -> Array | None:
-        return self._trace_by_running(inputs, ())
 
 
 @dataclass(frozen=True)

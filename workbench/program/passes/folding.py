@@ -12,9 +12,8 @@ from workbench.network.graph import Value
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE
 from workbench.program.draft import Draft
 from workbench.rewrites.editing import ORIGIN, origin_of
-from workbench.rewrites.graph_wide import FOLD_ALL
 from workbench.rewrites.inlining import inline_subgraph
-from workbench.rewrites.registry import Change
+from workbench.rewrites.registry import FOLD_ALL, Change
 from workbench.rewrites.rules.folding import NEVER_FOLDED
 
 

@@ -15,8 +15,7 @@ from workbench.program.draft import UNDONE, Draft
 from workbench.program.passes.rows import Mixed, RowProof
 from workbench.program.program import Alias, Declined
 from workbench.rewrites.editing import constant_before, node_before, origin_of
-from workbench.rewrites.graph_wide import MASK_AS_WHERE
-from workbench.rewrites.registry import Change
+from workbench.rewrites.registry import MASK_AS_WHERE, Change
 from workbench.rewrites.rules.masks import COORDINATES, PICKED
 
 

@@ -11,9 +11,8 @@ from workbench.model.parts import remove_unused
 from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype, onnx_shape
 from workbench.network.types import TensorType
 from workbench.program.draft import Draft
-from workbench.rewrites.graph_wide import SPLIT_AT_SIZE
 from workbench.rewrites.opsets import is_respelled, raise_opset
-from workbench.rewrites.registry import Change
+from workbench.rewrites.registry import SPLIT_AT_SIZE, Change
 from workbench.support.errors import InvalidModel
 
 

@@ -15,8 +15,7 @@ from workbench.program.building import build_stage
 from workbench.program.draft import Draft, Part
 from workbench.program.program import Declined
 from workbench.program.stage import engine_stage
-from workbench.rewrites.graph_wide import KEEP_ON_HOST, SPLIT_AT_SIZE
-from workbench.rewrites.registry import Change
+from workbench.rewrites.registry import KEEP_ON_HOST, SPLIT_AT_SIZE, Change
 from workbench.support.errors import EngineError, Unavailable, Unsupported
 from workbench.trt.engine import Refusal
 from workbench.trt.nvidia import build_with_parser

@@ -16,10 +16,10 @@ from workbench.network.dtypes import FLOAT4, INT4, Array, DType, rounded
 from workbench.network.types import show
 from workbench.support import progress
 from workbench.support.errors import EngineError, Unsupported, WorkbenchError
+from workbench.trt.engine import Timings
 from workbench.trt.jobs.cuda import Stream, out_of_memory
 from workbench.trt.jobs.inspector import inspected_steps, runtime
 from workbench.trt.jobs.library import LOG, numpy_dtype, trt
-from workbench.trt.timings import Timings
 
 _WARM_UP_RUNS = 5
 _WARM_UP_SECONDS = 0.2

@@ -15,12 +15,12 @@ function evaluated(source) {
   return module.exports;
 }
 
+/** Each view asks for itself, since one that is closed gets no answer. */
 function plotlyLibrary(store) {
-  if (!store.live) return Promise.resolve(globalThis.Plotly);
-  return (globalThis.workbenchPlotly ??= store.ask("plotly").then(
-    evaluated,
-    (error) => ((globalThis.workbenchPlotly = undefined), Promise.reject(error)),
-  ));
+  if (!store.live) return globalThis.Plotly;
+  const keep = (source) => (globalThis.workbenchPlotly ??= evaluated(source));
+  const forget = (error) => ((store.plotly = undefined), Promise.reject(error));
+  return globalThis.workbenchPlotly ?? (store.plotly ??= store.ask("plotly").then(keep, forget));
 }
 
 function themed(layout, theme) {

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.network.graph import Value
 from workbench.network.layer import Layer
-from workbench.network.layers import indexing, layout, pointwise, reduction, windows
+from workbench.network.layers import indexing, layout, pointwise, reduction, resampling, windows
 from workbench.trt.jobs.emit import Emitter, emits, to_trt
 
 _METHODS: dict[type[Layer], tuple[str, ...]] = {
@@ -27,6 +27,7 @@ _METHODS: dict[type[Layer], tuple[str, ...]] = {
     reduction.Cumulative: ("add_cumulative", "op", "exclusive", "reverse"),
     reduction.Reduce: ("add_reduce", "op", "axes", "keep_dims"),
     reduction.SoftMax: ("add_softmax",),
+    resampling.GridSample: ("add_grid_sample",),
     windows.Pooling: ("add_pooling_nd", "type", "window_size_nd"),
 }
 

@@ -9,6 +9,7 @@ from workbench.network.layers.fill import Fill
 from workbench.network.layers.layout import Concatenation, Shuffle, Slice
 from workbench.network.layers.matrix import Einsum
 from workbench.network.layers.reduction import TopK
+from workbench.network.layers.resampling import Resize
 from workbench.trt.jobs.emit import Emitter, emits, static_or, to_trt
 
 
@@ -68,3 +69,11 @@ def einsum(emitter: Emitter, layer: Einsum, *operands: Value) -> Any:
 def top_k(emitter: Emitter, layer: TopK, x: Value, k: Value) -> Any:
     made = emitter.network.add_topk(emitter.tensor(x), to_trt("", layer.op), *_setting(k), to_trt("axes", layer.axes))
     return emitter.connect(made, k)
+
+
+@emits(Resize)
+def resize(emitter: Emitter, layer: Resize, x: Value, shape: Value | None = None) -> Any:
+    made = emitter.network.add_resize(emitter.tensor(x))
+    if made is not None and shape is not None and shape.weights is not None:
+        made.shape = shape.weights.tolist()
+    return emitter.connect(made, shape)

@@ -1,8 +1,7 @@
-"""The tables of operators and rewrites in the docs, made from the registries. Run it with the docs' folder."""
+"""Makes the tables of operators and rewrites from the registries: `python docs/tables.py`."""
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -50,5 +49,5 @@ def current_page(path: Path) -> str:
 
 
 if __name__ == "__main__":
-    for page in (Path(sys.argv[1], name) for name in TABLES):
+    for page in (Path(__file__).with_name(name) for name in TABLES):
         write_atomically(page, current_page(page).encode())
