@@ -27,11 +27,13 @@ from workbench.core.headless import state_of
 from workbench.model import save_model
 from workbench.program.draft import Draft
 from workbench.program.passes import folding, rewriting
+from workbench.support.collector import collector_paused
 bench = load(sys.argv[1], target="rtx")
 bench.apply("fold-all")
 draft = Draft(state_of(bench).conversion, state_of(bench).loaded.build_options())
-for each in (rewriting.apply_rewrites, rewriting.raise_opset_for_new_nodes, folding.fold_all):
-    list(each(draft))
+with collector_paused():  # As compile_program does.
+    for each in (rewriting.apply_rewrites, rewriting.raise_opset_for_new_nodes, folding.fold_all):
+        list(each(draft))
 save_model(draft.model, sys.argv[2])
 """
 PARSE = """

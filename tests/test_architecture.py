@@ -57,6 +57,6 @@ def test_help_loads_no_heavy_library():
     )
 
 
-def test_converting_loads_neither_tensorrt_nor_the_notebook():
+def test_converting_loads_no_runtime_and_no_notebook():
     code = "import workbench as wb, workbench.samples as s; wb.load(s.sample_folder('digits') / 'model.onnx').support()"
-    assert modules_after(code) & {"tensorrt", "tensorrt_rtx", *NOTEBOOK} == set()
+    assert modules_after(code) & {"onnxruntime", "tensorrt", "tensorrt_rtx", *NOTEBOOK} == set()

@@ -7,6 +7,8 @@ Each command is a module here with `configure(parser)` and `run(arguments)`. The
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import json
@@ -31,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A node's name may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Spares a last collection over the model's graphs, as the process ends anyway.
     try:
         return arguments.run(arguments)
     except WorkbenchError as error:

@@ -10,7 +10,6 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.conversion.step import Port, Step
-from workbench.model.reference import Reference
 from workbench.network.dtypes import Array
 from workbench.network.evaluation import array_of, evaluate
 from workbench.network.graph import Value
@@ -75,10 +74,15 @@ def _all_tensors(program: Program, inputs: Mapping[str, Array], of_engine: Stage
     values = stored_tensors(program, inputs)
     for stage in program.stages:
         handed, feeds = {value.name for value in stage.model.graph.outputs}, stage.feeds(values)
-        stream = (outputs for _, outputs in Reference(stage.model, feeds)) if stage.on_host else of_engine(stage, feeds)
-        for outputs in stream:
+        for outputs in (_on_host if stage.on_host else of_engine)(stage, feeds):
             values |= {name: array for name, array in outputs.items() if name in handed}
             yield outputs
+
+
+def _on_host(stage: Stage, feeds: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    from workbench.model.reference import Reference  # Loads onnxruntime.
+
+    return (outputs for _, outputs in Reference(stage.model, feeds))
 
 
 def _interpreted(stage: Stage, feeds: Mapping[str, Array]) -> Iterator[dict[str, Array]]:

@@ -108,8 +108,8 @@ def engine_data(
     stages = built.engines if isinstance(built, EngineChain) else (built,)
     engines = [engine for engine in stages if engine]
     size = sum(len(engine.serialized) for engine in engines) / 1e6
-    what = "an engine" if len(stages) == 1 else f"{counted(len(engines), 'engine')} for {len(stages)} stages, in all"
-    made = f"Built {what} of {size:.2f} MB with {engines[0].library}."
+    what = "an engine of" if len(stages) == 1 else f"{counted(len(engines), 'engine')} for {len(stages)} stages, in all"
+    made = f"Built {what} {size:.2f} MB with {engines[0].library}."
     warnings = [finding(warning) for engine in engines for warning in engine.warnings]
     if schedule is None:
         return {"findings": [finding(f"{made} TensorRT gave no plan of it.", tone="good"), *warnings], "figures": []}
