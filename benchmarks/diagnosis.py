@@ -28,13 +28,15 @@ from workbench.model import save_model
 from workbench.program.draft import Draft
 from workbench.program.passes import folding, rewriting
 from workbench.support.collector import collector_paused
-bench = load(sys.argv[1], target="rtx")
-bench.apply("fold-all")
-draft = Draft(state_of(bench).conversion, state_of(bench).loaded.build_options())
-with collector_paused():  # As compile_program does.
-    for each in (rewriting.apply_rewrites, rewriting.raise_opset_for_new_nodes, folding.fold_all):
-        list(each(draft))
-save_model(draft.model, sys.argv[2])
+def fold():
+    bench = load(sys.argv[1], target="rtx")
+    bench.apply("fold-all")
+    draft = Draft(state_of(bench).conversion, state_of(bench).loaded.build_options())
+    with collector_paused():  # As compile_program does.
+        for each in (rewriting.apply_rewrites, rewriting.raise_opset_for_new_nodes, folding.fold_all):
+            list(each(draft))
+    return draft.model
+save_model(fold(), sys.argv[2])
 """
 PARSE = """
 import sys, tensorrt_rtx as trt

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from workbench.model.structure import subgraphs, values_read
+from workbench.model.structure import every_node, root_graphs, subgraphs, values_read
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ def extract(model: ir.Model, outputs: Sequence[ir.Value], is_given: Callable[[ir
 def remove_unused(model: ir.Model) -> None:
     for cleanup in (passes.RemoveUnusedNodesPass(), passes.RemoveUnusedFunctionsPass()):
         cleanup(model)
-    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    used = {node.domain for root in roots for node in root.all_nodes()}
+    used = {node.domain for root in root_graphs(model) for node in every_node(root)}
     for domain in set(model.opset_imports) - used - {""}:
         del model.opset_imports[domain]
 

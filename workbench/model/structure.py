@@ -38,6 +38,11 @@ def nested_graphs(root: ir.Graph) -> list[ir.Graph]:
     return graphs
 
 
+def every_node(root: ir.Graph) -> list[ir.Node]:
+    """Those of outer graphs first. Several times as quick as `all_nodes`."""
+    return [node for graph in nested_graphs(root) for node in graph]
+
+
 def values_read(node: ir.Node) -> list[ir.Value]:
     """The node's inputs, and what its subgraphs take from outside, once each."""
     graphs = [graph for root in subgraphs(node) for graph in nested_graphs(root)]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench.conversion.workspace import Workspace
 from workbench.model.parts import remove_unused
 from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype, onnx_shape
+from workbench.model.structure import every_node
 from workbench.network.types import TensorType
 from workbench.program.draft import Draft
 from workbench.rewrites.opsets import is_respelled, raise_opset
@@ -22,7 +23,7 @@ def apply_rewrites(draft: Draft) -> Iterator[Change]:
     draft.model = workspace.model.clone()
     if workspace.inserted or conversion.changes:
         remove_unused(draft.model)
-    for node in draft.model.graph.all_nodes():
+    for node in every_node(draft.model.graph):
         for value in node.outputs:
             known = draft.values.get(value.name or "")
             _describe(value, known and known.type)
@@ -38,7 +39,7 @@ def raise_opset_for_new_nodes(draft: Draft) -> Iterator[Change]:
         raise_opset(model, needed)
     if needed > declared > 0:
         yield Change("raise-opset", "", f"The opset is raised from {declared} to {needed}, which the new nodes need.")
-    for node in model.graph.all_nodes():
+    for node in every_node(model.graph):
         model.opset_imports.setdefault(node.domain, node.version or 1)
         node.version = None
 
@@ -59,7 +60,7 @@ def _describe(value: ir.Value, inferred: TensorType | None) -> None:
 def _needed_opset(workspace: Workspace) -> int:
     """The model's own, if every new node means the same there."""
     declared = workspace.model.opset_imports.get("", 0)
-    added = [node for node in workspace.model.graph.all_nodes() if not node.domain and node.version]
+    added = [node for node in every_node(workspace.model.graph) if not node.domain and node.version]
     if all(_holds_at(node, declared, workspace) for node in added):
         return declared
     return max(declared + 1, *(node.version or 0 for node in added))
