@@ -165,7 +165,7 @@ class Mender:
                     for edit in op.deferred:
                         edit()
                     caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
-                    outcome.change = Change(rule.name, node.name or "", rule.summary, caveat)
+                    outcome.change = Change(rule.name, node.name or "", rule.summary, caveat, op.changes_values)
             return results is not None
         finally:
             self._rewriting.pop()

@@ -40,6 +40,8 @@ class Change:
     summary: str
     caveat: str = ""
     """What it changes: numbers, a type of the interface, or the speed. Empty if nothing."""
+    changes_values: bool = False
+    """Whether the caveat may explain a difference from the original."""
 
     def __str__(self) -> str:
         return f"{self.node or 'The model'}: {self.summary} {self.caveat}".strip()

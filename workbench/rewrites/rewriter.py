@@ -133,6 +133,7 @@ class Rewriter:
         """The node being rewritten."""
         self.opset = site.opset_of(node)
         self.caveats: list[str] = []
+        self.changes_values = False
         self.deferred: list[Callable[[], None]] = []
         """Edits to the rest of the graph, made only once the rule has succeeded."""
 
@@ -153,7 +154,12 @@ class Rewriter:
         return bool(value.uses() or value.is_graph_output() or (ORIGIN in self.node.meta and value.name))
 
     def caveat(self, text: str) -> None:
-        """Tell the user that the rewrite changes numbers, a type of the interface, or the speed."""
+        """Tell the user that the rewrite changes numbers, and for which inputs. A repair may then differ."""
+        self.caveats.append(text)
+        self.changes_values = True
+
+    def remark(self, text: str) -> None:
+        """A caveat that explains no difference in the results: of speed, memory or a type of the interface."""
         self.caveats.append(text)
 
     def once(self, purpose: str, x: Ref, make: Callable[[], Ref]) -> Ref:
