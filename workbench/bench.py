@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.headless import HeadlessWorkbench, state_of
-from workbench.core.state import Loaded, State
+from workbench.core.loaded import Loaded
+from workbench.core.state import State
 from workbench.model import ShapeSpec
 from workbench.support.files import PathLike
 
@@ -28,14 +29,17 @@ def load(
     max_shapes: ShapeSpec | None = None,
     size_ranges: Mapping[str, tuple[Any, Any]] | None = None,
     target: str | None = None,
+    dynamic_batch: int | None = None,
 ) -> Workbench:
     """Open an ONNX model. Without `inputs`, seeded ones are made.
 
     The shapes are the range that an engine must take. `size_ranges` gives the least and the greatest values of
     an integer tensor that decides a size. `target` is "rtx" or "classic", with an optional GPU: "rtx:sm86".
+    `dynamic_batch` makes a fixed batch vary from 1 to that size.
     """
     ends = {"shapes": shapes, "min_shapes": min_shapes, "opt_shapes": opt_shapes, "max_shapes": max_shapes}
-    return Workbench(State(Loaded.read(model, inputs, size_ranges=size_ranges, target=target, **ends)))
+    loaded = Loaded.read(model, inputs, size_ranges=size_ranges, target=target, dynamic_batch=dynamic_batch, **ends)
+    return Workbench(State(loaded))
 
 
 def read_profile(path: PathLike, layers: PathLike | None = None, *, bench: Workbench | None = None) -> Profile:

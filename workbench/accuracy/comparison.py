@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from workbench.accuracy.metrics import Difference, difference
+from workbench.accuracy.metrics import LEAST_SCALE, Difference, difference
+from workbench.accuracy.plain_session import plain_session_notes
 from workbench.model.reference import Reference
-from workbench.network.dtypes import Array
+from workbench.network.dtypes import BFLOAT16, FLOAT16, Array
 from workbench.program.program import Program
 from workbench.runners.gpu import GpuRunner
 from workbench.runners.tensors import node_outputs
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DEFAULT_TOLERANCE = 1e-3
+_TOLERANCES = {BFLOAT16: 0.1, FLOAT16: 0.01}
 ON_THE_CPU = "the converted network, run on the CPU, against onnxruntime"
 _FUSION_CHANGES = (
     "The nodes' values come from engines with those tensors as extra outputs, which changes what TensorRT fuses. "
@@ -60,13 +62,15 @@ class Comparison:
     source: str
     """Where the numbers come from."""
     notes: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = field(default=(), kw_only=True)
+    """The outputs that depend on a node which no reference could run."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each node, in the model's order."""
         import pandas as pd
 
-        columns = [field.name for field in fields(self.rows[0] if self.rows else Row)]
+        columns = [column.name for column in fields(self.rows[0] if self.rows else Row)]
         return pd.DataFrame(map(asdict, self.rows), columns=columns)
 
     @property
@@ -75,8 +79,13 @@ class Comparison:
         return max(self.errors.values(), default=0.0)
 
     @property
+    def verdict(self) -> str:
+        """One of "passed", "failed" and "unchecked"."""
+        return "failed" if not self.error <= self.tolerance else "unchecked" if self.unchecked else "passed"
+
+    @property
     def passed(self) -> bool:
-        return self.error <= self.tolerance
+        return self.verdict == "passed"
 
     @property
     def first_divergence(self) -> str | None:
@@ -97,10 +106,12 @@ class Comparison:
         return "\n".join((f"Compared {self.source}.", *self._findings(), *self.notes))
 
     def _findings(self) -> list[str]:
-        verdict = "within" if self.passed else "past"
+        side = "past" if self.verdict == "failed" else "within"
+        unchecked = f"Unchecked: there is no reference for {listed(self.unchecked)}. " * bool(self.unchecked)
+        figure = f"{'Going on from our values, the' if unchecked else 'The'} worst output's relative L2 error"
         first = next((row for row in self.rows if row.diverges), None)
         return [
-            f"The worst output's relative L2 error is {self.error:.3g}, {verdict} the tolerance {self.tolerance:g}.",
+            f"{unchecked}{figure} is {self.error:.3g}, {side} the tolerance {self.tolerance:g}.",
             f"The first node to diverge is '{first.node}' ({first.op}), by {first.relative_l2:.3g}."
             if first
             else "No node diverges.",
@@ -124,8 +135,10 @@ class ErrorTable:
             return Row(node.name or "", node.op_type)
         for name in self._outputs.intersection(ours).intersection(wanted):
             own = found if len(wanted) == 1 else difference({name: ours[name]}, wanted, self.mask)
-            self.errors |= {name: own.relative_l2} if own else {}
-        if found.wrong_shape and not self.notes:
+            self.errors |= {name: own.output_error} if own else {}
+            if own and own.is_near_zero and own.error_energy:
+                self.notes.append(f"'{name}' is all near zero, so its error is taken relative to {LEAST_SCALE:g}.")
+        if found.wrong_shape and not any("another shape" in note for note in self.notes):
             self.notes.append(f"'{node.name}' is the first node whose output has another shape than the reference's.")
         figures = (found.max_abs_error, found.relative_l2, found.cosine, found.sqnr_db, found.nans, found.infs)
         return Row(node.name or "", node.op_type, *figures, self._diverges(node, found))
@@ -152,11 +165,20 @@ def compare_nodes(
     )
     rows, notes = list[Row](), [*notes, *program.notes, *[_FUSION_CHANGES] * bool(gpu)]
     ours = node_outputs(program, inputs, partial(gpu.stage_tensors, notes=notes) if gpu else None)
+    outputs: dict[str, Any] = {}
     for node, found in zip(reference.nodes, ours, strict=True):
         progress.report("Comparing", len(rows), len(reference.nodes))
         rows.append(table.row(node, found, reference.run(node, found)))
+        outputs |= {name: array for name, array in found.items() if name in program.outputs}
     source = f"{gpu.source}, against onnxruntime" if gpu else ON_THE_CPU
-    return Comparison(tuple(rows), table.errors, tolerance, source, (*notes, *reference.notes, *table.notes))
+    notes += [*reference.notes, *table.notes, *plain_session_notes(program, inputs, outputs, mask)]
+    return Comparison(tuple(rows), table.errors, tolerance, source, tuple(notes), unchecked=reference.unchecked)
+
+
+def default_tolerance(program: Program) -> float:
+    """That of the narrowest float that the model computes in."""
+    computed = {value.type.dtype for value in program.values.values() if value.weights is None}
+    return next((tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in computed), DEFAULT_TOLERANCE)
 
 
 def padding_mask(inputs: Mapping[str, Array], name: str | None) -> Array | None:

@@ -12,6 +12,8 @@ import numpy as np
 from workbench.network.dtypes import Array
 
 _CHUNK = 2**13
+LEAST_SCALE = 1e-3
+"""An output's error is taken relative to at least this, since rounding alone is large beside values near zero."""
 
 
 @dataclass
@@ -69,6 +71,17 @@ class Difference:
         return math.sqrt(self.error_energy / (self.reference_energy or 1.0))
 
     @property
+    def output_error(self) -> float:
+        """The relative L2 error, with a floor under the reference."""
+        if not self.is_near_zero:
+            return self.relative_l2
+        return math.sqrt(self.error_energy / self.count) / LEAST_SCALE
+
+    @property
+    def is_near_zero(self) -> bool:
+        return self.count > 0 and self.reference_rms < LEAST_SCALE
+
+    @property
     def cosine(self) -> float:
         if not self.error_energy:
             return 1.0
@@ -98,6 +111,12 @@ def difference(ours: Mapping[str, Any], reference: Mapping[str, Any], mask: Arra
     """That of the worst of the arrays that both sides have. None if there is none."""
     found = (Difference().add(ours[name], reference[name], mask) for name in ours if name in reference)
     return max(found, key=lambda each: each.relative_l2, default=None)
+
+
+def output_error(ours: Mapping[str, Any], reference: Mapping[str, Any], mask: Array | None = None) -> float:
+    """That of the worst of a model's outputs."""
+    errors = (Difference().add(ours[name], wanted, mask).output_error for name, wanted in reference.items())
+    return max(errors, default=0.0)
 
 
 def unpadded(array: Array, mask: Array) -> Array:

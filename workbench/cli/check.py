@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from dataclasses import asdict
@@ -11,26 +12,28 @@ from workbench.cli.common import add_model_arguments, open_bench, show
 
 def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, rewrites=True)
+    parser.add_argument("--quick", action="store_true", help="don't build the whole model")
 
 
 def run(arguments: Namespace) -> int:
     bench = open_bench(arguments, tensorrt=True)
-    from workbench.conversion.support import support_rows
     from workbench.core.headless import state_of
+    from workbench.diagnosis.scope import suggested_range
+    from workbench.diagnosis.verdict import rows_of
 
-    blockers = bench.blockers()
-    state = state_of(bench)
-    rows = support_rows(state.conversion.finish(), state.verdicts)
+    verdict, sizes = bench.verdict(quick=arguments.quick), state_of(bench).conversion.range
+    rows = rows_of(verdict)
     counts = Counter(row["status"] for row in rows)
-    if not blockers:
-        verdict = "The model converts as it is."
-    elif state.conversion.blockers:
-        verdict = "The model is blocked."
-    else:
-        verdict = "The model doesn't convert as it is. `workbench repair` applies the fixes."
     summary = f"{len(rows):,} nodes: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}."
-    unasked = {row["nvidia"] for row in rows}
-    notice = [f"NVIDIA's parser was {unasked.pop()}"] if len(unasked) == 1 and min(unasked).startswith("not") else []
-    data = {"converts": not blockers, "blockers": [asdict(blocker) for blocker in blockers], "nodes": rows}
-    show(arguments, "\n\n".join([*map(repr, blockers), " ".join([summary, verdict, *notice])]), data)
-    return int(bool(blockers))
+    lines = [f"{summary} {verdict.headline}", verdict.scope, verdict.checked, *verdict.notes]
+    if verdict.blockers and all(blocker.status in ("rewritten", "refused") for blocker in verdict.blockers):
+        lines[0] += " `workbench repair` applies the fixes."
+    if suggested := suggested_range(sizes):
+        flags = (f"--{name.replace('_', '-')} {shlex.quote(text)}" for name, text in suggested.items())
+        lines[1] += f" To check a range, add, for example: {' '.join(flags)}"
+    elif not sizes.inputs:
+        lines[1] += " To let the batch vary, add --dynamic-batch 8."
+    data = {name: getattr(verdict, name) for name in ("converts", "built", "scope", "checked", "notes")}
+    data |= {"blockers": [asdict(blocker) for blocker in verdict.blockers], "nodes": rows}
+    show(arguments, "\n\n".join([*map(repr, verdict.blockers), "\n".join(lines)]), data)
+    return int(not verdict.converts)

@@ -32,6 +32,7 @@ def add_model_arguments(
         metavar=("TENSOR", "MIN", "MAX"),
         help="of integers that decide a size",
     )
+    parser.add_argument("--dynamic-batch", type=int, metavar="MAX", help="make a fixed batch vary from 1 to MAX")
     parser.add_argument("--target", help="rtx or classic, with an optional GPU, as in rtx:sm86")
     parser.add_argument("--json", action="store_true", help="print JSON")
     if rewrites:
@@ -48,7 +49,8 @@ def open_bench(arguments: Namespace, *, tensorrt: bool = False) -> Workbench:
     from workbench.bench import load
 
     options = {
-        name: getattr(arguments, name) for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes", "target")
+        name: getattr(arguments, name)
+        for name in ("shapes", "min_shapes", "opt_shapes", "max_shapes", "target", "dynamic_batch")
     }
     ranges = {name: (low.split("x"), high.split("x")) for name, low, high in arguments.size_range or ()}
     bench = load(arguments.model, arguments.inputs, size_ranges=ranges, **options)

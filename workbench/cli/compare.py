@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     add_model_arguments(
         parser, output="where to write a run file, which workbench.read_run opens on any machine", rewrites=True
     )
-    parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (default: 0.001)")
+    parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (0.001 for FP32)")
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
     low = parser.add_mutually_exclusive_group()
     low.add_argument("--precision", help="emulate fp16, bf16, int8, fp8 or int4")
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
     if arguments.output:
         result.save(other_than(arguments.output, loaded_files(bench)))
     nodes = [asdict(row) for row in result.rows]
-    summary = ("source", "passed", "error", "errors", "tolerance", "first_divergence", "notes")
+    summary = ("source", "verdict", "passed", "unchecked", "error", "errors", "tolerance", "first_divergence", "notes")
     data = {name: getattr(result, name) for name in (*summary, "first_overflow", "misfits") if hasattr(result, name)}
     show(arguments, "\n".join((repr(result), "", *_worst(nodes))), data | {"nodes": nodes})
     return 0 if result.passed else 1

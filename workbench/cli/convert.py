@@ -18,6 +18,7 @@ def run(arguments: Namespace) -> int:
     bench = open_bench(arguments, tensorrt=True)
     from workbench.core.headless import state_of
     from workbench.engines.building import engine_paths
+    from workbench.trt.engine import profile_warnings
 
     logs = [step.log for step in bench.convert()] if arguments.log else []
     if logs and not arguments.json:
@@ -26,6 +27,9 @@ def run(arguments: Namespace) -> int:
     files = [str(path) for path in engine_paths(program, arguments.output)] if arguments.output else []
     lines = [*(f"rewritten {change}" for change in program.changes), repr(built).strip("<>")]
     data: dict[str, object] = {"files": files, "changes": [asdict(change) for change in program.changes], "log": logs}
+    engines = getattr(built, "engines", [built])
+    data["warnings"] = warnings = profile_warnings(engines)
+    lines += warnings * (len(engines) == 1)
     if arguments.steps:
         schedule = bench.engine_plan()
         table = schedule.table.filter(["stage", "kind", "precision", "ops", "outputs"])

@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> int:
     bench = open_bench(arguments)
     path = arguments.output or f"{Path(arguments.model).stem}-report.html"
     bench.report(path, measure=not arguments.quick)
-    converts = not bench.blockers()
-    verdict = "The model converts as it is." if converts else "The model doesn't convert as it is."
-    show(arguments, f"Wrote {path}. {verdict}", {"report": path, "converts": converts})
-    return int(not converts)
+    verdict = bench.verdict()
+    data = {"report": path, "converts": verdict.converts, "built": verdict.built}
+    show(arguments, f"Wrote {path}. {verdict.headline} {verdict.scope} {verdict.checked}", data)
+    return int(not verdict.converts)

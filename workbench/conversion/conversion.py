@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,7 +12,8 @@ from workbench.conversion.converter import Converter
 from workbench.conversion.step import Step
 from workbench.conversion.workspace import Workspace
 from workbench.importers.registry import IMPORTERS
-from workbench.model.schemas import declared_type
+from workbench.model.schemas import input_type
+from workbench.model.size_range import SizeRange
 from workbench.model.structure import location_of
 from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
@@ -36,20 +37,25 @@ class Conversion:
         target: Target | None = None,
         choices: Choices | None = None,
         samples: Mapping[str, Array] | None = None,
+        size_range: SizeRange | None = None,
+        at_load: Sequence[Change] = (),
     ) -> None:
-        self.model = model
+        self.model, self.at_load = model, at_load
+        """`at_load` are the changes that `model` already has, beside the user's file."""
         self.target = target or Target()
         self.workspace = Workspace(model)
         """Holds the model as the rewrites so far have left it."""
         self.steps: list[Step] = []
         self._nodes = list(self.workspace.model.graph)
         self.choices = choices or Choices()
-        self._converter = Converter(self.workspace, self.target, self.choices, samples or {})
+        self.range = size_range or SizeRange(model.graph, samples or {}, {})
+        """Sizes that the user left unsaid follow the others as the steps are made."""
+        self._converter = Converter(self.workspace, self.target, self.choices, samples or {}, self.range)
         self.sources = self._converter.sources
         self._revisions = (IMPORTERS.revision, RULES.revision)
         self._interrupted = False
         for value in self.workspace.model.graph.inputs:
-            if declared := declared_type(value):
+            if declared := input_type(value):
                 self.workspace.tensors[value] = Tensor(Value(_with_named_elements(declared)))
                 self.sources.add_input(self.workspace.tensors[value].value)
 
@@ -85,7 +91,7 @@ class Conversion:
 
     @cached_property
     def changes(self) -> list[Change]:
-        return [inner.change for step in self.finish() for inner in step.walk() if inner.change]
+        return [*self.at_load, *(inner.change for step in self.finish() for inner in step.walk() if inner.change)]
 
     @cached_property
     def network(self) -> Network:

@@ -18,6 +18,7 @@ from workbench.importers.binding import plain_attributes
 from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
 from workbench.model.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
+from workbench.model.size_range import ENDS, SizeRange
 from workbench.model.structure import outer_values
 from workbench.network.dtypes import UINT8, Array
 from workbench.network.graph import Value
@@ -25,9 +26,10 @@ from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-from workbench.ops.builder import Builder, Note
+from workbench.ops.builder import Builder, Mark, Note
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
 from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
+from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE
 from workbench.support.errors import Cancelled, InvalidModel, Location, Unsupported, WorkbenchError
 from workbench.targets.target import Target
 
@@ -51,9 +53,11 @@ class _Subgraph:
 
 
 class Converter:
-    def __init__(self, workspace: Workspace, target: Target, choices: Choices, samples: Mapping[str, Array]) -> None:
-        self.workspace, self.target = workspace, target
-        self.builder = Builder(target)
+    def __init__(
+        self, workspace: Workspace, target: Target, choices: Choices, samples: Mapping[str, Array], sizes: SizeRange
+    ) -> None:
+        self.workspace, self.target, self.range = workspace, target, sizes
+        self.builder = Builder(target, ranges=sizes.given)
         self.sources = DataSources()
         self._mender = Mender(self, choices, samples)
         self._names = [node.name for node in workspace.model.graph]
@@ -63,7 +67,7 @@ class Converter:
     def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
         """The step of `node`, and the values that now stand for its outputs. A failure leaves no layer behind."""
         calls, outer_notes = self.builder.calls, self.builder.notes
-        mark, notes = len(calls), list[Note]()
+        mark, notes = self.builder.mark(), list[Note]()
         inputs, names = list(node.inputs), [value.name or "" for value in node.outputs]
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
@@ -73,11 +77,11 @@ class Converter:
         finally:
             self._open.pop()
             self.builder.notes = outer_notes
-        status = self._status(outcome, mark)
+        status = self._status(outcome, mark.calls)
         if status in ("unsupported", "invalid", "blocked"):
-            del calls[mark:]
+            self.builder.roll_back(mark)
             outcome.inner = [_without_layers(step) for step in outcome.inner]
-        elif len(calls) == mark and not outcome.inner and node.op_type != "Constant":
+        elif len(calls) == mark.calls and not outcome.inner and node.op_type != "Constant":
             notes.append(Note(self._why_no_layer(outcome.outputs)))
         step = Step(
             node.name or "",
@@ -86,11 +90,12 @@ class Converter:
             status,
             tuple(self._port(value.name if value else "", value) for value in inputs),
             tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
-            tuple(calls[mark:]),
+            tuple(calls[mark.calls :]),
             tuple(notes),
             outcome.refusal.diagnostic if outcome.refusal else None,
             outcome.change,
             tuple(outcome.inner),
+            tuple(self.builder.conditions[mark.conditions :]),
         )
         return step, outcome.outputs
 
@@ -109,7 +114,7 @@ class Converter:
         return [self.tensor(value) for value in graph.outputs]
 
     def _settle(self, node: ir.Node, outcome: Outcome) -> None:
-        mark, bodies = len(self.builder.calls), copy_bodies(node)
+        mark, bodies = self.builder.mark(), copy_bodies(node)
         try:
             with blamed_on("importer"):
                 self._import(node, outcome)
@@ -122,14 +127,31 @@ class Converter:
             outcome.refusal = (InvalidModel if failed.status == "invalid" else Unsupported)(failed.diagnostic)
         # Rewrites inside a body hold for the shapes that it was tried with, so a refused node gets its own back.
         settle_bodies(node, bodies, restore=outcome.refusal is not None and not outcome.change)
+        if outcome.refusal is None and node.graph is not None:
+            self._meet_range(node, outcome, mark)
         if outcome.refusal is None or outcome.change or node.graph is None:
             return
-        del self.builder.calls[mark:]
+        self.builder.roll_back(mark)
         if node in self.workspace.dead and self._mender.allows(REMOVE_DEAD_NODE, node):
             outcome.change, outcome.inner = REMOVE_DEAD_NODE.at(node.name or ""), []
             self.workspace.lost.update(dict.fromkeys(node.outputs, node.name or ""))
         elif not self._mender.mend(node, outcome, outcome.refusal):
             self._go_on_from_inferred_types(node, outcome)
+
+    def _meet_range(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
+        """A node that can't run at an end of the range stays as it is, unless a frozen size can be freed."""
+        if node.op_type == "If" or node in self.workspace.dead:
+            del self.builder.conditions[mark.conditions :]
+        conditions = self.builder.conditions[mark.conditions :]
+        if not conditions or node.graph is not self.workspace.model.graph:
+            return
+        self.range.follow(conditions)
+        self.builder.ranges = self.range.given
+        if failure := self.range.first_failure(conditions):
+            condition, end = failure
+            cause = f"It can't run at the {ENDS[end]} of the range. {condition.failure(self.range.ends[end])}"
+            refusal = Unsupported(cause, fix=FREE_FROZEN_SIZE).located(self._location(node))
+            self._mender.free_frozen_size(node, outcome, refusal, mark)
 
     def _import(self, node: ir.Node, outcome: Outcome) -> None:
         opset = self.workspace.opset_of(node)

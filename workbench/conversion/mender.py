@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,12 +18,13 @@ from workbench.network.dtypes import Array, DType
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-from workbench.ops.builder import Note
+from workbench.ops.builder import Mark, Note
 from workbench.rewrites.blocks.widening import WIDER_TYPES
 from workbench.rewrites.editing import origin_of
 from workbench.rewrites.inlining import inline_function
 from workbench.rewrites.registry import RULES, Change, Choices, GraphRewrite, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE
 from workbench.support.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Mender:
     def __init__(self, converter: Converter, choices: Choices, samples: Mapping[str, Array]) -> None:
         self._converter, self._choices, self._samples = converter, choices, samples
         self.workspace, self.builder, self.target = converter.workspace, converter.builder, converter.target
+        self.range = converter.range
         self.made: dict[tuple[str, Value], ir.Value] = {}
         self._rewriting: list[str] = []
 
@@ -47,6 +50,8 @@ class Mender:
         if isinstance(refusal, InternalError) or len(self._rewriting) >= MAX_REWRITE_DEPTH:
             return False
         failed_inner, hints, offer, fix = outcome.inner, [refusal.diagnostic.hint], "", refusal.diagnostic.fix
+        if fix == FREE_FROZEN_SIZE:
+            return False
         for rule in RULES.candidates(node.domain, node.op_type):
             wanted = self.allows(rule, node)
             outcome.inner = []
@@ -68,6 +73,23 @@ class Mender:
         hint = " ".join(filter(None, dict.fromkeys(hints)))
         outcome.refusal = type(refusal)(replace(refusal.diagnostic, hint=hint, fix=offer or fix))
         return False
+
+    def free_frozen_size(self, node: ir.Node, outcome: Outcome, refusal: WorkbenchError, mark: Mark) -> None:
+        """The node is converted, and stays so if the rule can't help. One that the rule itself made is refused."""
+        rule = RULES.named(FREE_FROZEN_SIZE)
+        if self._rewriting[-1:] == [rule.name]:
+            outcome.refusal = refusal
+        if self._rewriting or outcome.change or outcome.inner or not self.allows(rule, node):
+            return
+        calls, conditions = self.builder.calls[mark.calls :], self.builder.conditions[mark.conditions :]
+        self.builder.roll_back(mark)
+        outcome.refusal = refusal
+        with suppress(Unsupported, InvalidModel):
+            if self._try(rule, node, outcome, keep=True):
+                return
+        outcome.refusal, outcome.inner = None, []
+        self.builder.calls += calls
+        self.builder.conditions += conditions
 
     def inline(self, function: ir.Function, node: ir.Node, outcome: Outcome) -> None:
         self.builder.notes.append(Note(f"'{function.name}' is a function of the model, so its nodes are converted."))
@@ -154,7 +176,7 @@ class Mender:
             return False
         assert outcome.refusal is not None
         op = Rewriter(self, node, outcome.refusal)
-        node_mark, call_mark = len(self.workspace.inserted), len(self.builder.calls)
+        node_mark, call_mark = len(self.workspace.inserted), self.builder.mark()
         self._rewriting.append(rule.name)
         try:
             with blamed_on(f"rewrite '{rule.name}'"):
@@ -165,10 +187,12 @@ class Mender:
                     for edit in op.deferred:
                         edit()
                     caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
-                    outcome.change = Change(rule.name, node.name or "", rule.summary, caveat, op.changes_values)
+                    outcome.change = Change(
+                        rule.name, node.name or "", rule.summary, caveat, op.changes_values, op.culprit
+                    )
             return results is not None
         finally:
             self._rewriting.pop()
             if outcome.change is None:
                 self.workspace.withdraw(node_mark)
-                del self.builder.calls[call_mark:]
+                self.builder.roll_back(call_mark)

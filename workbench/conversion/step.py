@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from workbench.network.conditions import Condition
 from workbench.network.graph import Call, Value
 from workbench.network.layers.control import bodies_of, nested_calls
 from workbench.network.types import TensorType, show
@@ -53,6 +54,8 @@ class Step:
     change: Change | None = None
     inner: tuple[Step, ...] = ()
     """The steps of a subgraph's, a function's or a rewrite's nodes."""
+    conditions: tuple[Condition, ...] = ()
+    """What its layers need of the sizes. Those in a branch that may not run are left out."""
 
     @property
     def converted(self) -> bool:

@@ -20,10 +20,10 @@ def support_rows(steps: Sequence[Step], verdicts: Sequence[str]) -> list[dict[st
     ]
 
 
-def support_table(steps: Sequence[Step], verdicts: Sequence[str]) -> pd.DataFrame:
+def support_table(rows: Sequence[dict[str, str]]) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(support_rows(steps, verdicts), columns=list(COLUMNS))
+    return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
 def _reason_and_fix(step: Step) -> tuple[str, str]:

@@ -15,13 +15,11 @@ from workbench.engines.building import EngineChain, build_engines
 from workbench.model import load_inputs
 from workbench.network.dtypes import Array
 from workbench.program.building import build_stage, build_stage_with_parser
-from workbench.program.compiler import compile_program
-from workbench.program.draft import Draft
 from workbench.program.plan import Plan, as_plan
 from workbench.rewrites.registry import FOLD_ALL
 from workbench.runners import cpu
 from workbench.runners.gpu import GpuRunner, uses_gpu
-from workbench.support.errors import BadInput, EngineError
+from workbench.support.errors import BadInput, Unsupported
 from workbench.support.files import PathLike
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, start_early
 from workbench.trt.engine import Engine
@@ -34,6 +32,7 @@ if TYPE_CHECKING:
     from workbench.accuracy.comparison import Comparison
     from workbench.diagnosis.blockers import Blocker
     from workbench.diagnosis.reduction import Reduced
+    from workbench.diagnosis.verdict import Verdict
     from workbench.fusion.schedule import Schedule
     from workbench.precision.lab import PrecisionLab
     from workbench.precision.scoring import Metric
@@ -84,15 +83,19 @@ class HeadlessWorkbench:
         conversion = self._state.conversion
         return [conversion.step(index) for index in range(self._state.position)]
 
-    def support(self) -> pd.DataFrame:
+    def verdict(self, *, quick: bool = False) -> Verdict:
+        """Whether the model converts, for which shapes, and what was checked. `quick` skips the whole build."""
+        return self._state.verdict(quick=quick)
+
+    def support(self, *, quick: bool = False) -> pd.DataFrame:
         """A row for each node: its status, the reason and the fix where it has one, and NVIDIA's verdict."""
-        return support_table(self._state.conversion.finish(), self._state.verdicts)
+        from workbench.diagnosis.verdict import rows_of
 
-    def blockers(self) -> list[Blocker]:
+        return support_table(rows_of(self.verdict(quick=quick)))
+
+    def blockers(self, *, quick: bool = False) -> list[Blocker]:
         """The nodes that TensorRT can't take as they are, grouped by cause, each group with its fix."""
-        from workbench.diagnosis.blockers import find_blockers
-
-        return find_blockers(self._state.conversion, self._state.verdicts)
+        return list(self.verdict(quick=quick).blockers)
 
     def apply(self, rewrite: str, node: str | None = None) -> None:
         """Allow a rewrite that is only offered, or that was undone, at `node` or everywhere."""
@@ -104,24 +107,22 @@ class HeadlessWorkbench:
 
     def repair(self) -> Repair:
         """The model as plain ONNX that NVIDIA's parser builds, checked against onnxruntime."""
+        from workbench.diagnosis.ranges import range_faults, range_notes
         from workbench.shipping.repair import repair
 
+        def make() -> Repair:
+            state.program()
+            for fault in range_faults(state.conversion).values():
+                raise Unsupported(fault)
+            program, built = state.shippable()
+            notes = [*range_notes(state.conversion), *built]
+            repaired = repair(program, self.inputs, state.conversion.range, notes, state.loaded.files)
+            if program is not state.program():  # Where folding helps it is applied, so that every job gets it.
+                self.apply(FOLD_ALL.name)
+            return repaired
+
         state = self._state
-        check = partial(repair, inputs=self.inputs, protected=state.loaded.files)
-        try:
-            return state.cached("repair", lambda: check(state.program()))
-        except EngineError as error:
-            hint = "No rewrite is known for this. `workbench reduce` finds the smallest model that shows it."
-            refusal = EngineError(replace(error.diagnostic, hint=hint))
-        # Folding is the one remedy that needs no diagnosis. Where it helps it is applied, so all else gets it too.
-        if (FOLD_ALL.name, None) in state.choices.applied | state.choices.undone:
-            raise refusal
-        folding = state.choices.with_choice(FOLD_ALL.name, None, wanted=True)
-        try:
-            repaired = check(compile_program(Draft(state.conversion, state.program().options, folding)))
-        except EngineError:
-            raise refusal from None
-        self.apply(FOLD_ALL.name)
+        repaired = state.cached("repair", make)
         return state.cached("repair", lambda: repaired)
 
     def reduce(self, *, random_weights: bool = False) -> Reduced:
@@ -186,8 +187,12 @@ class HeadlessWorkbench:
         A `detailed` engine describes its steps. With `tf32`, TensorRT's default, FP32 products may use tensor cores.
         A model that must be cut gives an engine for each stage, written as `name.1.engine` and so on.
         """
+        from workbench.diagnosis.ranges import range_faults
+
         start_early(str(self._state.loaded.target))
         chain = self._engines(detailed=detailed, tf32=tf32, timeout=timeout)
+        if faults := range_faults(self._state.conversion).values():
+            chain = chain.warned([f"The profile does not fit {fault.location}. {fault.cause}" for fault in faults])
         if path is not None:
             chain.save(path, self._state.loaded.files)
         return chain.engines[0] if len(chain.engines) == 1 and chain.engines[0] else chain
@@ -242,13 +247,14 @@ class HeadlessWorkbench:
 
         On the CPU a `precision` or a plan is emulated, and each node's own error stands beside the accumulated one.
         """
-        from workbench.accuracy.comparison import DEFAULT_TOLERANCE, compare_nodes, padding_mask
+        from workbench.accuracy.comparison import compare_nodes, default_tolerance, padding_mask
 
         state, runner = self._state, self._gpu_runner(device, tf32, precision)
         if precision is not None and runner is None:
             return self.precision_lab(mask=mask).compare(precision, tolerance=tolerance)
         if tolerance is None:
-            tolerance = DEFAULT_TOLERANCE if precision is None else state.experiment().tolerance(as_plan(precision))
+            plan = precision and as_plan(precision)
+            tolerance = state.experiment().tolerance(plan) if plan else default_tolerance(state.program())
         notes = ["The inputs are generated, not real data."] * state.loaded.inputs.generated
         compare = partial(compare_nodes, tolerance=tolerance, mask=padding_mask(self.inputs, mask), notes=notes)
         if runner:

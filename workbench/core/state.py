@@ -8,83 +8,31 @@ from __future__ import annotations
 import hashlib
 import pickle
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
+from workbench.core.loaded import Loaded, position_of
 from workbench.model import (
     Inputs,
-    Model,
-    ShapeRequest,
-    ShapeSpec,
-    load_inputs,
-    load_model,
-    resolve_shapes,
-    shape_profile,
 )
-from workbench.model.size_ranges import SizeRanges, read_size_ranges, value_profile
 from workbench.program.compiler import compile_program
 from workbench.program.draft import Draft
 from workbench.program.plan import Plan, as_plan
 from workbench.program.program import Program
-from workbench.rewrites.registry import GRAPH_REWRITES, RULES, Choices
-from workbench.support.errors import BadInput
+from workbench.rewrites.registry import FOLD_ALL, GRAPH_REWRITES, RULES, Choices
+from workbench.support.errors import BadInput, EngineError
 from workbench.support.wording import suggestion
-from workbench.targets.target import Target
-from workbench.trt.client import default_target
 from workbench.trt.engine import BuildOptions
 
 if TYPE_CHECKING:
+    from workbench.diagnosis.verdict import Verdict
     from workbench.precision.experiment import Experiment, LabOptions
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True, eq=False)
-class Loaded:
-    """What `load` was given, read and checked."""
-
-    model: Model
-    inputs: Inputs
-    shapes: Mapping[str, ShapeRequest]
-    size_ranges: SizeRanges
-    target: Target
-
-    @classmethod
-    def read(
-        cls,
-        model: Any,
-        inputs: Any = None,
-        *,
-        size_ranges: Any = None,
-        target: str | None = None,
-        **shapes: ShapeSpec | None,
-    ) -> Loaded:
-        requests = resolve_shapes(model := load_model(model), **shapes)
-        chosen = default_target() if target is None else Target.parse(target)
-        arrays = load_inputs(model, inputs, shapes=requests)
-        return cls(model, arrays, requests, read_size_ranges(model, size_ranges), chosen)
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        """What must never be overwritten."""
-        return (*self.model.files, *self.inputs.files)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return (*self.model.notes, *self.inputs.notes)
-
-    def build_options(self, inputs: Inputs | None = None) -> BuildOptions:
-        """For the loaded inputs, or for others."""
-        ranges = shape_profile(self.model, arrays := (inputs or self.inputs).arrays, self.shapes)
-        options = BuildOptions.around(arrays, self.target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
-        return replace(options, values={**options.values, **value_profile(self.size_ranges, arrays)})
-
-    def index_of(self, node: str) -> int:
-        return _position(node, [each.name or "" for each in self.model.ir.graph])
 
 
 class State:
@@ -109,7 +57,7 @@ class State:
         if rewrite not in known:
             raise BadInput(f"There is no rewrite '{rewrite}'.", hint=suggestion(rewrite, known).strip())
         if node is not None:
-            _position(node, [each.name or "" for each in self.loaded.model.ir.graph.all_nodes()])
+            position_of(node, [each.name or "" for each in self.loaded.model.ir.graph.all_nodes()])
         self.choices = self.choices.with_choice(rewrite, node, wanted=wanted)
         self._forget()
 
@@ -123,28 +71,67 @@ class State:
         """Of the user's model, node by node. It is a new object whenever earlier results no longer hold."""
         if self._conversion is None or self._conversion.is_stale:
             self._forget()
-            model, target = self.loaded.model.ir, self.loaded.target
             if self._by_parser:
                 from workbench.readback.conversion import ParsedConversion
 
-                self._conversion = ParsedConversion(model, target)
+                self._conversion = ParsedConversion(self.loaded.model.ir, self.loaded.target)
             else:
-                self._conversion = Conversion(model, target, self.choices, self.loaded.inputs.arrays)
+                self._conversion = self.loaded.convert(self.choices)
         return self._conversion
 
     @property
-    def verdicts(self) -> list[str]:
+    def options(self) -> BuildOptions:
+        """For the loaded inputs. Sizes that the user left unsaid follow those that the graph ties them to."""
+        self.conversion.finish()
+        sizes, options = self.conversion.range, self.loaded.build_options()
+        low, usual, high = map(sizes.shapes_at, sizes.ends)
+        followed = {name: (low[name], usual[name], high[name]) for name in low}
+        return replace(options, shapes={**options.shapes, **followed})
+
+    @property
+    def nvidia_verdicts(self) -> list[str]:
         """Those of NVIDIA's parser, one for each node."""
-        from workbench.diagnosis.verdicts import nvidia_verdicts
+        from workbench.diagnosis.nvidia import nvidia_verdicts
 
         loaded = self.loaded
-        return self.cached("verdicts", lambda: nvidia_verdicts(self.conversion, loaded.inputs.arrays, loaded.model))
+        return self.cached("nvidia", lambda: nvidia_verdicts(self.conversion, loaded.inputs.arrays, loaded.model))
+
+    def verdict(self, *, quick: bool = False) -> Verdict:
+        from workbench.diagnosis.verdict import full_verdict, quick_verdict
+
+        first = self.cached("quick verdict", lambda: quick_verdict(self.conversion, self.nvidia_verdicts))
+        if quick:
+            return first
+        model = self.loaded.model
+        return self.cached(
+            "verdict", lambda: full_verdict(first, self.conversion, model, self.options, lambda: self.shippable()[1])
+        )
+
+    def shippable(self) -> tuple[Program, list[str]]:
+        """The program that NVIDIA's parser builds, with the notes of that build. It is folded if only that helps."""
+        from workbench.shipping.repair import build_notes
+
+        def find() -> tuple[Program, list[str]]:
+            try:
+                return self.program(), build_notes(self.program(), self.loaded.inputs.arrays)
+            except EngineError as error:
+                hint = "No rewrite is known for this. `workbench reduce` finds the smallest model that shows it."
+                refusal = EngineError(replace(error.diagnostic, hint=hint))
+            # Folding is the one remedy that needs no diagnosis.
+            if (FOLD_ALL.name, None) not in self.choices.applied | self.choices.undone:
+                folding = self.choices.with_choice(FOLD_ALL.name, None, wanted=True)
+                with suppress(EngineError):
+                    folded = compile_program(Draft(self.conversion, self.options, folding))
+                    return folded, build_notes(folded, self.loaded.inputs.arrays)
+            raise refusal
+
+        return self.cached("shippable", find)
 
     def program(self, precision: Plan | str | None = None) -> Program:
         """A precision is calibrated on the loaded inputs."""
         if precision is not None:
             return self.experiment().program(as_plan(precision))
-        return self.cached("program", lambda: compile_program(Draft(self.conversion, self.loaded.build_options())))
+        return self.cached("program", lambda: compile_program(Draft(self.conversion, self.options)))
 
     def experiment(self, options: LabOptions | None = None) -> Experiment:
         """The last one with the loaded inputs is kept, and the last with files, for as long as they hold the same."""
@@ -165,6 +152,7 @@ class State:
         """Keep a result for as long as the conversion holds, and nobody has written to the inputs' arrays."""
         if (digest := _digest(self.loaded.inputs)) != self._inputs_digest:
             self._inputs_digest = digest
+            self.loaded.head_start.clear()
             self._forget()
         _ = self.conversion
         results = self._results
@@ -180,9 +168,3 @@ def _digest(inputs: Inputs) -> bytes:
     digest = hashlib.sha1(usedforsecurity=False)
     digest.update(pickle.dumps(inputs.arrays, 5, buffer_callback=lambda buffer: digest.update(buffer.raw())))
     return digest.digest()
-
-
-def _position(node: str, names: list[str]) -> int:
-    if node not in names:
-        raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
-    return names.index(node)

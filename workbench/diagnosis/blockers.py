@@ -10,9 +10,11 @@ import onnx_ir as ir
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
-from workbench.diagnosis.verdicts import ACCEPTED
+from workbench.diagnosis.nvidia import ACCEPTED
 from workbench.model.scopes import recorded_modules
 from workbench.support.wording import counted, listed
+
+UNMENDED = frozenset({"unsupported", "invalid"})
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
 _NAMES_AND_NUMBERS = re.compile(r"'[^']*'|\[[^\]]*\]|\d+")
@@ -24,7 +26,7 @@ class Blocker:
 
     op: str
     status: str
-    """As in the support table, or "refused" where only NVIDIA's parser objects."""
+    """As in the support table, "refused" where only NVIDIA objects, or "unverified" where only the workbench does."""
     nodes: tuple[str, ...]
     reason: str
     fix: str
@@ -35,23 +37,34 @@ class Blocker:
     """The PyTorch module and source line, where the exporter recorded them."""
 
     def __repr__(self) -> str:
-        details = {"nodes": listed(self.nodes, most=3), "reason": self.reason, "fix": self.fix}
+        details = {"nodes": listed(self.nodes, most=3) * bool(self.nodes), "reason": self.reason, "fix": self.fix}
         details |= {"NVIDIA": self.nvidia, "source": self.source}
         lines = (f"  {label:7}{text}" for label, text in details.items() if text)
-        return "\n".join([f"{self.op}, {counted(len(self.nodes), 'node')}: {self.status}", *lines])
+        count = f", {counted(len(self.nodes), 'node')}" * bool(self.nodes)
+        return "\n".join([f"{self.op}{count}: {self.status}", *lines])
 
 
-def find_blockers(conversion: Conversion, verdicts: Sequence[str]) -> list[Blocker]:
+def model_blocker(
+    status: str, reason: str, fix: str, *, nodes: Sequence[str] = (), rule: str = "", nvidia: str = ACCEPTED
+) -> Blocker:
+    """One whose cause is not a node's importer."""
+    return Blocker("The model", status, tuple(nodes), reason, fix, rule, nvidia, "")
+
+
+def find_blockers(conversion: Conversion, steps: Sequence[Step], verdicts: Sequence[str]) -> list[Blocker]:
     """Those that nothing mends come first."""
     groups: dict[tuple[str, ...], list[Blocker]] = {}
     nodes = {node.name: node for node in conversion.model.graph.all_nodes()}
-    for step, verdict in zip(conversion.finish(), verdicts, strict=True):
+    for step, verdict in zip(steps, verdicts, strict=True):
         for found in _blockers_of(step, verdict, nodes):
             cause = found.rule or _NAMES_AND_NUMBERS.sub("", found.reason)
             groups.setdefault((found.op, found.status, cause), []).append(found)
     merged = [
-        Blocker(**{**vars(group[0]), "nodes": tuple(dict.fromkeys(found.nodes[0] for found in group))})
+        Blocker(**{**vars(group[0]), "nodes": tuple(dict.fromkeys(n for found in group for n in found.nodes))})
         for group in groups.values()
+    ]
+    merged += [
+        model_blocker("rewritten", change.caveat, f"{change.rule}: {change.summary}") for change in conversion.at_load
     ]
     return sorted(merged, key=lambda blocker: blocker.status == "rewritten")
 
@@ -62,10 +75,13 @@ def _blockers_of(step: Step, verdict: str, nodes: dict[str | None, ir.Node]) -> 
         assert cause.diagnostic is not None
         rule = cause.change.rule if cause.change else cause.diagnostic.fix
         source = source_of(nodes.get(cause.node) or nodes[step.node])
-        yield Blocker(cause.op, cause.status, (step.node,), cause.diagnostic.cause, cause.fix, rule, verdict, source)
+        blamed = (step.node, *[cause.change.culprit] * bool(cause.change.culprit)) if cause.change else (step.node,)
+        yield Blocker(cause.op, cause.status, blamed, cause.diagnostic.cause, cause.fix, rule, verdict, source)
     if not causes and step.converted and verdict != ACCEPTED and not verdict.startswith("not asked"):
         reason = "The workbench converts it, but NVIDIA's parser, which trtexec uses, does not."
         fix = "Build the engine with the workbench, or try a repair."
+        if verdict.startswith("build fails"):
+            reason, fix = "The workbench converts it, but TensorRT makes no engine that runs.", "Try a repair."
         yield Blocker(step.op, "refused", (step.node,), reason, fix, "", verdict, source_of(nodes[step.node]))
 
 

@@ -38,6 +38,10 @@ class EngineChain:
         lines = [f"stage {number}: {stage}" for number, stage in enumerate(stages, 1)]
         return "\n".join([*lines, *(text for engine in self.engines if engine for text in engine.warnings)])
 
+    def warned(self, warnings: Sequence[str]) -> EngineChain:
+        engines = (engine and replace(engine, warnings=(*engine.warnings, *warnings)) for engine in self.engines)
+        return replace(self, engines=tuple(engines))
+
     def schedule(self, builder: str) -> Schedule:
         """The steps of all the engines, in order."""
         for engine in self.engines:

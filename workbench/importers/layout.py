@@ -12,6 +12,7 @@ from workbench.network import dims
 from workbench.network.dtypes import NUMBERS
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import current
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -55,12 +56,15 @@ def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
 
 @importer("Squeeze")
 def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
-    if not axes and x.value.type.static_shape is None:
+    ranges = [dims.bounds(size, current().ranges) for size in x.shape if not isinstance(size, int)]
+    if not axes and ranges and all(low > 1 for low, _ in ranges):
+        ops.note("No axes are given. In the range no dynamic size is 1, so only the fixed axes of size 1 are dropped.")
+    elif not axes and ranges:
         raise Unsupported(
             f"No axes are given and the shape {show(x.shape)} is dynamic, so the rank of the result would be known "
             "only at run time.",
             at=x,
-            hint="Name the axes when exporting: x.squeeze(dim), not x.squeeze().",
+            hint="Name the axes when exporting: x.squeeze(dim), not x.squeeze(). Or give a range that has no 1.",
         )
     return ops.squeeze(x, axes or None)
 
@@ -88,6 +92,10 @@ def expand(x: Tensor, sizes: Tensor) -> Tensor:
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     if repeats.rank != 1 or dims.differ(repeats.shape[0], x.rank):
         raise InvalidModel(f"Tile needs a count for each of {x.rank} axes, but has {repeats.value.type}.", at=repeats)
+    if not x.rank:
+        raise Unsupported(
+            "The input is a scalar. NVIDIA's parser takes it, and its builder crashes.", hint="Drop the Tile."
+        )
     ops.note("A Slice that wraps around at the end of each axis repeats the input.")
     return ops.tile(x, repeats)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.importers.registry import importer
+from workbench.network.conditions import require
 from workbench.network.dtypes import FLOAT32, INT64, is_float
 from workbench.network.graph import Value
 from workbench.network.layers.layout import SampleMode, Shape
@@ -102,6 +103,8 @@ def resize(
         return _by_scales(layer, x, scales, resized)
     assert sizes is not None
     given = dict(zip(resized, unpack(_one_for_each(sizes, resized, "size")), strict=True))
+    if x.rank > 3 and isinstance(batch := given.get(0), int):  # ONNX allows it, but it would mix the samples.
+        require("equal", x.shape[0], batch, "The batch sizes before and after resizing")
     ops.note("The sizes are given, so each scale is the ratio of the new size to the old.")
     if tuple(resized) != tuple(range(x.rank)):
         sizes = vector([given[axis] if axis in given else ops.dim(x, axis) for axis in range(x.rank)])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from workbench import ops
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.blocks import split_sizes
@@ -65,6 +66,7 @@ def split(
     known = vector(sizes if split_input is None else split_input).value.type.entries()
     if len(sizes) != count or dims.differ(sum(known), x.shape[axis]):
         raise InvalidModel(f"The sizes {show(known)} must be {count}, one for each output, and sum to {x.shape[axis]}.")
+    require("equal", sum(known), x.shape[axis], f"The sum of the parts and the size of axis {axis}")
     return split_sizes(x, sizes, axis)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from workbench.model.axes import SharedName
 from workbench.model.loading import Model
 from workbench.support.errors import BadInput
 from workbench.support.wording import listed, shape_text, suggestion
@@ -30,9 +32,9 @@ def fit_inputs(
         }
         _check_shared_dimensions(model.ir.graph, fitted)
     except BadInput as error:
-        if not label:
-            raise
-        raise BadInput(f"{label}: {error.diagnostic.cause}", hint=error.diagnostic.hint) from None
+        raise type(error)(
+            replace(error.diagnostic, cause=f"{label}: " * bool(label) + error.diagnostic.cause)
+        ) from None
     return fitted, tuple(dict.fromkeys(notes))
 
 
@@ -146,7 +148,8 @@ def _check_shared_dimensions(graph: ir.Graph, arrays: Mapping[str, Any]) -> None
             if isinstance(dim, ir.SymbolicDim) and dim.value:
                 first, owner = seen.setdefault(dim.value, (size, value.name))
                 if first != size:
-                    raise BadInput(
+                    raise SharedName(
                         f"Dimension '{dim.value}' is {first} in '{owner}' but {size} in '{value.name}'.",
                         hint="TensorRT takes dimensions of one name to be equal. If they may differ, name them apart.",
+                        fix=dim.value,
                     )

@@ -50,6 +50,18 @@ def open_session(model: ir.Model, options: Any = None) -> Any:
         raise BadInput(f"onnxruntime can't load the model. {refusal}", stage="run") from None
 
 
+def run_plainly(model: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's outputs from one session with onnxruntime's default optimisations."""
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session, names = open_session(model, options), [value.name or "" for value in model.graph.outputs]
+    try:
+        _with_known_types(session)
+        return dict(zip(names, _attempt(lambda: session.run(names, dict(inputs))), strict=True))
+    except _Refused as refusal:
+        raise BadInput(f"onnxruntime can't run the model. {refusal}", stage="run") from None
+
+
 def run_reference(model: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The model's outputs."""
     reference = Reference(model, inputs)
@@ -72,6 +84,7 @@ class Reference:
         self._functions = [ir.serde.serialize_function(function) for function in self._model.functions.values()]
         self._open = lru_cache(_MOST_OPEN_SESSIONS)(_node_session)
         self._departures: dict[str, list[str]] = {}
+        self._unchecked: set[ir.Value] = set()
         self.restart(inputs)
 
     def restart(self, inputs: Mapping[str, Any]) -> None:
@@ -88,6 +101,11 @@ class Reference:
         return {value.name or "": self._value(value) for value in self._model.graph.outputs}
 
     @property
+    def unchecked(self) -> tuple[str, ...]:
+        """The outputs that depend on a node which no reference could run."""
+        return tuple(value.name or "" for value in self._model.graph.outputs if value in self._unchecked)
+
+    @property
     def notes(self) -> list[str]:
         """Where the values did not come from onnxruntime."""
         return [text.format(listed(dict.fromkeys(names))) for text, names in self._departures.items()]
@@ -99,6 +117,8 @@ class Reference:
         results = self._results(node, stand_in)
         named = [value for value in node.outputs if value.name]
         self._values.update(zip(named, results, strict=True))
+        if self._unchecked and not self._unchecked.isdisjoint(self._reads[node]):
+            self._unchecked.update(named)
         for value in (*self._reads[node], *named):
             if self._last_use[value] is node and not value.is_graph_output():
                 self._values.pop(value, None)
@@ -120,6 +140,7 @@ class Reference:
             results = _by_evaluator(proto, feeds)
         except _Refused:
             if ours:
+                self._unchecked.update(node.outputs)
                 return self._noted(node, "No reference can run {}, so our values there are taken unchecked.", ours)
             error = BadInput(f"Neither onnxruntime nor ONNX's reference evaluator can run it. {reason}", stage="run")
             raise error.located(Location(node.name or "", node.op_type)) from None
@@ -182,7 +203,10 @@ def _node_session(model: bytes, threads: int) -> Any:
     options = session_options(threads=threads)
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = _session(model, options)
+    return _with_known_types(_session(model, options))
+
+
+def _with_known_types(session: Any) -> Any:
     if any(name in port.type for port in (*session.get_inputs(), *session.get_outputs()) for name in _FOREIGN_TYPES):
         raise _Refused("Its Python interface lacks the element type.")
     return session

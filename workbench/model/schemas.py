@@ -118,6 +118,14 @@ def declared_type(value: ir.Value) -> TensorType | None:
     return TensorType(numpy_dtype(value.type.dtype), tuple(map(_dim, value.shape)))
 
 
+def input_type(value: ir.Value) -> TensorType | None:
+    """An unnamed size is called after its input and axis, so that every conversion has one symbol for it."""
+    if (declared := declared_type(value)) is None:
+        return None
+    named = (dims.symbol(f"?{value.name}:{axis}") if "?" in str(n) else n for axis, n in enumerate(declared.shape))
+    return TensorType(declared.dtype, tuple(named))
+
+
 def _dim(size: int | ir.SymbolicDim) -> dims.Dim:
     if isinstance(size, int):
         return size if size >= 0 else dims.fresh_size()

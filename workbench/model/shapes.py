@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from workbench.model.axes import SharedName
 from workbench.model.loading import Model
 from workbench.model.shape_syntax import ShapeSpec as ShapeSpec
 from workbench.model.shape_syntax import Sizes, parse_shapes
@@ -63,10 +64,16 @@ def resolve_shapes(
     min_shapes: ShapeSpec | None = None,
     opt_shapes: ShapeSpec | None = None,
     max_shapes: ShapeSpec | None = None,
+    batches: Mapping[str, tuple[int, int]] | None = None,
 ) -> dict[str, ShapeRequest]:
-    """The inputs that the user spoke about, by their own name or by that of a dimension."""
+    """The inputs that the user spoke about, by their own name or by that of a dimension.
+
+    `batches` are the dimensions that were made dynamic, each with its size at the export and its greatest.
+    """
     said = _Statements(tensor_inputs(model))
     low, best, high = said.read(min_shapes), said.read(shapes) | said.read(opt_shapes), said.read(max_shapes)
+    for name, (exported, most) in (batches or {}).items():
+        low, best, high = {name: 1} | low, {name: max(exported, low.get(name, 1))} | best, {name: most} | high
     for (lesser, small), (greater, large) in itertools.combinations({"min": low, "opt": best, "max": high}.items(), 2):
         for key, size in small.items():
             if size > large.get(key, size):
@@ -109,11 +116,16 @@ class _Statements:
         self.dimensions = list(dict.fromkeys(dim.value for dim in dims if dim.value))
 
     def read(self, spec: ShapeSpec | None) -> dict[DimKey, int]:
-        sizes: dict[DimKey, int] = {}
+        sizes, sources = dict[DimKey, int](), dict[DimKey, set[str]]()
         for name, value in parse_shapes(spec) if spec is not None else ():
             for key, size in self._entry(name, value):
                 if sizes.setdefault(key, size) != size:
-                    raise BadInput(f"The shapes make {_described(key)} both {sizes[key]} and {size}.")
+                    cause = f"The shapes make {_described(key)} both {sizes[key]} and {size}."
+                    is_by_input = (
+                        isinstance(key, str) and not isinstance(value, int) and key not in sources.get(key, ())
+                    )
+                    raise SharedName(cause, fix=str(key)) if is_by_input else BadInput(cause)
+                sources.setdefault(key, set()).add(name)
         return sizes
 
     def _entry(self, name: str, value: int | Sizes) -> Iterator[tuple[DimKey, int]]:
@@ -152,6 +164,8 @@ class _Statements:
         for axis, (dim, size) in enumerate(zip(declared, sizes, strict=True)):
             if isinstance(dim, int):
                 if size not in (dim, None):
-                    raise BadInput(f"{misfit}: axis {axis} is fixed.", hint="Export the model with that axis dynamic.")
+                    offer = " Or give `dynamic_batch`, or --dynamic-batch, the greatest batch." * (axis == 0)
+                    hint = f"Export the model with that axis dynamic.{offer}"
+                    raise BadInput(f"{misfit}: axis {axis} is fixed.", hint=hint)
             elif size is not None:
                 yield dim_key(name, axis, dim), size

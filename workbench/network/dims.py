@@ -11,7 +11,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 # Longer expressions teach nothing and cost time, so they become a fresh symbol.
 _LONGEST_TEXT = 160
@@ -93,18 +95,33 @@ def fresh_integer(name: str | None = None) -> Expression:
     return _of(_Atom(name or f"?{next(_fresh_numbers)}", "integer", low=-math.inf, from_sizes=False))
 
 
-def bounds(dim: Dim) -> tuple[float, float]:
-    """The least and the greatest value that `dim` can have, as far as is known."""
+def bounds(dim: Dim, ranges: Mapping[str, tuple[int, int]] | None = None) -> tuple[float, float]:
+    """The least and the greatest value that `dim` can have, as far as is known, with its symbols in `ranges`."""
     if isinstance(dim, int):
         return dim, dim
     low = high = 0.0
     for product, factor in dim.terms:
         ends: list[float] = [factor]
         for atom in product:
-            corners = [x * y if x and y else 0 for x in ends for y in (atom.low, atom.high)]
+            corners = [x * y if x and y else 0 for x in ends for y in _atom_bounds(atom, ranges)]
             ends = [min(corners), max(corners)]
         low, high = low + ends[0], high + ends[-1]
     return low, high
+
+
+def _atom_bounds(atom: _Atom, ranges: Mapping[str, tuple[int, int]] | None) -> tuple[float, float]:
+    if not ranges or not atom.arguments:
+        return ranges.get(atom.text, (atom.low, atom.high)) if ranges else (atom.low, atom.high)
+    a, b = (bounds(argument, ranges) for argument in atom.arguments)
+    if atom.kind != "div":
+        low, high = map(min if atom.kind == "min" else max, a, b)
+        return low, high
+    return (a[0] // b[1], a[1] // b[0]) if a[0] >= 0 and b[0] > 0 and a[1] + b[1] < math.inf else (atom.low, atom.high)
+
+
+def symbols_in(*sizes: Dim) -> set[str]:
+    atoms = (atom for dim in sizes for product, _ in _terms(dim) for atom in product)
+    return {name for atom in atoms for name in (symbols_in(*atom.arguments) if atom.arguments else [atom.text])}
 
 
 def is_size(dim: Dim) -> bool:
@@ -112,7 +129,7 @@ def is_size(dim: Dim) -> bool:
     if isinstance(dim, int):
         return dim >= 0
     low, high = bounds(dim)
-    return low >= 0 or (high > 0 and _from_sizes(dim))
+    return low >= 0 or (high > 0 and is_from_sizes(dim))
 
 
 def at_most(a: Dim, b: Dim) -> bool:
@@ -150,8 +167,8 @@ def volume(shape: Iterable[Dim]) -> Dim:
     return total
 
 
-def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int | None:
-    """The value of `dim` for the given symbols, or None if it needs another."""
+def evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
+    """The value of `dim` for the given symbols, or None if it needs another. Arrays of sizes give an array."""
     if isinstance(dim, int):
         return dim
     total = 0
@@ -159,17 +176,19 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int | None:
         for atom in product:
             if (value := _evaluate_atom(atom, sizes)) is None:
                 return None
-            factor *= value
-        total += factor
+            factor = factor * value
+        total = total + factor
     return total
 
 
-def _evaluate_atom(atom: _Atom, sizes: Mapping[str, int]) -> int | None:
+def _evaluate_atom(atom: _Atom, sizes: Mapping[str, Any]) -> Any:
     if not atom.arguments:
         return sizes.get(atom.text)
     a, b = (evaluate(argument, sizes) for argument in atom.arguments)
     if a is None or b is None:
         return None
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return a // np.where(b, b, 1) if atom.kind == "div" else getattr(np, f"{atom.kind}imum")(a, b)
     if atom.kind == "div":
         return a // b if b else None
     return min(a, b) if atom.kind == "min" else max(a, b)
@@ -198,12 +217,12 @@ def _lone_atom(dim: Dim) -> _Atom | None:
     return None
 
 
-def _from_sizes(dim: Dim) -> bool:
+def is_from_sizes(dim: Dim) -> bool:
     return all(atom.from_sizes for product, _ in _terms(dim) for atom in product)
 
 
 def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> Expression:
-    from_sizes = _from_sizes(a) and _from_sizes(b)
+    from_sizes = is_from_sizes(a) and is_from_sizes(b)
     if len(text) > _LONGEST_TEXT:
         return _of(_Atom(f"?{next(_fresh_numbers)}", "symbol", (), low, high, from_sizes))
     return _of(_Atom(text, kind, (a, b), low, high, from_sizes))

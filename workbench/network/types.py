@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import final
 
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import BOOL, INDICES, Array, DType
 from workbench.support.errors import InvalidModel, Unsupported
@@ -107,6 +109,7 @@ def same_size(a: Dim, b: Dim, what: str) -> Dim:
     """The better known of two sizes that must be equal."""
     if dims.differ(a, b):
         raise InvalidModel(f"{what} must be equal, but they are {a} and {b}.")
+    require("equal", a, b, what)
     return b if isinstance(b, int) or (len(str(b)) < len(str(a)) and not isinstance(a, int)) else a
 
 
@@ -119,6 +122,8 @@ def broadcast(*shapes: Shape) -> Shape:
         fixed = {size for size in sizes if isinstance(size, int) and size != 1}
         if len(fixed) > 1:
             raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} don't broadcast.")
+        for a, b in combinations(sizes, 2):
+            require("broadcast", a, b, f"The sizes on axis {len(result)}")
         stretched = list(fixed) or [size for size in sizes if size != 1] or [1]
         widest: Dim = stretched[0]
         for size in stretched[1:]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from workbench.network.conditions import require
 from workbench.network.layers.layout import SampleMode, Slice
 from workbench.network.types import normal_axis, show
 from workbench.ops.indexing import take
@@ -146,4 +147,6 @@ def _divided(x: Tensor, axis: int, parts: int) -> Size:
     length = dim(x, axis)
     if parts < 1 or (isinstance(length, int) and length % parts):
         raise InvalidModel(f"Axis {axis} of {show(x.shape)} can't be divided evenly by {parts}.")
+    size = x.shape[axis]
+    require("equal", size, size // parts * parts, f"The size of axis {axis} and that of {parts} equal parts")
     return length if parts == 1 else length // parts

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from workbench.network.conditions import Condition, recording
 from workbench.network.dtypes import INT8
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
 from workbench.network.layer import Layer
 from workbench.network.layers.layout import Shape
 from workbench.network.layers.quantization import Dequantize, Quantize
+from workbench.network.positions import Positions
 from workbench.support.errors import BadInput, Unsupported
 from workbench.targets.limits import require_within_limits
 from workbench.targets.target import Target
@@ -24,12 +27,21 @@ class Note:
     is_warning: bool = False
 
 
+class Mark(NamedTuple):
+    calls: int
+    conditions: int
+
+
 @dataclass
 class Builder:
     target: Target = field(default_factory=Target)
     calls: list[Call] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     origin: int = 0
+    conditions: list[Condition] = field(default_factory=list)
+    ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The least and the greatest value of each size that the user has given a range."""
+    positions: Positions = field(default_factory=Positions)
     varying: set[Value | None] = field(default_factory=set)
     """The values that change from one iteration of a loop to the next."""
 
@@ -45,7 +57,14 @@ class Builder:
             self._require_steady_sizes(layer, inputs)
             self.varying.update(outputs)
         self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
+        self.positions.follow(self.calls[-1])
         return outputs
+
+    def mark(self) -> Mark:
+        return Mark(len(self.calls), len(self.conditions))
+
+    def roll_back(self, mark: Mark) -> None:
+        del self.calls[mark.calls :], self.conditions[mark.conditions :]
 
     def _require_steady_sizes(self, layer: Layer, inputs: Sequence[Value | None]) -> None:
         if any(value in self.varying for slot, value in enumerate(inputs) if slot in layer.size_inputs):
@@ -60,7 +79,8 @@ class Builder:
     def active(self) -> Iterator[Builder]:
         token = _active.set(self)
         try:
-            yield self
+            with recording(self.conditions):
+                yield self
         finally:
             _active.reset(token)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import INT64
 from workbench.network.layers import layout
 from workbench.network.layers.indexing import Gather
@@ -111,6 +112,8 @@ def expand(x: Tensor, sizes: Sizes) -> Tensor:
     pairs = list(zip(x.shape, targets, strict=True))
     if any(isinstance(a, int) and isinstance(b, int) and (b < 0 or (1 not in (a, b) and a != b)) for a, b in pairs):
         raise InvalidModel(f"The shape {show(x.shape)} doesn't broadcast to {show(targets)}.")
+    for axis, (length, target) in enumerate(pairs):
+        require("broadcast", length, target, f"The size of axis {axis} and the size to expand it to")
     if all(target in (1, length) for length, target in pairs):
         return x
     # A stride of 0 repeats an axis of size 1.

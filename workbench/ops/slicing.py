@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import INT64
 from workbench.network.layers.indexing import Gather
 from workbench.network.layers.layout import SampleMode, Slice
@@ -28,6 +29,8 @@ _PAD_MODES = {
 
 def narrow(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
     """`length` elements from `start` along one axis; they must all exist."""
+    end = _known(start) + _known(length)
+    require("at most", end, x.shape[normal_axis(axis, x.rank)], f"The end of a part and the size of axis {axis}")
     return add(Slice(axes=(normal_axis(axis, x.rank),)), x, vector([start]), vector([length]), vector([1]))
 
 
@@ -113,6 +116,10 @@ def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value
         raise InvalidModel(f"Padding {x.rank} axes takes as many amounts before and after.")
     if all(side.is_constant and not side.numpy().any() for side in (lead, trail)):
         return x
+    for side in (lead, trail) if mode == "reflect" else ():
+        for axis, amount in enumerate(side.value.type.entries()):
+            if amount != 0:
+                require("at most", amount + 1, x.shape[axis], f"The length to mirror and the size of axis {axis}")
     fill = scalar(value, x.dtype) if mode == "constant" else None
     if fill is not None and fill.is_constant and fill.item() == 0:
         fill = None

@@ -91,7 +91,8 @@ def compare_plan(
     written = {key for piece in pieces for key in piece.writes}
     errors = {name: math.inf for name in program.outputs if name in written} | table.errors
     notes = (*reference.notes, *table.notes)
-    return PrecisionComparison((*rows,), errors, table.tolerance, EMULATED, notes, misfits(emulator, settings), faults)
+    common = (*rows,), errors, table.tolerance, EMULATED, notes
+    return PrecisionComparison(*common, misfits(emulator, settings), faults, unchecked=reference.unchecked)
 
 
 def misfits(emulator: Emulator, settings: Mapping[str, Setting]) -> dict[str, str]:

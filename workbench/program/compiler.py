@@ -40,7 +40,7 @@ def compile_program(draft: Draft, passes: Sequence[Pass] = PASSES) -> Program:
     stages = tuple(
         host_stage(part.model, conversion.model)
         if part.on_host
-        else engine_stage(part.model, conversion.model, target, conversion if is_untouched else None)
+        else engine_stage(part.model, conversion.model, target, conversion.range, conversion if is_untouched else None)
         for part in draft.parts
     )
     values, aliases = MappingProxyType(draft.values), MappingProxyType({} if is_untouched else _aliases(draft))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
 from workbench.model.schemas import numpy_dtype
+from workbench.model.size_range import SizeRange
 from workbench.model.structure import location_of
 from workbench.network.dtypes import Array, rounded
 from workbench.network.graph import Network, Value
@@ -60,10 +61,12 @@ def host_stage(model: ir.Model, original: ir.Model) -> Stage:
     return Stage(model, _origins(model, original))
 
 
-def engine_stage(model: ir.Model, original: ir.Model, target: Target, done: Conversion | None = None) -> Stage:
+def engine_stage(
+    model: ir.Model, original: ir.Model, target: Target, sizes: SizeRange, done: Conversion | None = None
+) -> Stage:
     """No rewrite may help, since its nodes would be run and not shipped. `done` is a conversion of the same nodes."""
     forbidden = frozenset((rule.name, None) for rule in (*RULES, REMOVE_DEAD_NODE))
-    conversion = done or Conversion(model, target, Choices(undone=forbidden))
+    conversion = done or Conversion(model, target, Choices(undone=forbidden), size_range=sizes.copy())
     if conversion.blockers:
         first = conversion.blockers[0]
         error = StageRefused(f"The mended model can't be converted in turn. {first.cause}", stage="rewrite")

@@ -42,6 +42,8 @@ class Change:
     """What it changes: numbers, a type of the interface, or the speed. Empty if nothing."""
     changes_values: bool = False
     """Whether the caveat may explain a difference from the original."""
+    culprit: str = ""
+    """The earlier node that is the cause, if it is not this one."""
 
     def __str__(self) -> str:
         return f"{self.node or 'The model'}: {self.summary} {self.caveat}".strip()
@@ -81,6 +83,9 @@ class Registry:
     def remove(self, name: str) -> None:
         del self._rules[name]
         self.revision += 1
+
+    def named(self, name: str) -> Rule:
+        return self._rules[name]
 
     def candidates(self, domain: str, op: str) -> list[Rule]:
         """In the order in which they are tried."""
@@ -142,6 +147,14 @@ KEEP_ON_HOST = GraphRewrite(
 )
 FOLD_ALL = GraphRewrite(
     "fold-all", "Every constant is worked out, and repeated or needless nodes are removed.", offered=True
+)
+
+# These two follow from what `load` is given, so they are not applied or undone.
+NAME_AXES_APART = GraphRewrite(
+    "name-axes-apart", "TensorRT takes axes of one name to be equal, so each of these gets a name of its own."
+)
+DYNAMIC_BATCH = GraphRewrite(
+    "dynamic-batch", "The first axis of the inputs is made dynamic.", "The model was exported with a fixed batch."
 )
 
 GRAPH_REWRITES = (REMOVE_DEAD_NODE, SPLIT_AT_SIZE, MASK_AS_WHERE, KEEP_ON_HOST, FOLD_ALL)

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from workbench.importers.binding import plain_attributes
 from workbench.model.schemas import find_schema, onnx_dtype
+from workbench.model.size_range import SizeRange
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT32, Array, DType
 from workbench.network.graph import Value
@@ -29,6 +30,7 @@ class Site(Protocol):
     """The place in a conversion where a rule works."""
 
     target: Target
+    range: SizeRange
     made: dict[tuple[str, Value], ir.Value]
 
     def tensor_behind(self, value: ir.Value) -> Value: ...
@@ -134,6 +136,7 @@ class Rewriter:
         self.opset = site.opset_of(node)
         self.caveats: list[str] = []
         self.changes_values = False
+        self.culprit = ""
         self.deferred: list[Callable[[], None]] = []
         """Edits to the rest of the graph, made only once the rule has succeeded."""
 

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from workbench.accuracy.metrics import difference
+from workbench.diagnosis.whole_build import build_or_trace
 from workbench.engines.building import build_engines
 from workbench.model import to_proto
-from workbench.model.reference import run_reference
-from workbench.model.structure import RANDOM_OPS
+from workbench.model.size_range import SizeRange
 from workbench.network.dtypes import Array
 from workbench.program.building import build_stage_with_parser
 from workbench.program.program import Program
+from workbench.program.stage import Stage
 from workbench.rewrites.registry import Change
-from workbench.runners import cpu
-from workbench.support.errors import BadInput, WorkbenchError
+from workbench.shipping.equivalence import check_against_original
+from workbench.support.errors import EngineError
 from workbench.support.files import PathLike
 from workbench.support.wording import counted
 from workbench.trt.client import is_installed
-
-TOLERANCE = 1e-2
+from workbench.trt.engine import BuildOptions, Engine, profile_warnings
 
 
 @dataclass(frozen=True, repr=False)
 class Repair:
     changes: tuple[Change, ...]
     error: float | None
-    """The worst relative L2 error of an output against the original's, in onnxruntime. None if that can't be run."""
+    """The worst relative L2 error of an output against the original's, in onnxruntime. None if that can't be run.
+
+    It covers the sample, and the ends of the range unless a note says otherwise.
+    """
     built: bool
     """Whether NVIDIA's parser built an engine of each stage. False only where TensorRT is not installed."""
     notes: tuple[str, ...]
@@ -67,29 +69,28 @@ class Repair:
         return "\n".join([*lines, *self.notes])
 
 
-def repair(program: Program, inputs: Mapping[str, Array], protected: tuple[Path, ...]) -> Repair:
-    """Raises `EngineError` if NVIDIA's parser makes no engine of a stage."""
-    notes, can_build = list(map(str, program.declined)), is_installed(program.options.target)
-    if can_build:
-        notes += build_engines(program, inputs, program.options, build_stage_with_parser).ranges
-    else:
-        notes.append("TensorRT is not installed, so no engine was built.")
-    error = _error(program, inputs, notes)
-    return Repair(program.changes, error, can_build, tuple(notes), program, protected)
+def build_notes(program: Program, inputs: Mapping[str, Array]) -> list[str]:
+    """Raises `EngineError` if NVIDIA's parser makes no engine of a stage that runs at the ends of its range."""
+    if not is_installed(program.options.target):
+        return ["TensorRT is not installed, so no engine was built."]
+    options = replace(program.options, detailed=False)
+    chain = build_engines(program, inputs, options, build_stage_with_parser, last_try=_build_or_locate)
+    return [*chain.ranges, *profile_warnings(chain.engines)]
 
 
-def _error(program: Program, inputs: Mapping[str, Array], notes: list[str]) -> float | None:
-    try:
-        got = cpu.run(program, inputs, lambda stage, feeds: run_reference(stage.model, feeds))
-    except BadInput as refusal:
-        notes.append(f"The result could not be run, so its values are unchecked. {refusal.diagnostic.cause}")
-        return None
-    try:
-        found = difference(got, run_reference(program.original, inputs))
-    except WorkbenchError as refusal:
-        notes.append(f"The original can't be run, so the two are not compared. {refusal.diagnostic.cause}")
-        return None
-    if found and not found.relative_l2 <= TOLERANCE:
-        is_random = any(node.op_type in RANDOM_OPS for node in program.original.graph.all_nodes())
-        notes.append("The model draws random numbers, so no two runs agree." if is_random else "Warning: they differ.")
-    return found.relative_l2 if found else None
+def repair(
+    program: Program, inputs: Mapping[str, Array], sizes: SizeRange, notes: Sequence[str], protected: tuple[Path, ...]
+) -> Repair:
+    """Of a program that has been built. Raises if it differs from the original, and no caveat explains that."""
+    error, findings = check_against_original(program, inputs, sizes)
+    notes = (*map(str, program.declined), *notes, *findings)
+    return Repair(program.changes, error, is_installed(program.options.target), notes, program, protected)
+
+
+def _build_or_locate(stage: Stage, options: BuildOptions) -> Engine:
+    answer = build_or_trace(stage.model, stage.values, options)
+    if isinstance(answer, Engine):
+        return answer
+    step = next((step for step in stage.steps if step.node == answer.node), None)
+    error = EngineError(f"NVIDIA's parser refuses the mended model. {answer.cause}", stage=answer.stage)
+    raise error.located(stage.location(step.index)) if step else error

@@ -36,9 +36,13 @@ def _comparison(document: Any) -> Comparison:
     rows = tuple(_comparison_row(entry, is_emulated) for entry in field_of(document, "rows", list))
     source, notes = field_of(document, "source", str), _texts(document, "notes")
     common = rows, _numbers(document, "errors"), _number(document, "tolerance"), source, notes
+    # A file without the list says only in a note that some values had no reference.
+    doubted = tuple(common[1]) if any("taken unchecked" in note for note in notes) else ()
+    unchecked = _texts(document, "unchecked") if "unchecked" in document else doubted
     if is_emulated:
-        return PrecisionComparison(*common, _text_map(document, "misfits"), _text_map(document, "faults"))
-    return Comparison(*common)
+        misfits, faults = _text_map(document, "misfits"), _text_map(document, "faults")
+        return PrecisionComparison(*common, misfits, faults, unchecked=unchecked)
+    return Comparison(*common, unchecked=unchecked)
 
 
 def _comparison_row(entry: Any, is_emulated: bool) -> Row:

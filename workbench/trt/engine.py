@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,3 +106,9 @@ class Timings:
     """For each of as many profiled runs, the milliseconds of each step."""
     inspected: tuple[EngineStep, ...]
     """From the engine inspector, whose names are those of the profiler."""
+
+
+def profile_warnings(engines: Iterable[Engine | None]) -> list[str]:
+    """What was found wrong with the range of shapes."""
+    texts = (text for engine in engines if engine for text in engine.warnings)
+    return [f"warning: {text}" for text in dict.fromkeys(texts) if re.search("profile|self-consistent", text, re.I)]

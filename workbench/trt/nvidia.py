@@ -22,13 +22,21 @@ def saved_for_parser(model: ir.Model) -> Iterator[Path]:
         yield path
 
 
-def build_with_parser(model: ir.Model, options: BuildOptions) -> Engine | Refusal:
-    worker = worker_for(options.target)
-    with saved_for_parser(model) as path:
+def build_with_parser(model: ir.Model, options: BuildOptions, file: Path | None = None) -> Engine | Refusal:
+    """`file` is built instead of a copy, if `model` was loaded from one."""
+    worker, inputs = worker_for(options.target), [value.name for value in model.graph.inputs]
+    with nullcontext(file) if file else saved_for_parser(model) as path:
         try:
-            return worker.call("parse.parse_and_build", path, options, activity="Building with NVIDIA's parser")
+            return worker.call("parse.parse_and_build", path, options, inputs, activity="Building with NVIDIA's parser")
         except WorkerDied as crash:
             return Refusal(crash.diagnostic.cause)
+
+
+def consistent(answer: Engine | Refusal) -> Engine | Refusal:
+    """TensorRT only warns of an engine that can't run at an end of its profile."""
+    warnings = answer.warnings if isinstance(answer, Engine) else ()
+    found = next((text for text in warnings if "not self-consistent" in text), None)
+    return Refusal(f"The engine can't run at an end of its range. {found}") if found else answer
 
 
 def parse_refusals(model: ir.Model | Path, target: Target) -> tuple[Refusal, ...]:

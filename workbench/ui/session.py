@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 from workbench.conversion.conversion import Conversion
 from workbench.core.headless import HeadlessWorkbench
 from workbench.core.state import State
-from workbench.diagnosis.blockers import find_blockers
-from workbench.diagnosis.verdicts import ACCEPTED
+from workbench.diagnosis.verdict import quick_verdict
 from workbench.support import progress
 from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.ui.disk import Uploads
@@ -100,17 +99,18 @@ class Session:
             lock.release()
 
     def check(self) -> None:
-        """Our own verdict and the graph first, since NVIDIA's parser may take much longer."""
+        """Our own verdict and the graph first, since NVIDIA's parser and then its build take much longer."""
         bench = self.bench
         self._conversion = conversion = self.state.conversion
         steps = conversion.finish()
         progress.report("Drawing the graph")
         self._entries = entries_of(conversion.model, steps)
-        ours = verdict_data(steps, find_blockers(conversion, [ACCEPTED] * len(steps)), None)
+        ours = verdict_data(quick_verdict(conversion, None), conversion.range)
         self.publish(graph=graph_data(conversion.model, steps, self._entries), verdict=ours)
-        support = table_data(bench.support())
-        self._verdicts = self.state.verdicts
-        self.publish(support=support, verdict=verdict_data(steps, bench.blockers(), self._verdicts))
+        for quick in (True, False):
+            verdict, support = bench.verdict(quick=quick), bench.support(quick=quick)
+            self._verdicts = list(support.nvidia)
+            self.publish(support=table_data(support), verdict=verdict_data(verdict, conversion.range))
 
     def record(self, *lines: str) -> None:
         """Of several moves of the stepper in a row, only the last matters."""

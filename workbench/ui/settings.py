@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.core.state import Loaded, State
+from workbench.core.loaded import Loaded
+from workbench.core.state import State
 from workbench.model import to_proto
 from workbench.rewrites.registry import Choices
 from workbench.ui.disk import short_path
@@ -24,23 +25,26 @@ def settings_of(loaded: Loaded) -> dict[str, str]:
             for name, sizes in requests.items()
             if any(size is not None for size in sizes)
         )
-    return settings | {"target": str(loaded.target)}
+    return settings | {"target": str(loaded.target), "dynamic_batch": str(loaded.dynamic_batch or "")}
 
 
 def reopen(state: State, settings: Mapping[str, str]) -> None:
     """The same model keeps what the picker has no field for."""
     given: dict[str, Any] = {name: text.strip() or None for name, text in settings.items()}
     current, choices = state.loaded, Choices()
+    if (batch := given.get("dynamic_batch")) and batch.isdecimal():
+        given["dynamic_batch"] = int(batch)
     if given["inputs"] == GIVEN_IN_PYTHON:
         given["inputs"] = current.inputs.arrays
     if given["model"] in (None, settings_of(current)["model"]):
-        given |= {"model": current.model.path or to_proto(current.model.ir), "size_ranges": current.size_ranges}
+        given |= {"model": current.model.path or to_proto(current.exported.ir), "size_ranges": current.size_ranges}
         choices = state.choices
     state.open(Loaded.read(**given), choices)
 
 
 def loading_code(settings: Mapping[str, str], state: State) -> list[str]:
     given = {name: name if text == GIVEN_IN_PYTHON else repr(text) for name, text in settings.items() if text.strip()}
+    given |= {"dynamic_batch": str(batch)} if (batch := state.loaded.dynamic_batch) else {}
     given |= {"size_ranges": repr(dict(ranges))} if (ranges := state.loaded.size_ranges) else {}
     arguments = [given.pop("model", "model"), *(f"{name}={text}" for name, text in given.items())]
     chosen = {"bench.apply": state.choices.applied, "bench.undo": state.choices.undone}

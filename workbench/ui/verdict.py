@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from html import escape
 
 import onnx_ir as ir
 
-from workbench.conversion.step import Step
-from workbench.core.state import Loaded
-from workbench.diagnosis.blockers import Blocker
+from workbench.core.loaded import Loaded
+from workbench.diagnosis.blockers import UNMENDED
+from workbench.diagnosis.scope import suggested_range
+from workbench.diagnosis.verdict import Verdict, rows_of
+from workbench.model.size_range import SizeRange
 from workbench.samples import SAMPLES
 from workbench.support.wording import counted
 from workbench.targets.target import GPU_GENERATIONS, RTX_GENERATIONS
@@ -47,25 +48,35 @@ def model_data(loaded: Loaded) -> Json:
     }
 
 
-def verdict_data(steps: Sequence[Step], blockers: Sequence[Blocker], verdicts: Sequence[str] | None) -> Json:
-    """`verdicts` are NVIDIA's parser's, or None while it has not answered."""
-    unmended = [blocker for blocker in blockers if blocker.status in ("unsupported", "invalid")]
-    nodes = counted(len({node for blocker in unmended or blockers for node in blocker.nodes}), "node")
+def verdict_data(verdict: Verdict, sizes: SizeRange) -> Json:
+    blockers = verdict.blockers
+    unmended = [blocker for blocker in blockers if blocker.status in UNMENDED]
+    statuses = {blocker.status for blocker in blockers}
+    count = len({node for blocker in unmended or blockers for node in blocker.nodes})
+    nodes = counted(count, "node") if count else "the model"
     if unmended:
         tone, headline = "blocked", f"Blocked by {counted(len(unmended), 'cause')}."
-        detail = f"{nodes} can't be converted."
-    elif any(blocker.status == "refused" for blocker in blockers):
+        detail = f"TensorRT can't take {nodes}."
+    elif "unverified" in statuses:
+        tone, headline, detail = "blocked", "Builds in trtexec, but not here.", f"The workbench refuses {nodes}."
+    elif "refused" in statuses:
         tone, headline, detail = "fixable", "Converts here, but not in trtexec.", f"NVIDIA's parser refuses {nodes}."
     elif blockers:
         tone, headline = "fixable", f"Converts with {len(blockers)} {'fix' if len(blockers) == 1 else 'fixes'}."
         detail = f"TensorRT can't take {nodes} as exported."
     else:
-        tone, headline, detail = "good", "Converts as it is.", "NVIDIA's parser agrees."
-        if not verdicts or verdicts[0].startswith("not asked"):
-            detail = f"NVIDIA's parser was {verdicts[0]}" if verdicts else "NVIDIA's parser has not answered."
-    counts = Counter(step.status for step in steps)
-    causes = [vars(blocker) | {"applied": blocker.status == "rewritten"} for blocker in blockers]
-    return {"tone": tone, "headline": headline, "detail": detail, "counts": counts, "causes": causes}
+        # Only a build makes it green.
+        tone, headline, detail = "good" if verdict.built else "unbuilt", "Converts as it is.", ""
+    return {
+        "tone": tone,
+        "headline": headline,
+        "detail": f"{detail} {verdict.scope} {verdict.checked}".strip(),
+        "notes": verdict.notes,
+        "suggested": suggested_range(sizes) or None,
+        "fixed": not sizes.inputs,
+        "counts": Counter(row["status"] for row in rows_of(verdict)),
+        "causes": [vars(blocker) | {"applied": blocker.status == "rewritten"} for blocker in blockers],
+    }
 
 
 def summary(state: Json) -> dict[str, str]:
@@ -75,8 +86,11 @@ def summary(state: Json) -> dict[str, str]:
     if verdict:
         counts = ", ".join(f"{count:,} {status}" for status, count in verdict["counts"].items())
         lines.append(f"{verdict['headline']} {verdict['detail']} Nodes: {counts or 'none'}.")
+        lines += verdict["notes"]
         causes = verdict["causes"][:_MOST_CAUSES_IN_A_SUMMARY]
-        rows = [(c["op"], counted(len(c["nodes"]), "node"), c["nodes"][0], c["reason"], c["fix"]) for c in causes]
+        rows = [
+            (c["op"], counted(len(c["nodes"]), "node"), "".join(c["nodes"][:1]), c["reason"], c["fix"]) for c in causes
+        ]
     for topic, most in {"accuracy": 2, "engine": 1, "precision": 1}.items():
         lines += [finding["text"] for finding in (state.get(topic) or {}).get("findings", ())[:most]]
     cells = ("".join(f'<td style="text-align:left">{escape(cell)}</td>' for cell in row) for row in rows)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import (
@@ -71,6 +72,13 @@ class Gather(Layer):
         if self.mode is GatherMode.ND:
             rest = (*indices.shape[shared:-1], *data.shape[shared + _index_depth(data, indices, shared) :])
         else:
+            if (
+                not isinstance(length := data.shape[self.axis], int)
+                and indices.is_known
+                and indices.contents is not None
+            ):
+                reach = max(int(indices.contents.max(initial=-1)) + 1, -int(indices.contents.min(initial=0)))
+                require("at most", reach, length, f"The length that the indices need and the size of axis {self.axis}")
             rest = (*data.shape[shared : self.axis], *indices.shape[shared:], *data.shape[self.axis + 1 :])
         return TensorType(data.dtype, batch + rest)
 

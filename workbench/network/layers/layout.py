@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
 from workbench.network.layer import Axes, Choice, Layer, Moving
@@ -90,6 +91,7 @@ class Shuffle(Moving):
         before, after = dims.volume(old), dims.volume(new)
         if isinstance(before, int) and isinstance(after, int) and before != after:
             raise mismatch
+        require("equal", before, after, "The numbers of elements before and after reshaping")
         return tuple(new)
 
 
@@ -102,6 +104,8 @@ class Squeeze(Moving):
         dropped = normal_axes(axes.integers("the axes"), x.rank)
         if any(dims.differ(x.shape[axis], 1) for axis in dropped):
             raise InvalidModel(f"Only axes of size 1 can be squeezed, not the axes {show(dropped)} of {show(x.shape)}.")
+        for axis in dropped:
+            require("equal", x.shape[axis], 1, f"The size of axis {axis} and the size that can be squeezed")
         return TensorType(x.dtype, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
     def run(self, x: Array, axes: Array | None = None) -> Array:
@@ -134,7 +138,9 @@ class Concatenation(Layer):
                 raise InvalidModel(f"The shapes {show(parts[0].shape)} and {show(part.shape)} must have one rank.")
             for axis, size in enumerate(part.shape):
                 joined = axis == self.axis
-                shape[axis] = shape[axis] + size if joined else same_size(shape[axis], size, f"Sizes on axis {axis}")
+                shape[axis] = (
+                    shape[axis] + size if joined else same_size(shape[axis], size, f"The sizes on axis {axis}")
+                )
         return TensorType(common_dtype(*parts), tuple(shape))
 
     def run(self, *parts: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.network import dims
 from workbench.network.dims import Dim
-from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, NUMBERS, UINT8, Array, DType
+from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.erf import erf
 from workbench.network.layer import Choice, Layer, Moving
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
@@ -165,7 +165,11 @@ def _power(a: Array, b: Array) -> Array:
 
 
 def _less(a: Dim, b: Dim) -> Dim:
-    return 1 if dims.at_most(a + 1, b) else 0 if dims.at_most(b, a) else dims.fresh_size()
+    return 1 if dims.at_most(a + 1, b) else 0 if dims.at_most(b, a) else dims.minimum(dims.maximum(b - a, 0), 1)
+
+
+def _unequal(a: Dim, b: Dim) -> Dim:
+    return 0 if a == b else 1 if dims.differ(a, b) else dims.minimum(dims.maximum(dims.maximum(a - b, b - a), 0), 1)
 
 
 _BINARY: dict[str, tuple[Callable[[Array, Array], Any], Callable[[Dim, Dim], Dim] | None]] = {
@@ -183,7 +187,7 @@ _BINARY: dict[str, tuple[Callable[[Array, Array], Any], Callable[[Dim, Dim], Dim
     "AND": (np.logical_and, operator.mul),
     "OR": (np.logical_or, lambda a, b: a + b - a * b),
     "XOR": (np.logical_xor, lambda a, b: a + b - 2 * a * b),
-    "EQUAL": (np.equal, lambda a, b: 1 if a == b else 0 if dims.differ(a, b) else dims.fresh_size()),
+    "EQUAL": (np.equal, lambda a, b: 1 - _unequal(a, b)),
     "GREATER": (np.greater, lambda a, b: _less(b, a)),
     "LESS": (np.less, _less),
 }
@@ -248,7 +252,9 @@ class Cast(Layer):
 
     def trace(self, inputs: Sequence[TensorType]) -> Array | None:
         if self.to_type == BOOL != inputs[0].dtype:
-            return _traced(lambda a: int(a != 0) if dims.differ(a, 0) or a == 0 else dims.fresh_size(), inputs)
+            return _traced(lambda a: _unequal(a, 0), inputs)
+        if self.to_type == INT32 and inputs[0].dtype == INT64:  # Sizes fit, but other integers may wrap round.
+            return _traced(lambda a: a if isinstance(a, int) or dims.is_from_sizes(a) else dims.fresh_integer(), inputs)
         return self._trace_by_running(inputs, ())
 
 

@@ -9,6 +9,7 @@ from enum import auto
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import FLOATS, INDICES, INT32, NUMBERS, Array, DType
 from workbench.network.layer import Axes, Choice, Layer
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
@@ -139,6 +140,8 @@ class TopK(Layer):
                 f"K is {count}, but TensorRT selects at most {MAX_TOP_K} elements.",
                 hint="Lower K when exporting, or end the model before this node and sort on the host.",
             )
+        require("at most", count, x.shape[axis], "K and the size of the axis")
+        require("at most", count, MAX_TOP_K, "K and the most that TensorRT selects")
         shape = (*x.shape[:axis], dims.maximum(count, 0), *x.shape[axis + 1 :])
         return TensorType(x.dtype, shape), TensorType(self.indices_type, shape)
 

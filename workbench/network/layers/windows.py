@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Shape
 from workbench.network.dtypes import FLOATS, INT8, Array
 from workbench.network.layer import Choice, Layer
@@ -70,6 +71,7 @@ class Windowed(Layer):
                 raise InvalidModel(
                     f"A window of {span} doesn't fit an axis of {size} with {before + after} of padding."
                 )
+            require("at most", span - (stride - 1) * round_up, size + before + after, "The window and the padded axis")
             yield before, after, count
 
     def _windows(self, x: Array, window: Sequence[int], dilation: Sequence[int], fill: float) -> Array:

@@ -62,7 +62,8 @@ def _builds_whole(draft: Draft) -> bool:
         answer = build_with_parser(draft.model, replace(draft.options, detailed=False))
         if isinstance(answer, Refusal) and answer.stage == "parse" and answer.node not in draft.sizes_from_data:
             # The parser has no say where it stops at another node, such as one that has the user's own importer.
-            return bool(build_stage(engine_stage(draft.model, draft.model, draft.options.target), draft.options))
+            stage = engine_stage(draft.model, draft.model, draft.options.target, draft.conversion.range)
+            return bool(build_stage(stage, draft.options))
     except (EngineError, Unavailable):
         return False
     return not isinstance(answer, Refusal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,18 @@ def parse(model: bytes | Path) -> Parsed:
     return Parsed(network, parser, refusals or (Refusal(" ".join(LOG.errors[:1]), stage="parse"),))
 
 
-def parse_and_build(model: bytes | Path, options: BuildOptions) -> Engine | Refusal:
+def parse_and_build(
+    model: bytes | Path, options: BuildOptions, inputs: Collection[str] | None = None
+) -> Engine | Refusal:
+    """`inputs` are the model's own. The parser takes a tensor that it fails to make for one more."""
     parsed = parse(model)
-    return parsed.refusals[0] if parsed.refusals else build(parsed.network, options)
+    if parsed.refusals:
+        return parsed.refusals[0]
+    for name in (parsed.network.get_input(n).name for n in range(parsed.network.num_inputs)):
+        # An input that is also an output gets two underscores.
+        if inputs is not None and name not in inputs and name.removeprefix("__") not in inputs:
+            return Refusal(f"The engine would have an input '{name}' that the model lacks.", stage="parse")
+    return build(parsed.network, options)
 
 
 def _reason(error: Any) -> str:

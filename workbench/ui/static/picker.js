@@ -46,6 +46,7 @@ export function picker(store) {
     const { settings } = model;
     const example = model.dimensions.map((name) => `${name}=…`).join(",") || "x:1x3x224x224";
     const shapes = Object.keys(SHAPE_FIELDS).map((name) => [name, textbox(`${SHAPE_FIELDS[name]} shapes`, { value: settings[name], placeholder: example })]);
+    shapes.push(["dynamic_batch", textbox("Largest dynamic batch", { value: settings.dynamic_batch, placeholder: "for a model with a fixed batch" })]);
     // Another model's inputs and shapes would only be refused.
     const forget = () => [inputs.input, ...shapes.map(([, box]) => box)].forEach((box) => (box.value = ""));
     const path = pathField(store, "Model", settings.model, "the model that is open", forget);
@@ -64,7 +65,7 @@ export function picker(store) {
       path.element,
       inputs.element,
       html("h4", "Shapes and GPU of the engine"),
-      shapes.map(([name, box]) => labelled(SHAPE_FIELDS[name], box)),
+      shapes.map(([name, box]) => labelled(SHAPE_FIELDS[name] ?? "Batch up to", box)),
       labelled("Target", target),
       errors,
       html("div.toolbar", button("Load", open, { primary: true })),

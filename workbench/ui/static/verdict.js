@@ -1,7 +1,7 @@
 // Whether the model converts, what stands in the way, and what to do next.
 
 import { STATUSES, swatch } from "./colours.js";
-import { button, counted, fill, html, problem } from "./dom.js";
+import { button, counted, fill, html, labelled, problem, textbox } from "./dom.js";
 import { nodeLink } from "./panel.js";
 import { findings, saver } from "./results.js";
 
@@ -34,7 +34,7 @@ function causeCard(store, cause) {
   return html(
     "div.cause",
     { "data-tone": cause.applied ? "fixable" : "blocked" },
-    html("header", html("b", cause.op), html("span.muted", counted(nodes.length, "node")), html("span.spacer"), store.live && rule && button(cause.applied ? "Undo fix" : "Apply fix", toggle)),
+    html("header", html("b", cause.op), nodes.length > 0 && html("span.muted", counted(nodes.length, "node")), html("span.spacer"), store.live && rule && button(cause.applied ? "Undo fix" : "Apply fix", toggle)),
     html("div", cause.reason),
     cause.fix && html("div", html("b", cause.applied ? "Fixed: " : "Way out: "), cause.fix),
     cause.nvidia !== "ok" && html("div.muted", `NVIDIA's parser: ${cause.nvidia}`),
@@ -49,6 +49,20 @@ function tally(counts) {
   return [html("div.tally", bar), html("div.legend", present.map((status) => swatch(STATUSES[status].colour, `${counts[status].toLocaleString("en")} ${status}`)))];
 }
 
+/** One step from a verdict on one shape to a verdict on a range. */
+function rangeForm(store, { suggested, fixed }, { settings }) {
+  const labels = suggested ? { min_shapes: "Smallest", max_shapes: "Largest" } : fixed && { dynamic_batch: "Largest batch" };
+  if (!labels) return null;
+  const boxes = Object.entries(labels).map(([name, label]) => [name, textbox(`${label} to check`, { value: suggested?.[name] ?? "8" })]);
+  const open = () => store.act("open_model", { ...settings, ...Object.fromEntries(boxes.map(([name, box]) => [name, box.value])) });
+  return html(
+    "div.range",
+    html("h4", suggested ? "A range of shapes" : "A dynamic batch"),
+    boxes.map(([name, box]) => labelled(labels[name], box)),
+    html("div.toolbar", button(suggested ? "Check this range" : "Make the batch dynamic", open)),
+  );
+}
+
 export function verdictView(store) {
   const element = html("section.verdict");
   store.watch(["verdict", "model", "repair", "errors"], ({ verdict, model, repair, errors }) => {
@@ -57,9 +71,11 @@ export function verdictView(store) {
     fill(
       element,
       verdict && tally(verdict.counts),
+      verdict?.notes.map((note) => html("p", note)),
       problem(errors.repair),
       repair && html("div.repair", html("h4", "Repaired model"), findings(store, repair), store.live && html("div.toolbar", saver(store, "Save model", "save_repair", "-repaired.onnx"))),
       verdict?.causes.length && [html("h4", counted(verdict.causes.length, "blocker")), verdict.causes.map((cause) => causeCard(store, cause))],
+      store.live && verdict && [rangeForm(store, verdict, model), problem(errors.open)],
       html("h4", "Inputs"),
       signature(model.inputs),
       html("h4", "Outputs"),

@@ -29,12 +29,16 @@ _PROBE_SECONDS = 120
 
 def nvidia_verdicts(conversion: Conversion, inputs: Mapping[str, Array], model: Model) -> list[str]:
     """One for each node of the main graph."""
-    is_as_stored = model.path is not None and not model.notes and serialization_format(model.path) == "protobuf"
-    file = model.path if is_as_stored else None
+    file = None if model.notes else stored_file(model)
     try:
         return _verdicts(conversion, inputs, file)
     except Unavailable as error:
         return [f"not asked: {error.diagnostic.cause}"] * len(conversion)
+
+
+def stored_file(model: Model) -> Path | None:
+    """The user's file, if it is one that NVIDIA's parser reads."""
+    return model.path if model.path and serialization_format(model.path) == "protobuf" else None
 
 
 @collector_paused()

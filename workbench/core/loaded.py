@@ -1,0 +1,135 @@
+"""A model with its inputs and its range of shapes, made to fit each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from workbench.conversion.conversion import Conversion
+from workbench.model import (
+    Inputs,
+    Model,
+    ShapeRequest,
+    ShapeSpec,
+    load_inputs,
+    load_model,
+    resolve_shapes,
+    shape_profile,
+)
+from workbench.model.axes import SharedName, make_batch_dynamic, name_apart, occurrences
+from workbench.model.size_range import SizeRange
+from workbench.model.solving import fitting_sizes
+from workbench.model.value_ranges import SizeRanges, read_size_ranges, value_profile
+from workbench.rewrites.registry import DYNAMIC_BATCH, NAME_AXES_APART, Change, Choices
+from workbench.support.errors import BadInput
+from workbench.support.wording import suggestion
+from workbench.targets.target import Target
+from workbench.trt.client import default_target
+from workbench.trt.engine import BuildOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """What `load` was given, read and checked."""
+
+    model: Model
+    inputs: Inputs
+    shapes: Mapping[str, ShapeRequest]
+    size_ranges: SizeRanges
+    target: Target
+    exported: Model
+    """Before the `changes`."""
+    dynamic_batch: int | None = None
+    changes: tuple[Change, ...] = ()
+    """To the axes of the inputs."""
+    head_start: list[Conversion] = field(default_factory=list, init=False)
+    """A conversion that loading needed, for the first job to go on with."""
+
+    @classmethod
+    def read(
+        cls,
+        model: Any,
+        inputs: Any = None,
+        *,
+        size_ranges: Any = None,
+        target: str | None = None,
+        dynamic_batch: int | None = None,
+        **shapes: ShapeSpec | None,
+    ) -> Loaded:
+        model = original = load_model(model)
+        chosen = default_target() if target is None else Target.parse(target)
+        changes, conflicts, ranges = list[Change](), list[SharedName](), dict[str, tuple[int, int]]()
+        if dynamic_batch is not None:
+            model = replace(model, ir=model.ir.clone())
+            name, exported = make_batch_dynamic(model, dynamic_batch)
+            ranges[name] = (exported, dynamic_batch)
+            changes.append(DYNAMIC_BATCH.at(""))
+        while True:
+            try:
+                requests = resolve_shapes(model, batches=ranges, **shapes)
+                arrays = load_inputs(model, inputs, shapes=requests)
+                break
+            except SharedName as conflict:
+                if len(occurrences(model, conflict.dimension)) < 2:
+                    raise
+                name_apart(model := replace(model, ir=model.ir.clone()), conflict.dimension)
+                conflicts.append(conflict)
+                changes.append(replace(NAME_AXES_APART.at(""), caveat=conflict.diagnostic.cause))
+        if changes:
+            model = replace(model, notes=(*model.notes, *(f"{c.caveat} {c.summary}".strip() for c in changes)))
+        values = read_size_ranges(model, size_ranges)
+        loaded = cls(model, arrays, requests, values, chosen, original, dynamic_batch, tuple(changes))
+        for each in conflicts:
+            loaded._require_untied(each)
+        return loaded._with_inputs_that_run() if arrays.generated else loaded
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """What must never be overwritten."""
+        return (*self.model.files, *self.inputs.files)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self.model.notes, *self.inputs.notes)
+
+    def build_options(self, inputs: Inputs | None = None) -> BuildOptions:
+        """For the loaded inputs, or for others."""
+        ranges = shape_profile(self.model, arrays := (inputs or self.inputs).arrays, self.shapes)
+        options = BuildOptions.around(arrays, self.target, {n: (r.min, r.opt, r.max) for n, r in ranges.items()})
+        return replace(options, values={**options.values, **value_profile(self.size_ranges, arrays)})
+
+    def convert(self, choices: Choices) -> Conversion:
+        if self.head_start and (made := self.head_start.pop()).choices == choices and not made.is_stale:
+            return made
+        sizes = SizeRange(self.model.ir.graph, self.inputs.arrays, self.shapes)
+        return Conversion(self.model.ir, self.target, choices, self.inputs.arrays, sizes, self.changes)
+
+    def index_of(self, node: str) -> int:
+        return position_of(node, [each.name or "" for each in self.model.ir.graph])
+
+    def _require_untied(self, conflict: SharedName) -> None:
+        """Where the graph needs the axes to be equal, it is the shapes that are wrong and not the name."""
+        self.head_start.append(conversion := self.convert(Choices()))
+        sizes = conversion.range
+        for condition in (each for step in conversion.finish() for each in step.conditions):
+            ties_them = sum(symbol.startswith(conflict.dimension) for symbol in condition.symbols) > 1
+            if ties_them and any(condition.holds(point) is False for point in (sizes.sample, *sizes.ends)):
+                raise conflict
+
+    def _with_inputs_that_run(self) -> Loaded:
+        if all(value.shape is None or value.shape.is_static() for value in self.model.ir.graph.inputs):
+            return self
+        self.head_start.append(conversion := self.convert(Choices()))
+        conditions = [condition for step in conversion.finish() for condition in step.conditions]
+        sizes = SizeRange(self.model.ir.graph, self.inputs.arrays, self.shapes)
+        if (point := fitting_sizes(sizes, conditions)) == sizes.sample:
+            return self
+        return replace(self, inputs=load_inputs(self.model, shapes=sizes.shapes_at(point)))
+
+
+def position_of(node: str, names: Sequence[str]) -> int:
+    if node not in names:
+        raise BadInput(f"The model has no node '{node}'.", hint=suggestion(node, names).strip())
+    return names.index(node)

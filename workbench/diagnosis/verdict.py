@@ -1,0 +1,145 @@
+"""Whether a model converts, for which shapes, and who was asked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from workbench.conversion.conversion import Conversion
+from workbench.conversion.step import Step
+from workbench.conversion.support import support_rows
+from workbench.diagnosis.blockers import UNMENDED, Blocker, find_blockers, model_blocker
+from workbench.diagnosis.nvidia import ACCEPTED, stored_file
+from workbench.diagnosis.ranges import range_faults, range_notes
+from workbench.diagnosis.scope import scope_of
+from workbench.diagnosis.whole_build import build_or_trace
+from workbench.model import Model
+from workbench.support.errors import Unavailable, WorkbenchError
+from workbench.support.wording import counted, listed
+from workbench.trt.engine import BuildOptions, Engine, Refusal, profile_warnings
+
+_NOT_BUILT = "This is a quick verdict: the whole model was not built."
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    blockers: tuple[Blocker, ...]
+    built: bool
+    """Whether NVIDIA's parser built an engine of the model, with the fixes if it needs any."""
+    scope: str
+    """The shapes that it holds for."""
+    checked: str
+    """What NVIDIA's parser was asked, or why it was not."""
+    notes: tuple[str, ...]
+    """Shapes inside the range that don't run, TensorRT's warnings, and what could not be checked."""
+    _steps: Sequence[Step] = field(compare=False)
+    _nvidia: Sequence[str] = field(compare=False)
+
+    @property
+    def converts(self) -> bool:
+        """Whether it has no blocker. `built` says whether TensorRT confirmed that."""
+        return not self.blockers
+
+    @property
+    def headline(self) -> str:
+        statuses = {blocker.status for blocker in self.blockers}
+        if statuses & UNMENDED:
+            return "The model is blocked."
+        if "unverified" in statuses:
+            return "NVIDIA's parser builds the model, but the workbench can't convert it or check its results."
+        return "The model doesn't convert as it is." if statuses else "The model converts as it is."
+
+    def __repr__(self) -> str:
+        lines = [f"{self.headline} {self.scope} {self.checked}", *self.notes]
+        return "\n\n".join([*map(repr, self.blockers), "\n".join(lines)])
+
+
+def rows_of(verdict: Verdict) -> list[dict[str, str]]:
+    """Those of the support table."""
+    return support_rows(verdict._steps, verdict._nvidia)
+
+
+def quick_verdict(conversion: Conversion, nvidia: Sequence[str] | None) -> Verdict:
+    """`nvidia` is what the parser says of each node, or None while it has not answered."""
+    faults = range_faults(conversion)
+    steps = [
+        replace(step, status="unsupported", diagnostic=faults[index], change=None, inner=())
+        if index in faults
+        else step
+        for index, step in enumerate(conversion.finish())
+    ]
+    answers, checked = nvidia or [ACCEPTED] * len(steps), _NOT_BUILT
+    if nvidia is None:
+        checked = "NVIDIA's parser has not answered yet."
+    elif len(set(nvidia)) == 1 and nvidia[0].startswith("not asked"):
+        checked = f"NVIDIA's parser was {nvidia[0]}"
+    blockers, notes = find_blockers(conversion, steps, answers), range_notes(conversion)
+    return Verdict(tuple(blockers), False, scope_of(conversion.range), checked, tuple(notes), steps, answers)
+
+
+def full_verdict(
+    quick: Verdict, conversion: Conversion, model: Model, options: BuildOptions, build_mended: Callable[[], list[str]]
+) -> Verdict:
+    """`build_mended` builds what a repair would write, and gives its notes."""
+    statuses = {blocker.status for blocker in quick.blockers}
+    is_taken = set(quick._nvidia) <= {ACCEPTED} and not range_faults(conversion)
+    try:
+        if quick.checked != _NOT_BUILT:
+            return quick
+        if statuses and not statuses & UNMENDED:
+            return _with_fixes(quick, conversion, build_mended)
+        if not statuses or (is_taken and "invalid" not in statuses):
+            answer = build_or_trace(model.ir, conversion.values, options, stored_file(model))
+            return (
+                _as_built(quick, answer, options) if isinstance(answer, Engine) else _refused(quick, conversion, answer)
+            )
+    except Unavailable as error:
+        return replace(quick, checked=f"NVIDIA's parser was not asked to build it: {error.diagnostic.cause}")
+    return replace(quick, checked="The whole model was not built, since it is blocked.")
+
+
+def _as_built(quick: Verdict, engine: Engine, options: BuildOptions) -> Verdict:
+    notes = [*quick.notes, *profile_warnings([engine])]
+    if held := [name for name in engine.size_inputs if len(set(options.values.get(name, ()))) < 2]:
+        notes.append(f"The values of {listed(held)} decide a size, and were held to the sample's. Give a size range.")
+    fix = "trtexec takes the file. Check the engine's results on a GPU."
+    blockers = (
+        replace(blocker, status="unverified", fix=f"{fix} {blocker.fix}".strip())
+        if blocker.status in UNMENDED
+        else blocker
+        for blocker in quick.blockers
+    )
+    checked = f"NVIDIA's parser built it, with {engine.library}."
+    return replace(quick, blockers=tuple(blockers), built=True, checked=checked, notes=tuple(notes))
+
+
+def _refused(quick: Verdict, conversion: Conversion, refusal: Refusal) -> Verdict:
+    checked, text = "NVIDIA's parser did not build it.", f"build fails: {refusal.cause}"
+    if quick.blockers:
+        return replace(quick, checked=checked)
+    nvidia = [text if step.node == refusal.node else ACCEPTED for step in quick._steps]
+    reason = "NVIDIA's parser makes no engine of the file as it is stored, and no one node is the cause."
+    whole = model_blocker("refused", reason, "Try a repair, which writes the model anew.", nvidia=text)
+    blockers = find_blockers(conversion, quick._steps, nvidia) or [whole]
+    return replace(quick, blockers=tuple(blockers), checked=checked, _nvidia=nvidia)
+
+
+def _with_fixes(quick: Verdict, conversion: Conversion, build_mended: Callable[[], list[str]]) -> Verdict:
+    try:
+        notes = build_mended()
+    except Unavailable:
+        raise
+    except WorkbenchError as error:
+        if all(blocker.status == "refused" for blocker in quick.blockers):
+            return replace(quick, checked="NVIDIA's parser did not build it.")
+        if error.diagnostic.stage not in ("parse", "build", "rewrite", "convert"):
+            return replace(quick, checked=f"The mended model was not built. {error.diagnostic.cause}")
+        fix, place = "`workbench reduce` finds the smallest model that shows it.", error.diagnostic.location
+        left = model_blocker("unsupported", error.diagnostic.cause, fix, nodes=[place.node] if place else [])
+        left = replace(left, op=place.op) if place else left
+        return replace(
+            quick, blockers=(left, *quick.blockers), checked="NVIDIA's parser did not build it, even mended."
+        )
+    fixes = counted(len(conversion.changes), "change")
+    checked = f"NVIDIA's parser built it after a repair, with {fixes}." if conversion.changes else "A repair builds."
+    return replace(quick, built=True, checked=checked, notes=(*quick.notes, *notes))

@@ -1,0 +1,66 @@
+"""What a layer needs of sizes that are known only at run time. Type rules state these as they work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from workbench.network import dims
+
+Relation = Literal["equal", "at most", "broadcast"]
+
+
+@dataclass(frozen=True)
+class Condition:
+    relation: Relation
+    a: dims.Dim
+    b: dims.Dim
+    what: str = field(compare=False)
+    """Names both sizes, as the subject of a sentence."""
+
+    @cached_property
+    def symbols(self) -> set[str]:
+        return dims.symbols_in(self.a, self.b)
+
+    def holds(self, sizes: Mapping[str, Any]) -> Any:
+        """None if it needs another size than these, such as one from data. Arrays of sizes give an array."""
+        a, b = dims.evaluate(self.a, sizes), dims.evaluate(self.b, sizes)
+        if a is None or b is None:
+            return None
+        if self.relation == "at most":
+            return a <= b
+        return (a == b) | (a == 1) | (b == 1) if self.relation == "broadcast" else a == b
+
+    def is_equality_at(self, sizes: Mapping[str, int]) -> bool:
+        return self.relation != "at most" and dims.evaluate(self.a - self.b, sizes) == 0
+
+    def failure(self, sizes: Mapping[str, int]) -> str:
+        a, b = dims.evaluate(self.a, sizes), dims.evaluate(self.b, sizes)
+        if self.relation == "at most":
+            return f"{self.what} are {a} and {b}, but the first can't be above the second."
+        return f"{self.what} are {a} and {b}, but must be equal{', or one of them 1' * (self.relation == 'broadcast')}."
+
+
+_recorded: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+
+
+def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str) -> None:
+    """Between fixed sizes there is nothing to solve: a type rule raises if they are wrong."""
+    recorded = _recorded.get()
+    if recorded is None or a == b or (isinstance(a, int) and isinstance(b, int)):
+        return
+    if not (relation == "at most" and dims.at_most(a, b)) and not (relation == "broadcast" and 1 in (a, b)):
+        recorded.append(Condition(relation, a, b, what))
+
+
+@contextmanager
+def recording(conditions: list[Condition]) -> Iterator[None]:
+    token = _recorded.set(conditions)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)

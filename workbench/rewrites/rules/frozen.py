@@ -1,0 +1,164 @@
+"""Sizes that an exporter wrote as numbers, and choices that the range of shapes settles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.network import dims
+from workbench.rewrites.blocks import bodies, sizes
+from workbench.rewrites.blocks.sizes import Size
+from workbench.rewrites.editing import origin_of
+from workbench.rewrites.registry import rewrite
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.support.errors import Unsupported
+
+FREE_FROZEN_SIZE = "free-frozen-size"
+_NEVER_STRETCH = ("Concat", "GRU", "LSTM", "RNN")
+_ONLY_IN_RANGE = "It is right only inside the range of shapes."
+
+
+@rewrite()
+def free_frozen_size(op: Rewriter) -> list[Ref] | None:
+    """A batch or a length that was written as a number into a Reshape, Expand, Resize or ConstantOfShape follows the
+    input again."""
+    if op.refusal.diagnostic.fix != FREE_FROZEN_SIZE or not all(x is None or x.is_tensor for x in op.inputs):
+        return None
+    op.remark("The original does not run at the other sizes, so this takes it that they were meant to vary.")
+    known = op.site.range
+    for exported in (known.sample, *known.ends):
+        for inputs in _freed_inputs(op, exported):
+            try:
+                return op.again(*inputs)
+            except Unsupported:
+                continue
+    return None
+
+
+@rewrite("If", priority=19)
+def settle_branch_by_range(
+    op: Rewriter, condition: Ref, *, then_branch: ir.Graph, else_branch: ir.Graph
+) -> list[Ref] | None:
+    """The condition is the same for every shape in the range, so the branch that runs takes the place of the If."""
+    if condition.type.contents is None or condition.type.contents.size != 1:
+        return None
+    low, high = dims.bounds(condition.type.entries()[0], op.site.range.given)
+    if low != high:
+        return None
+    op.remark(_ONLY_IN_RANGE)
+    return bodies.inline(op, then_branch if low else else_branch)
+
+
+@rewrite("Squeeze")
+def settle_squeeze_by_range(op: Rewriter, x: Ref, *_: Ref | None, **attributes: object) -> Ref | None:
+    """Each size is 1 for every shape in the range or for none, so the axes are named."""
+    if attributes or any(y is not None and y.shape != (0,) for y in op.inputs[1:]) or not x.is_tensor:
+        return None
+    ranges = [dims.bounds(size, op.site.range.given) for size in x.shape]
+    if x.type.static_shape is not None or any(low <= 1 <= high and low < high for low, high in ranges):
+        return None
+    op.remark(_ONLY_IN_RANGE)
+    return op.Squeeze(x, [axis for axis, (low, _) in enumerate(ranges) if low == 1])
+
+
+def _freed_inputs(op: Rewriter, exported: dict[str, int]) -> Iterator[Sequence[Ref | None]]:
+    """Other inputs to try, given the sizes that the model may have been exported at."""
+    inputs = op.inputs
+    if op.node.op_type in ("Reshape", "Resize") and (own := _with_free_sizes(op, op.node, exported, {})):
+        yield own
+    freed = list(inputs)
+    for position, x in enumerate(inputs):
+        if x is not None and (new := _freed(op, x, exported)) is not None:
+            maker = x.value.producer()
+            freed[position], op.culprit = new, op.culprit or (origin_of(maker) if maker else "")
+    if any(new is not old for new, old in zip(freed, inputs, strict=True)):
+        yield freed
+
+
+def _freed(op: Rewriter, x: Ref, exported: dict[str, int]) -> Ref | None:
+    """`x` with those sizes varying that vary in the node's other inputs."""
+    joined = op.attributes.get("axis", x.rank) if op.node.op_type == "Concat" else x.rank
+    wanted = {
+        x.rank + axis: sizes.size(other, axis)
+        for other in filter(None, op.inputs)
+        for axis in range(-min(x.rank, other.rank), 0)
+        if _varies(op, other.shape[axis]) and dims.evaluate(other.shape[axis], exported) == x.shape[axis]
+        if joined not in (axis, x.rank + axis) and (x.shape[axis] != 1 or op.node.op_type in _NEVER_STRETCH)
+    }
+    maker = x.value.producer()
+    if maker is not None and maker.op_type in ("Reshape", "Resize") and not x.is_constant:
+        inputs = _with_free_sizes(op, maker, exported, wanted)
+        values = [y and y.value for y in inputs or ()]
+        return op.add(ir.node(maker.op_type, values, maker.attributes, version=maker.version))[0] if values else None
+    if not wanted or not all(_repeats_along(op, x, axis) for axis in wanted):
+        return None
+    for axis in wanted:
+        x = sizes.cut(x, axis, 0, 1)
+    return sizes.expand(x, [wanted.get(axis, 1) for axis in range(x.rank)])
+
+
+def _varies(op: Rewriter, size: dims.Dim) -> bool:
+    return not dims.symbols_in(size).isdisjoint(op.site.range.varying)
+
+
+def _repeats_along(op: Rewriter, x: Ref, axis: int) -> bool:
+    maker = x.value.producer()
+    if x.is_constant:
+        return bool((x.numpy() == np.take(x.numpy(), [0], axis)).all())
+    if maker is None or maker.op_type not in ("ConstantOfShape", "Expand") or maker.inputs[0] is None:
+        return False
+    source = Ref(op, maker.inputs[0]).shape
+    return maker.op_type == "ConstantOfShape" or (*[1] * x.rank, *source)[axis - x.rank] == 1
+
+
+def _with_free_sizes(
+    op: Rewriter, node: ir.Node, exported: dict[str, int], wanted: dict[int, Size]
+) -> list[Ref | None] | None:
+    """The inputs of a Reshape or a Resize, with its last, the sizes, made anew. None if that changes nothing."""
+    inputs = [Ref(op, value) if value else None for value in node.inputs]
+    x, given = inputs[0], inputs[-1]
+    is_sized = len(inputs) == (2 if node.op_type == "Reshape" else 4) and "axes" not in node.attributes
+    if not is_sized or x is None or given is None or given.type.contents is None or given.shape == (0,):
+        return None
+    if node.op_type == "Reshape":
+        free = _reshape_sizes(op, x, given.type.entries(), exported)
+    else:
+        is_frozen = _varies(op, x.shape[0]) and dims.evaluate(x.shape[0], exported) == given.type.entries()[0]
+        free = wanted | ({0: sizes.size(x, 0)} if is_frozen else {})
+    if not free:
+        return None
+    return [*inputs[:-1], sizes.vector(op, [free.get(axis, n) for axis, n in enumerate(sizes.entries(given))])]
+
+
+def _reshape_sizes(op: Rewriter, x: Ref, written: dims.Shape, exported: dict[str, int]) -> dict[int, Size]:
+    """Each varying axis of `x` goes to the written size that covered it at the export, counting elements in order."""
+    old = [dims.evaluate(size, exported) for size in x.shape]
+    new = [
+        old[axis] if size == 0 and axis < x.rank else dims.evaluate(size, exported) for axis, size in enumerate(written)
+    ]
+    if not all(old) or not all(new):
+        return {}
+    new = [math.prod(old) // -math.prod(new) if size == -1 else size for size in new]
+    if math.prod(old) != math.prod(new):
+        return {}
+    starts, free = [1, *accumulate(new, mul)], dict[int, Size]()
+    for axis, size in enumerate(x.shape):
+        if isinstance(size, int) or not _varies(op, size):
+            continue
+        # Of a size such as 12*batch, the batch is taken to be the outer part.
+        fixed = math.gcd(*(factor for _, factor in size.terms))
+        start, length = math.prod(old[:axis]), old[axis] // fixed
+        places = [n for n in range(len(new)) if start % starts[n] == 0 and starts[n + 1] % (start * length) == 0]
+        exact = [n for n in places if (starts[n], new[n]) == (start, length) and n not in free]
+        if not places:
+            return {}
+        place = exact[0] if exact else next((n for n in reversed(places) if new[n] > 1), places[-1])
+        if isinstance(written[place], int) and new[place] == written[place]:
+            varying = sizes.quotient(sizes.size(x, axis), fixed)
+            free[place] = sizes.quotient(sizes.product([free.get(place, new[place]), varying]), length)
+    return free
