@@ -29,19 +29,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
 _MARKS = ("plugin_version", "plugin_namespace", _SHAPE_INPUTS)
-# These ship with classic TensorRT, and take int32 but not int64.
+# These ship with classic TensorRT, take int32 but not int64, and have no importer of their own.
 _STOCK = (
     "CustomEmbLayerNormPluginDynamic",
     "CustomQKVToContextPluginDynamic",
     "EfficientNMS_Explicit_TF_TRT",
     "EfficientNMS_Implicit_TF_TRT",
     "EfficientNMS_ONNX_TRT",
-    "EfficientNMS_TRT",
     "MultiscaleDeformableAttnPlugin_TRT",
     "PillarScatterPlugin",
     "ROIAlign_TRT",
     "VoxelGeneratorPlugin",
 )
+RETIRED = ("BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
+"""TensorRT 11 no longer ships these, so they are left to a rewrite, whose result every version builds."""
 
 
 def plugin(
@@ -60,7 +61,7 @@ def plugin(
         meaning = Binding(reference)
 
         def convert(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
-            layer = _identified(op, attributes, len(inputs))
+            layer = identified(op, attributes, len(inputs))
             meaning.check(inputs, layer.fields)
             results = _declared_by(outputs, inputs, layer.fields)
             if len(results) < node.output_count:
@@ -79,7 +80,7 @@ def plugin(
 
 
 def call_plugin(layer: Plugin, *inputs: Tensor | None) -> tuple[Tensor, ...]:
-    _require_plugins(layer.name)
+    require_plugins(layer.name)
     if layer.name in _STOCK and any(x is not None and x.dtype == INT64 for x in inputs):
         ops.note(f"{layer.name} takes int32 but not int64, so its integer inputs are cast.")
         inputs = tuple(x.astype(INT32) if x is not None and x.dtype == INT64 else x for x in inputs)
@@ -91,11 +92,12 @@ def call_plugin(layer: Plugin, *inputs: Tensor | None) -> tuple[Tensor, ...]:
 
 def importer_of_marked(node: ir.Node) -> Importer | None:
     """For an operator that nobody has declared, but whose attributes say that it is a plugin."""
-    return Importer(node.op_type, node.domain, 1, Binding(undeclared)) if node.attributes.keys() & _MARKS else None
+    is_marked = node.attributes.keys() & _MARKS and node.op_type not in RETIRED
+    return Importer(node.op_type, node.domain, 1, Binding(undeclared)) if is_marked else None
 
 
 def undeclared(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
-    layer = _identified(node.source.op_type, attributes, len(inputs))
+    layer = identified(node.source.op_type, attributes, len(inputs))
     return call_plugin(replace(layer, results=_declared_in_model(layer.name, node)), *inputs)
 
 
@@ -112,18 +114,23 @@ def serialized_plugin(
     return call_plugin(layer, *inputs)
 
 
-def _require_plugins(name: str) -> None:
+def require_plugins(name: str) -> None:
     if LIMITS["plugin"].bars(target := current().target):
         raise refusal(LIMITS["plugin"], target, f"The node needs the plugin {name}.")
 
 
-def _identified(op: str, attributes: Mapping[str, Any], input_count: int) -> Plugin:
+def identified(op: str, attributes: Mapping[str, Any], input_count: int) -> Plugin:
     shape_inputs = tuple(attributes.get(_SHAPE_INPUTS, ()))
     if not set(shape_inputs) <= set(range(input_count)):
         raise InvalidModel(f"{_SHAPE_INPUTS} is {show(shape_inputs)}, but the node has {input_count} inputs.")
     version, namespace = str(attributes.get("plugin_version", "1")), str(attributes.get("plugin_namespace", ""))
     fields = {name: value for name, value in attributes.items() if name not in _MARKS}
     return Plugin(op, version, namespace, fields, shape_inputs=shape_inputs)
+
+
+def is_plain(layer: Plugin) -> bool:
+    """Whether the name alone tells the plugin. Another version or namespace may compute anything."""
+    return (layer.version, layer.namespace, layer.shape_inputs) == ("1", "", ())
 
 
 def _declared_by(
@@ -144,7 +151,7 @@ def _size(size: Any) -> dims.Dim:
 
 
 def _declared_in_model(name: str, node: Node) -> list[TensorType]:
-    _require_plugins(name)
+    require_plugins(name)
     results = []
     for value in node.source.outputs:
         if (declared := declared_type(value)) is None:
