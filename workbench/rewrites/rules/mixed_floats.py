@@ -89,11 +89,13 @@ def _with_cast_results(
     """The node again, if Casts of its subgraphs' results mend it. What types they have shows only by trying."""
     if not dtypes or not isinstance(op.refusal, InvalidModel) or _RESULTS_CAST in op.node.meta:
         return None
+    casts = []
     for graph in graphs.values():
         for at, y in enumerate(list(graph.outputs)):
             if at in dtypes:
                 graph.outputs[at] = cast = bodies.append(graph, "Cast", y, to=int(onnx_dtype(dtypes[at])))
                 cast.type = ir.TensorType(onnx_dtype(dtypes[at]))
+                casts.append(Ref(op, cast).node)
     values, attributes = [x and x.value for x in inputs], {**op.node.attributes, **graphs}
     node = ir.node(op.node.op_type, values, attributes, num_outputs=len(op.node.outputs), version=op.opset)
     node.meta[_RESULTS_CAST] = True
@@ -101,6 +103,9 @@ def _with_cast_results(
         results = op.add(node)
     except Unsupported:
         return None
+    sources = [x and op.site.type_of(x) for maker in casts for x in maker.inputs]
+    if not all(x is not None and x.dtype in _FLOATS.values() for x in sources):
+        return None  # An integer in a float's place is no converter's doing.
     if halves := sorted({dtype.name for dtype in dtypes.values() if dtype != FLOAT32}):
         op.caveat(_ROUNDED.format("results", " or ".join(halves)))
     return results
