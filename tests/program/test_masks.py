@@ -3,7 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.graphs import parsed
-from tests.oracles import assert_rewritten, floats, ints, one_node
+from tests.oracles import assert_rewritten, assert_same, floats, ints, one_node, run_onnxruntime
+from workbench.core.headless import state_of
 
 CONSTANTS = {"zero": np.float32(0), "first": ints(0), "last": ints(1), "table": floats(4), "four": np.float32(4)}
 # Some rows, none and all, at other sizes too.
@@ -13,7 +14,7 @@ INPUTS = [
 ]
 
 
-def masked(body, result="float[a, b, 3] y", last="y = ScatterND(x, where, changed)"):
+def masked(body, result="float[a, b, 3] y", last="y = ScatterND(x, where, changed)", more=None):
     text = f"""
         g (float[a, b] key, float[a, b, 3] x) => ({result}) {{
             mask = Greater(key, zero)
@@ -24,7 +25,7 @@ def masked(body, result="float[a, b, 3] y", last="y = ScatterND(x, where, change
             {last}
         }}
     """
-    return parsed(text, constants=CONSTANTS)
+    return parsed(text, constants=CONSTANTS | (more or {}))
 
 
 @pytest.mark.parametrize("shape", [(7,), (3, 4), (2, 1, 5)])
@@ -78,6 +79,51 @@ def test_a_sum_of_picked_rows_needs_no_size_from_data():
 def test_rows_that_affect_each_other_keep_their_exact_number(body):
     repaired = assert_rewritten(masked(body), INPUTS[0], "non-zero-as-scatter", others=INPUTS[1:2])
     assert "mask-as-where" not in {change.rule for change in repaired.changes}
+
+
+NUMBERED = "shape = Shape(rows) \n count = Gather(shape, none) \n position = Range(none, count, one) \n"
+WHOLE_NUMBERS = {"none": np.int64(0), "one": np.int64(1), "hundred": np.int64(100), "two": ints(2)}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """early = Less(position, hundred) \n weight = Cast <to = 1> (early) \n column = Unsqueeze(weight, last)
+           changed = Mul(rows, column)""",
+        """capped = Min(count, hundred) \n share = Div(capped, hundred) \n factor = Cast <to = 1> (share)
+           changed = Mul(rows, factor)""",
+        "end = Unsqueeze(count, first) \n changed = Slice(values, first, end, first)",
+        "at = Cast <to = 7> (rows) \n zeros = Mul(at, none) \n changed = GatherElements <axis = 1> (values, zeros)",
+    ],
+)
+def test_rows_that_depend_on_their_position_or_number_are_not_masked(body):
+    model = masked(NUMBERED + body, more=WHOLE_NUMBERS | {"values": floats(300, 3)})
+    bench, many = wb.load(model, INPUTS[0]), {"key": floats(20, 15), "x": floats(20, 15, 3)}
+    assert "its position" in str(state_of(bench).program().declined[0])
+    assert_same(bench.run(many), run_onnxruntime(model, many))
+
+
+def test_assigning_one_row_of_values_to_each_true_element():
+    model = parsed("""g (float[4, 2] x, bool[4] mask, float[k, 2] values) => (float[4, 2] y) {
+        found = NonZero(mask)  at = Transpose(found)  y = ScatterND(x, at, values) }""")
+    full, half = (
+        {"x": floats(4, 2), "mask": np.array(mask, bool), "values": floats(sum(mask), 2, seed=1)}
+        for mask in ([1, 1, 1, 1], [1, 0, 1, 0])
+    )
+    assert_rewritten(model, full, "non-zero-as-scatter", others=[half])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "changed = Expand(four, shape)",
+        """at = Unsqueeze(position, last) \n size = Shape(at) \n column = Expand(two, size)
+           both = Concat <axis = 1> (at, column) \n keys = GatherND(key, where)
+           changed = ScatterND(rows, both, keys)""",
+    ],
+)
+def test_filling_the_picked_rows_or_a_column_of_them_is_masked(body):
+    assert_rewritten(masked(NUMBERED + body, more=WHOLE_NUMBERS), INPUTS[0], "mask-as-where", others=INPUTS[1:])
 
 
 def test_a_float_range_from_data():

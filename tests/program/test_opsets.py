@@ -17,6 +17,7 @@ CASES = [
     ("Upsample", 9, SCALES, {"mode": "linear"}),
     ("Resize", 10, SCALES, {}),
     ("Resize", 10, {"scales": np.float32([1, 1, 0.6, 1])}, {}),
+    ("Resize", 10, {"scales": np.float32([1, 2.5, 0.6, 1])}, {}),
     ("Dropout", 10, {}, {"ratio": 0.3}),
     ("Squeeze", 11, {}, {"axes": [3]}),
     ("Unsqueeze", 11, {}, {"axes": [0, -1]}),

@@ -3,10 +3,20 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
 from tests.graphs import parsed
-from tests.oracles import assert_rewritten, floats, ints, make_model, one_node, typed_by_onnxruntime
+from tests.oracles import (
+    assert_rewritten,
+    assert_same,
+    floats,
+    ints,
+    make_model,
+    needs_tensorrt,
+    one_node,
+    typed_by_onnxruntime,
+)
 
 X = floats(4, 3, 5)
 CHANNELS = {name: abs(floats(3, seed=seed)) + 0.1 for seed, name in enumerate(("scale", "bias", "mean", "variance"))}
@@ -146,3 +156,22 @@ def test_a_scan_with_no_state():
         y = Scan<num_scan_inputs=1, body=body (float[3] row) => (float[3] out) { out = Relu(row) }>(x) }"""
     )
     assert_rewritten(model, {"x": floats(4, 3)}, "give-scan-state")
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("settings", [{}, {"exclusive": 1, "reverse": 1}])
+def test_a_running_product_over_a_dynamic_axis_builds(settings):
+    model = one_node("CumProd", {"x": X}, {"axis": np.array(1)}, opset=26, dynamic={"x": {1: "n"}}, **settings)
+    bench, other = wb.load(model, {"x": X}), {"x": 1 + floats(4, 70, 5) / 9}
+    assert bench.build(timeout=60).serialized
+    assert bench.repair().built
+    assert_same(bench.run(other), {"y0": ReferenceEvaluator(model).run(None, other)[0]})
+
+
+def test_the_remainder_of_a_large_float_is_exact():
+    inputs = {
+        "a": floats(2000) * np.logspace(-3, 11, 2000, dtype="f4"),
+        "b": np.float32([[2 * np.pi], [-0.1], [np.inf]]),
+    }
+    got = wb.load(one_node("Mod", inputs, fmod=1), inputs).run()["y0"]
+    np.testing.assert_array_equal(got, np.fmod(inputs["a"], inputs["b"]))

@@ -156,3 +156,23 @@ def test_the_batched_scan_of_opset_8():
         opset=8,
     )
     assert_rewritten(model, {"first": floats(2, 4), "x": floats(2, 3, 4)}, "scan-each-row", refused=False)
+
+
+def parsed_input_names(model):
+    trt = pytest.importorskip("tensorrt_rtx")
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    assert parser.parse(model.SerializeToString())
+    return [network.get_input(position).name for position in range(network.num_inputs)]
+
+
+@pytest.mark.parametrize("folded", [False, True])
+def test_an_input_that_is_a_loops_condition_keeps_its_name(folded):
+    model = ranked(loop("three, c", COUNTED, inputs=", bool c"))
+    assert parsed_input_names(model) == ["x", "go"]
+    bench = wb.load(model, X | {"c": np.array(True)}, target="rtx")
+    if folded:
+        bench.apply("fold-all")
+    assert parsed_input_names(bench.repair().stages[0]) == ["x", "c"]

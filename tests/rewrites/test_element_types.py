@@ -101,3 +101,9 @@ def test_reading_bits_as_another_type(x, to, dtype):
     bench = wb.load(one_node("BitCast", {"x": x}, to=to, opset=26), {"x": x})
     assert bench.convert()[0].change.rule == "bit-cast-as-arithmetic"
     np.testing.assert_array_equal(bench.run()["y0"], x.view(dtype))
+
+
+@pytest.mark.parametrize("node", ["Cast<to=11>(x)", "Identity(x)", "Max(x)"])
+def test_a_double_is_widened_behind_a_node_that_needs_no_layer(node):
+    model = parsed(f"g (double x) => (double y) {{ same = {node} root = Sqrt(same) y = Add(root, same) }}")
+    assert_rewritten(model, {"x": np.array(4.0)}, "widen-types", refused=False)

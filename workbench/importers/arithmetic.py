@@ -71,4 +71,9 @@ def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
     require_parsed_type(a, f"Mod with fmod={fmod:d}", (*FLOATS, *INDICES) if fmod else INDICES)
     rounding = "towards zero" if fmod else "down"
     ops.note(f"TensorRT has no remainder, so this is a - b * q, where q is a / b rounded {rounding}.")
+    if is_float(a.dtype):
+        ops.warn(
+            "The remainder is inexact once a / b passes 2^44. NVIDIA's parser rounds b * q, so that its remainder "
+            "is only as precise as a, and is NaN for an infinite b."
+        )
     return ops.fmod(a, b) if fmod else ops.floor_mod(a, b)

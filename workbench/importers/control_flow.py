@@ -12,6 +12,7 @@ from workbench.model.structure import outer_values
 from workbench.network.layers.control import Sweep
 from workbench.network.types import show
 from workbench.ops import Tensor, control
+from workbench.ops.builder import current
 from workbench.ops.control import Iteration
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -48,6 +49,7 @@ def loop(
     _require_no_loop_result(body)
     for given, what in ((count, "trip count"), (condition, "condition")):
         _require_fixed_shape(given, what)
+    _require_no_renamed_input(node.source, condition, body)
     first = None if condition is None else control.scalar(condition, "The condition")
     ends_early = False
 
@@ -138,6 +140,20 @@ def _require_no_loop_result(body: Subgraph) -> None:
             "and the build fails, as TensorRT can't tell how the two are nested.",
             hint="Put an Identity between them.",
             fix="separate-loops",
+        )
+
+
+def _require_no_renamed_input(node: ir.Node, condition: Tensor | None, body: Subgraph) -> None:
+    """The parser names the condition's tensor after the body's parameter. Only one with axes is reshaped first."""
+    if condition is None or condition.rank or condition.is_constant or condition.value in current().varying:
+        return
+    if (given := node.inputs[1]) is not None and given.is_graph_input():
+        raise Unsupported(
+            f"The condition is the model's input '{given.name}', which NVIDIA's parser renames after the body's "
+            f"parameter: the engine would take '{body.graph.inputs[1].name}' instead.",
+            at=condition,
+            hint="Put any node between them.",
+            fix="keep-condition-name",
         )
 
 

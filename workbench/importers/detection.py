@@ -40,7 +40,7 @@ def non_max_suppression(
         ops.minimum(scalar(0 if most is None else most), np.iinfo(INT32).max).astype(INT32),
         scalar(0 if overlap is None else overlap, FLOAT32),
         # Left out, TensorRT's threshold is 0, while ONNX then has none.
-        scalar(float(np.finfo(FLOAT32).min) if least_score is None else least_score, FLOAT32),
+        scalar(-np.inf if least_score is None else least_score, FLOAT32),
     )
     selected, _ = add_many(layer, boxes, ops.transpose(scores, [0, 2, 1]), *limits)
     if scores.shape[1] != 1:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import TypeVar
 
-from workbench.network.dtypes import is_float
+from workbench.network.dtypes import FLOAT32, is_float
 from workbench.network.layer import Choice
 from workbench.network.layers.pointwise import Activation, ActivationType, Select, Unary, UnaryOperation
 from workbench.ops.tensor import Operand, Tensor, add, aligned, elementwise, to_rank
@@ -99,14 +100,30 @@ def floor_mod(a: Operand, b: Operand) -> Tensor:
 
 
 def fmod(a: Operand, b: Operand) -> Tensor:
-    """The remainder, with the sign of `a`."""
+    """The remainder, with the sign of `a`. Of floats it is exact while the quotient is below 2^44."""
     dividend, divisor = aligned(a, b)
-    quotient = dividend / divisor
     if not is_float(dividend.dtype):
-        return dividend - quotient * divisor
-    whole = where(quotient < 0, ceil(quotient), floor(quotient))
-    # 0 times an infinite divisor would be NaN.
-    return where(equal(whole, 0), dividend, dividend - whole * divisor)
+        return dividend - dividend / divisor * divisor
+    x, step = dividend.astype(FLOAT32), abs(divisor.astype(FLOAT32))
+    # A quotient has 24 bits, so a large one leaves a rest that is divided again.
+    rest = _less_nearest_multiple(_less_nearest_multiple(abs(x), step), step)
+    return (where(rest < 0, rest + step, rest) * sign(x)).astype(dividend.dtype)
+
+
+def _less_nearest_multiple(x: Tensor, step: Tensor) -> Tensor:
+    count = round(x / step)
+    rest = x
+    for a, b in product(_halves(count), _halves(step)):
+        rest = rest - a * b
+    # 0 times an infinite step would be NaN.
+    return where(equal(count, 0), x, rest)
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two floats of 12 bits that add up to `x`, so that their products are exact. The largest floats stay whole."""
+    spread = x * 4096 + x
+    high = where(abs(x) < 2.0**115, spread - (spread - x), x)
+    return high, x - high
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:

@@ -69,13 +69,25 @@ def _rename(op: str, node: ir.Node) -> None:
     node.op_type = op
 
 
-def _resize_11(node: ir.Node) -> None:
-    roi = constant_before(node, np.zeros(0, np.float32))
-    x, scales = node.inputs
+def _resize_11(node: ir.Node, *, may_shrink: bool = True) -> None:
+    """The nearest pixel was found by rounding up on an axis that shrinks, and down on one that grows."""
+    roi, (x, scales), rounding = constant_before(node, np.zeros(0, np.float32)), node.inputs, "floor"
+    if may_shrink and scales is not None and node.attributes.get_string("mode", "nearest") == "nearest":
+        known = ir.convenience.get_const_tensor(scales)
+        if known is not None and (known.numpy() <= 1).all():
+            rounding = "ceil"
+        elif known is None or (known.numpy() < 1).any():
+            down, scales = (
+                node_before(node, op, scales, constant_before(node, np.ones(1, np.float32)))
+                if known is None
+                else constant_before(node, limit(known.numpy(), np.float32(1)))
+                for op, limit in (("Min", np.minimum), ("Max", np.maximum))
+            )
+            x = node_before(
+                node, "Resize", x, roi, down, coordinate_transformation_mode="asymmetric", nearest_mode="ceil"
+            )
     _set_inputs(node, x, roi, scales)
-    factors = None if scales is None else ir.convenience.get_const_tensor(scales)
-    shrinks = factors is not None and bool((factors.numpy() < 1).any())
-    _default(node, coordinate_transformation_mode="asymmetric", nearest_mode="ceil" if shrinks else "floor")
+    _default(node, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
 
 
 def _softmax_13(node: ir.Node) -> None:
@@ -146,7 +158,7 @@ _UPGRADES: dict[str, list[tuple[int, Upgrade]]] = {
     "Upsample": [
         (9, partial(_to_inputs, ("scales",), np.float32)),
         (10, partial(_rename, "Resize")),
-        (11, _resize_11),
+        (11, partial(_resize_11, may_shrink=False)),
     ],
     **{op: [(13, _softmax_13)] for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{f"Reduce{kind}": [(18, _integers("axes"))] for kind in _REDUCTIONS},

@@ -60,7 +60,7 @@ class _Selection:
                     self._proof.follow(call)
             except Mixed:
                 name = draft.conversion.steps[call.origin].node
-                raise Mixed(f"At '{name}', a row may depend on the other rows or on their number.") from None
+                raise Mixed(f"At '{name}', a row may depend on the others, their number or its position.") from None
         if output := next((y for y in self._graph.outputs if self._proof.depends(self._known(y))), None):
             raise Mixed(f"The output '{output.name}' has a row for each that the mask picks, or their number.")
         self._lookups = [node for node in self._graph if node.op_type.startswith("Gather") and self._has_rows(node, 1)]
@@ -106,8 +106,8 @@ class _Selection:
         if node.op_type != "ScatterND" or data is None or node.attributes.get_string("reduction", "none") != "none":
             return False
         updates = self._known(node.inputs[2])
-        if updates not in self._proof.rows and updates is not None:
-            self._proof.require_same_in_every_row(updates)
+        if updates is None or updates not in self._proof.rows or self._proof.axis(updates):
+            raise Mixed  # As in `x[mask] = values`, where there are only as many values as the mask picks.
         return self._indexes_by_mask(node)
 
     def _indexes_by_mask(self, node: ir.Node) -> bool:
@@ -129,7 +129,8 @@ class _Selection:
         shape = make("Shape", data)
         leading = make("Gather", shape, constant(np.arange(covered)))
         spread = make("Concat", leading, constant(np.ones(known.type.rank - covered, np.int64)), axis=0)
-        inputs = (make("Reshape", mask, spread), make("Reshape", updates, shape), data)
+        reshape = partial(make, "Reshape", **({"allowzero": 1} if self._graph.opset_imports[""] >= 14 else {}))
+        inputs = (reshape(mask, spread), reshape(updates, shape), data)
         node.op_type = "Where"
         node.attributes.clear()
         for position, value in enumerate(inputs):

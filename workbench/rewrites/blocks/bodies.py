@@ -11,13 +11,23 @@ import onnx_ir as ir
 from workbench.model.schemas import onnx_dtype
 from workbench.network.dtypes import DType
 from workbench.rewrites.inlining import inline_subgraph
-from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.rewrites.rewriter import RULE_OPSET, Ref, Rewriter
 
 
 def inline(op: Rewriter, body: ir.Graph, inputs: Sequence[Ref] = ()) -> list[Ref]:
     """Convert a copy of the nodes of `body` in place of the node."""
     results = inline_subgraph(body, [x.value for x in inputs], lambda node: [y.value for y in op.add(node)])
     return [Ref(op, value) for value in results if value is not None]
+
+
+def from_text(text: str, *outer: Ref) -> ir.Graph:
+    """A body in ONNX's text form, with its trailing inputs taken from the graph around it."""
+    body = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["" : {RULE_OPSET}]>{text}').graph
+    for actual in reversed(outer):
+        body.inputs.pop().replace_all_uses_with(actual.value)
+    for node in body:
+        node.version = RULE_OPSET
+    return body
 
 
 def copy_of(body: ir.Graph) -> ir.Graph:

@@ -79,7 +79,7 @@ def quantize_dynamically(x: Ref) -> tuple[Ref, Ref, Ref]:
 
 def note_inexact_sums(op: Rewriter, terms: Dim) -> None:
     """For a product of two 8-bit tensors, taken in float32, that adds up `terms` products."""
-    op.caveat("The integers are multiplied as floats, without INT8's speed.")
+    op.remark("The integers are multiplied as floats, without INT8's speed.")
     if not isinstance(terms, int) or terms * 255 * 255 > _EXACT_SUMS:
         op.caveat("A sum above 2^24 is rounded to float32.")
 

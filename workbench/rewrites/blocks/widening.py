@@ -74,6 +74,7 @@ def widen(x: Ref, dtype: DType | None = None) -> Ref:
             return op.constant(x.numpy().astype(wider_type(x.dtype)), dtype)
     if not x.bridge and x.dtype in (INT8, UINT8):
         return x.astype(dtype)
+    x = _first_holder(x)
     if not x.bridge and not x.value.is_graph_input():
         return op.DequantizeLinear(x, np.float32(1), since=23).astype(dtype)
     if not x.bridge:
@@ -81,8 +82,17 @@ def widen(x: Ref, dtype: DType | None = None) -> Ref:
     if x.bridge is None or x.bridge.op_type != "Cast" or (source := x.bridge.inputs[0]) is None:
         raise Unsupported(f"'{x.value.name}' is {x.type}, and its values are not at hand in a wider type.")
     if x.bridge.meta.get(DECLARED_INPUT):
-        op.caveat(f"The input '{source.name}' must now be fed as {wider_type(x.dtype).name}, not {x.dtype.name}.")
+        op.remark(f"The input '{source.name}' must now be fed as {wider_type(x.dtype).name}, not {x.dtype.name}.")
     return Ref(op, source).astype(dtype)
+
+
+def _first_holder(x: Ref) -> Ref:
+    """Looks through nodes that needed no layer, such as a Cast to the same type, and so were not refused."""
+    if x.bridge or (maker := x.value.producer()) is None:
+        return x
+    reads = (Ref(x.op, value) for value in maker.inputs if value is not None)
+    same = next((y for y in reads if y.is_tensor and y.type is x.type), None)
+    return x if same is None else _first_holder(same)
 
 
 def stored(values: Ref, dtype: DType) -> Ref:

@@ -88,7 +88,7 @@ def _masked(x: Ref, mask: int) -> Ref:
 
 def _common_bits(x: Ref, y: Ref, width: int) -> Ref:
     op = x.op
-    op.caveat(f"Each element is taken apart into its {width} bits, which costs as many times the work.")
+    op.remark(f"Each element is taken apart into its {width} bits, which costs as many times the work.")
     powers = 2 ** np.arange(min(width, 63), dtype=INT64)
     low_bits = (op.Where(v < 0, v - _SIGN_BIT, v) for v in (x, y))
     first, second = (op.Mod(unsqueeze(v, v.rank) / powers, 2) for v in low_bits)

@@ -98,6 +98,17 @@ def give_loop_condition(
     return _loop(op, count, op.constant(True), states, step)
 
 
+@rewrite("Loop", priority=28)
+def keep_condition_name(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop reads a copy of its condition, so that the engine's input keeps its name."""
+    if condition is None or not _refused_for(op, "keep-condition-name"):
+        return None
+    # An Identity would do, but fold-all removes those.
+    return op.again(count, op.Not(~condition), *states, body=bodies.copy_of(body))
+
+
 def _passes_condition_on(body: ir.Graph) -> bool:
     value: ir.Value | None = body.outputs[0]
     while value is not None and (maker := value.producer()) and maker.op_type == "Identity":
@@ -168,7 +179,7 @@ def count_iterations_first(
         return None
     if any(node.op_type in RANDOM_OPS for node in body.all_nodes()):
         raise Unsupported("The body draws random numbers, so two runs could differ in length.")
-    op.caveat("It takes up to twice as long.")
+    op.remark("It takes up to twice as long.")
     counting = _counting(body)
     bodies.set_outputs(counting, counting.outputs[: len(states) + 2])
     done, *_ = _loop(op, None, condition, [op.constant(0), *states], counting)
@@ -217,7 +228,7 @@ def unroll_loop(
     scans = _scans(op, rows, len(body.outputs) - len(states) - 1)
     if isinstance(done, int):
         return [*history[-1], *scans]
-    op.caveat("All iterations now run, and the results of those past the loop's end are dropped.")
+    op.remark("All iterations now run, and the results of those past the loop's end are dropped.")
     finals = (_pick(op, versions, done) for versions in zip(*history, strict=True))
     return [*finals, *(sizes.cut(scan, 0, 0, done) for scan in scans)]
 

@@ -151,7 +151,7 @@ def compute_in_float32(op: Rewriter) -> list[Ref] | None:
         results = op.again(*(x.astype(FLOAT32) if x and x.dtype in halves else x for x in op.inputs))
     except Unsupported:
         return None
-    op.caveat("This node runs at float32's speed.")
+    op.remark("This node runs at float32's speed.")
     declared = _output_types(op, schema, None)
     return [
         y.astype(dtype) if dtype in halves and y.is_tensor else y for y, dtype in zip(results, declared, strict=True)
@@ -166,7 +166,7 @@ def integer_matmul_as_sum(op: Rewriter, a: Ref, b: Ref) -> Ref | None:
     rows, columns = unsqueeze(a, 0) if a.rank == 1 else a, unsqueeze(b, 1) if b.rank == 1 else b
     work = product([*sizes(rows), size(columns, -1)])
     require_at_most(work, MAX_INTEGER_PRODUCTS, "integer products", "Cast the operands to float32 when exporting.")
-    op.caveat("It is slower than a product of floats.")
+    op.remark("It is slower than a product of floats.")
     y = total(unsqueeze(rows, -1) * unsqueeze(columns, -3), -2)
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     return op.Squeeze(y, added) if added else y

@@ -58,7 +58,7 @@ def expand_function(op: Rewriter) -> list[ir.Value | None] | None:
     definition.node.extend(placeholders)
     function = ir.serde.deserialize_function(definition)
     if op.node.op_type == "Attention":
-        op.caveat("TensorRT may not fuse the pieces back into one attention kernel.")
+        op.remark("TensorRT may not fuse the pieces back into one attention kernel.")
     return inline_function(function, op.node, lambda node: [y.value for y in op.add(node)])
 
 

@@ -140,7 +140,8 @@ def unfuse_grouped_attention(
 ) -> list[Ref]:
     """Writes out the update of the cache, the scores, the causal mask and the softmax."""
     _refuse(smooth_softmax=smooth_softmax > 0, qk_output=qk_output)
-    op.caveat("The cache is copied at each step, and rows of padding may hold other values.")
+    op.remark("The cache is copied at each step.")
+    op.caveat("Rows of padding may hold other values.")
     if key and value:
         q, k, v = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     else:

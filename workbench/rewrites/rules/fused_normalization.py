@@ -85,7 +85,7 @@ def unfuse_quantized_embedding(op: Rewriter, *inputs: Ref | None, epsilon: float
     """Dequantizes the tables, looks up the embeddings, and normalizes their sum."""
     if len(inputs) != 18:
         raise InvalidModel(f"QEmbedLayerNormalization has 18 inputs, but this one has {len(inputs)}.")
-    op.caveat("The tables take the room of floats.")
+    op.remark("The tables take the room of floats.")
     tokens, segments, mask = inputs[0], inputs[1], inputs[7]
     words, places, kinds, gamma, beta = (
         settled(centred(codes, zero, 0) * scale) if codes and scale else None

@@ -73,7 +73,10 @@ def range_by_count(op: Rewriter, start: Ref, limit: Ref, delta: Ref) -> Ref | No
         return None
     first, last, step = (x.astype(FLOAT32) for x in (start, limit, delta))
     count = op.Ceil((last - first) / step).astype(INT64)
-    op.caveat("Each element is the start plus a multiple of the step, which may round differently from a running sum.")
+    op.caveat(
+        "Each element is the start plus a multiple of the step, which may round differently from a running sum. "
+        "Where the limit is within rounding of an element, the length may differ by one."
+    )
     return (op.Range(0, count, 1).astype(FLOAT32) * step + first).astype(start.dtype)
 
 
@@ -87,7 +90,7 @@ def unique_by_comparison(op: Rewriter, x: Ref, *, axis: int | None = None, sorte
         raise Unsupported(
             f"It would compare {count} elements with each other, and the limit is {_MOST_UNIQUE_ELEMENTS}."
         )
-    op.caveat("Time and memory grow with the square of the number of elements.")
+    op.remark("Time and memory grow with the square of the number of elements.")
     rows = op.Flatten(op.Transpose(items, perm=[along, *(n for n in range(items.rank) if n != along)]), axis=1)
     mine, theirs = op.Unsqueeze(rows, [1]), op.Unsqueeze(rows, [0])
     differs = (~op.Equal(mine, theirs)).astype(INT32)

@@ -29,7 +29,7 @@ def normalize_by_batch_statistics(
     # Before opset 14, asking for the statistics is what selects training mode.
     if not spatial or not (training_mode or (op.opset < 14 and any(y.name for y in op.node.outputs[1:]))):
         return None
-    op.caveat("Each result still depends on the whole batch: if that is not meant, call eval() before exporting.")
+    op.remark("Each result still depends on the whole batch: if that is not meant, call eval() before exporting.")
     axes, wide = [0, *range(2, x.rank)], x.astype(FLOAT32)
     batch_mean = op.ReduceMean(wide, axes, keepdims=0)
     centred = wide - trailing(batch_mean, x.rank - 2)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx_ir as ir
 
-from workbench.model.schemas import MICROSOFT
-from workbench.network.dtypes import FLOAT32, INT64
+from workbench.model.schemas import MICROSOFT, onnx_dtype
+from workbench.network.dtypes import FLOAT32, INT32, INT64
 from workbench.network.types import normal_axis
+from workbench.rewrites.blocks import bodies
 from workbench.rewrites.blocks.gathering import take_or_fill
 from workbench.rewrites.blocks.sizes import (
     arange,
+    as_tensor,
     cut,
     expand,
     full,
@@ -20,12 +23,28 @@ from workbench.rewrites.blocks.sizes import (
 )
 from workbench.rewrites.blocks.widening import needs_widening
 from workbench.rewrites.registry import rewrite
-from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.rewrites.rewriter import RULE_OPSET, Ref, Rewriter
 from workbench.support.errors import InvalidModel
 
 MAX_MATRIX_SIZE = 32
 MAX_TOP_K_ROUNDS = 32
 _TOP_K_AT_ONCE = 3840
+_DOUBLING = """
+pass (int64 number, bool go_on, TYPE[] y, int64 reach, int64[?] places, int64 last, TYPE one)
+    => (bool still, TYPE[] product, int64 further)
+{
+    zero = Constant <value_int = 0> ()
+    still = Identity(go_on)
+    wanted = Add(places, reach)
+    capped = Min(wanted, last)
+    nearest = Max(capped, zero)
+    is_inside = Equal(wanted, nearest)
+    taken = Gather <axis = -1> (y, nearest)
+    factor = Where(is_inside, taken, one)
+    product = Mul(y, factor)
+    further = Add(reach, reach)
+}
+"""
 
 
 @rewrite("Log1p")
@@ -53,13 +72,24 @@ def cumulative_product_by_doubling(
     """Multiplies each element by the one 1, 2, 4... places before it."""
     along = normal_axis(axis.numpy("the axis").item(), x.rank)
     length, sign = size(x, along), 1 if reverse else -1
-    if not isinstance(length, int):
-        op.caveat("The length is dynamic, so it always takes the 31 passes that the longest would.")
+    op.caveat("The factors are grouped differently, so extreme values may overflow or vanish at other places.")
     places = arange(op, length)
     y = take_or_fill(x, along, places + sign, 1) if exclusive else x
-    for doubling in range(max(length - 1, 0).bit_length() if isinstance(length, int) else 31):
+    if not isinstance(length, int):
+        return move_axis(_doubled_in_loop(move_axis(y, along, -1), places, sign), -1, along)
+    for doubling in range(max(length - 1, 0).bit_length()):
         y = y * take_or_fill(y, along, places + sign * 2**doubling, 1)
     return y
+
+
+def _doubled_in_loop(x: Ref, places: Ref, sign: int) -> Ref:
+    """Along the last axis. Written out for the longest axis there can be, the 31 passes hang TensorRT's builder."""
+    op, length = x.op, size(x, -1)
+    passes = op.ReduceSum((op.constant(2 ** np.arange(31)) < length).astype(INT32), keepdims=0).astype(INT64)
+    outer = (places, as_tensor(op, length - 1), op.constant(1, x.dtype))
+    body = bodies.from_text(_DOUBLING.replace("TYPE", onnx_dtype(x.dtype).name.lower()), *outer)
+    inputs = [y.value for y in (passes, op.constant(True), x, op.constant(sign))]
+    return op.add(ir.node("Loop", inputs, {"body": body}, num_outputs=2, version=RULE_OPSET))[0]
 
 
 @rewrite("TopK")
@@ -73,7 +103,7 @@ def top_k_in_rounds(
     if k <= _TOP_K_AT_ONCE:
         return None
     require_at_most(k, MAX_TOP_K_ROUNDS * _TOP_K_AT_ONCE, "elements in order", "Lower K, or sort on the host.")
-    op.caveat(f"It selects {-(-k // _TOP_K_AT_ONCE)} times over.")
+    op.remark(f"It selects {-(-k // _TOP_K_AT_ONCE)} times over.")
     values = move_axis(x, normal_axis(axis, x.rank), -1)
     left, picked = expand(arange(op, size(values, -1)), sizes(values)), []
     for taken in range(0, k, _TOP_K_AT_ONCE):

@@ -178,6 +178,7 @@ def mod_by_fmod(op: Rewriter, a: Ref, b: Ref, *, fmod: bool = False) -> Ref | No
     """Takes the remainder with the dividend's sign, and adds the divisor where that sign is wrong."""
     if fmod or not is_float(a.dtype):
         return None
+    op.caveat("The remainder is only as precise as the dividend, so it is inexact for extreme values of the quotient.")
     # Spelled out, as the parser's own fmod is NaN for an infinite divisor.
     quotient = a / b
     whole = op.Where(quotient < 0, op.Ceil(quotient), op.Floor(quotient))

@@ -82,7 +82,7 @@ def dequantize_constant(
     if not _are_constant(x, scale, zero_point):
         return None
     if bit_width(x.dtype) < 32:
-        op.caveat("The weights have no symmetric form, so they take the room of floats, and run at their speed.")
+        op.remark("The weights have no symmetric form, so they take the room of floats, and run at their speed.")
     scales = lined_up_array(scale.numpy().astype(FLOAT32), x.numpy().shape, axis, block_size)
     return op.constant(_centred_codes(x, zero_point, axis, block_size) * scales, _result_type(scale, output_dtype))
 
@@ -99,7 +99,7 @@ def dequantize_in_floats(
     output_dtype: int = 0,
 ) -> Ref:
     """Subtracts the zero point and multiplies by the scale."""
-    op.caveat(NO_INT8_SPEED)
+    op.remark(NO_INT8_SPEED)
     values = widen(x, FLOAT32)
     if zero_point is not None and not _is_all(zero_point, 0):
         values = values - lined_up(widen(zero_point, FLOAT32), values, axis, block_size)
@@ -121,7 +121,7 @@ def quantize_in_floats(
     saturate: bool = True,
 ) -> Ref:
     """Divides by the scale, rounds, adds the zero point and clips."""
-    op.caveat(NO_INT8_SPEED)
+    op.remark(NO_INT8_SPEED)
     dtype = numpy_dtype(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
     division = numpy_dtype(precision) if precision else FLOAT32
     steps = (widen(x, division) / lined_up(widen(scale, division), x, axis, block_size)).astype(FLOAT32)
@@ -135,7 +135,7 @@ def quantize_in_floats(
 @rewrite("DynamicQuantizeLinear")
 def quantize_dynamically_in_floats(op: Rewriter, x: Ref) -> list[Ref]:
     """Finds the range of the tensor, and rounds it to 256 levels in floats."""
-    op.caveat(NO_INT8_SPEED)
+    op.remark(NO_INT8_SPEED)
     codes, scale, zero_point = quantize_dynamically(x)
     return [stored(codes, UINT8), scale, stored(zero_point, UINT8)]
 

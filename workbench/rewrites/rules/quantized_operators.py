@@ -187,7 +187,7 @@ def packed_matmul_as_dq(
         zeros = zero_points.numpy("the zero points").reshape(N, -1)
         offsets = (_unpacked(zeros, bits) if zeros.dtype == UINT8 else zeros)[:, :blocks].T.astype(FLOAT32) - middle
     if groups is not None or bits == 8:
-        op.caveat("TensorRT has no such blocks, so the weights take the room of floats.")
+        op.remark("TensorRT has no such blocks, so the weights take the room of floats.")
         block = np.arange(K) // block_size if groups is None else groups.numpy("the groups")[:K]
         y = a @ op.constant((codes[:K] - offsets[block]) * steps[block].astype(FLOAT32), a.dtype)
     else:
@@ -209,7 +209,7 @@ def gather_dequantized(
     quantize_axis: int = 1,
 ) -> Ref:
     """Gathers from the dequantized table."""
-    op.caveat("The table takes the room of floats.")
+    op.remark("The table takes the room of floats.")
     codes, steps, is_packed = data.numpy("the table"), scales.numpy("the scales"), data.dtype == UINT8
     zeros = np.full(steps.shape, 2 ** (bits - 1) * is_packed) if zero_points is None else zero_points.numpy()
     if is_packed:

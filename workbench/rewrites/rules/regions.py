@@ -119,7 +119,8 @@ def _pool_samples(image: Ref, batch: Ref, rows: _Bins, columns: _Bins, ratio: in
 
 def _pool_adaptively(image: Ref, batch: Ref, rows: _Bins, columns: _Bins) -> Ref:
     op, (images, height, width, channels), (regions, bins) = image.op, sizes(image), sizes(rows.start)
-    op.caveat("Each region is multiplied with the whole image, which is slow, and spreads any infinite or NaN pixel.")
+    op.remark("Each region is multiplied with the whole image, which is slow.")
+    op.caveat("An infinite or NaN pixel spreads to every region.")
     is_own = op.Equal(unsqueeze(batch, 1), arange(op, images)).astype(FLOAT32)
     down = reshape(unsqueeze(rows.adaptive_weights(), 2) * unsqueeze(is_own, 1, 3), [regions * bins, images * height])
     strips = reshape(down @ reshape(image, [images * height, width * channels]), [regions, bins, width, channels])

@@ -108,7 +108,7 @@ def resize_by_gathering(
         sizes = None
     if sizes is None and (scales is None or not scales.is_constant):
         return None
-    op.caveat("It is slower than TensorRT's resize layer.")
+    op.remark("It is slower than TensorRT's resize layer.")
     chosen = normal_axes(axes or range(x.rank), x.rank)
     y = x if kernel.mode == "nearest" else x.astype(FLOAT32)
     outside = []
@@ -117,7 +117,10 @@ def resize_by_gathering(
         if axis.is_unchanged and (crop is None or [end.is_constant and end.numpy().item() for end in crop] == [0, 1]):
             continue
         centres = _centres(op, axis, mapping, crop)
-        y = kernel.apply(y, axis, centres)
+        if op.opset < 11 and axis.scale.numpy() < 1:
+            y = _Filter(kernel.mode, "ceil").apply(y, axis, centres)
+        else:
+            y = kernel.apply(y, axis, centres)
         if crop is not None:
             beyond = (centres < 0) | (centres > as_tensor(op, axis.old - 1, FLOAT32))
             outside.append(settled(trailing(beyond, x.rank - 1 - axis.index)))

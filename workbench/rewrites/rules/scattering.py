@@ -95,7 +95,7 @@ def cache_update_as_scatter(
 ) -> Ref:
     """Writes the update with ScatterElements."""
     axis = normal_axis(axis, cache.rank)
-    op.caveat("The cache is copied, not updated in place.")
+    op.remark("The cache is copied, not updated in place.")
     positions = trailing(arange(op, size(update, axis)), cache.rank - 1 - axis)
     if write_indices is not None:
         positions = positions + trailing(write_indices, cache.rank - 1)
@@ -171,7 +171,7 @@ def _combine_by_matching(targets: Ref, positions: Ref, values: Ref, reduction: s
 def _matches(targets: Ref, positions: Ref, axis: int, work: Size) -> Ref:
     """Whether each target, along `axis`, is the one of each update, along the next."""
     require_at_most(work, MAX_COMPARISONS, "comparisons of a target with an update", _TOO_LARGE)
-    targets.op.caveat("Time and memory grow as the number of targets times the number of updates.")
+    targets.op.remark("Time and memory grow as the number of targets times the number of updates.")
     return targets.op.Equal(unsqueeze(targets, axis + 1), unsqueeze(positions, axis))
 
 

@@ -80,7 +80,7 @@ def _transform(x: Ref, length: Size, inverse: bool, onesided: bool) -> Ref:
     """Transforms the last axis but one. The last holds the real part, and perhaps the imaginary one."""
     op, half = x.op, quotient(length, 2) + 1
     require_at_most(length, MAX_DFT_LENGTH, "points in one transform", "Use shorter frames, or transform on the host.")
-    op.caveat("Its cost grows with the square of the length, where an FFT's would not.")
+    op.remark("Its cost grows with the square of the length, where an FFT's would not.")
     parts = x.static_size(-1, "the number of parts of a complex number")
     if parts not in (1, 2):
         raise InvalidModel(f"The last axis must hold 1 or 2 parts of a complex number, but holds {parts}.")

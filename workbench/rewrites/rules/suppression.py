@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.network import dims
 from workbench.network.dtypes import INT64
+from workbench.rewrites.blocks import bodies
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import RULE_OPSET, Ref, Rewriter
 from workbench.rewrites.rules.masks import positions_where
@@ -16,19 +18,21 @@ _MOST_TURNS = 4096
 
 # Shapes: scores and alive [batch, classes, boxes]; low and high [batch, 1, boxes, 2]; area [batch, 1, boxes].
 _TURN = """
-<ir_version: 10, opset_import: ["" : 18]>
 turn (int64 number, bool go_on, bool[?,?,?] alive, float[?,?,?] scores, float[?,?,?,2] low, float[?,?,?,2] high,
-      float[?,?,?] area, int64[?] boxes, float threshold)
+      float[?,?,?] area, int64[?] boxes, float threshold, float lowest)
     => (bool still, bool[?,?,?] left, int64[?,?] picked)
 {
     last = Constant <value_ints = [-1]> ()
     across = Constant <value_ints = [2]> ()
     zero = Constant <value_float = 0.0> ()
-    lowest = Constant <value_float = -3.4028234e38> ()
     none = Constant <value_int = -1> ()
     still = Identity(go_on)
     candidates = Where(alive, scores, lowest)
-    best = ArgMax <axis = 2> (candidates)
+    top = ReduceMax(candidates, across)
+    is_top = Equal(candidates, top)
+    is_live_top = And(is_top, alive)
+    marks = Cast <to = 1> (is_live_top)
+    best = ArgMax <axis = 2> (marks)
     is_best = Equal(boxes, best)
     is_best_box = Unsqueeze(is_best, last)
     only_low = Where(is_best_box, low, zero)
@@ -71,13 +75,13 @@ def suppression_as_loop(
     if any(x is not None and dims.differ(dims.volume(x.shape), 1) for x in (most, overlap, least_score)):
         raise Unsupported("It needs the limit and each threshold to be one number.")
     turns = _turns(op, boxes, most)
-    op.caveat(f"The loop always takes {turns} turns, which is slower than a kernel made for the job.")
+    op.remark(f"The loop always takes {turns} turns, which is slower than a kernel made for the job.")
     low, high = (op.Unsqueeze(corner, [1]) for corner in _corners(op, boxes, center_point_box))
     area = op.ReduceProd(high - low, [-1], keepdims=0)
     alive = op.Equal(scores, scores) if least_score is None else scores > op.Reshape(least_score, [])
     numbers = op.Range(0, op.Gather(op.Shape(scores), 2), 1)
     threshold = op.constant(0.0) if overlap is None else op.Reshape(overlap, [])
-    body = _turn_reading(scores, low, high, area, numbers, threshold)
+    body = bodies.from_text(_TURN, scores, low, high, area, numbers, threshold, op.constant(-np.inf))
     inputs = [op.constant(turns).value, op.constant(True).value, alive.value]
     _, picks = op.add(ir.node("Loop", inputs, {"body": body}, num_outputs=2, version=RULE_OPSET))
     picks = op.Transpose(picks, perm=[1, 2, 0])
@@ -107,13 +111,3 @@ def _corners(op: Rewriter, boxes: Ref, by_centre: bool) -> tuple[Ref, Ref]:
     if by_centre:
         return first - second / 2, first + second / 2
     return op.Min(first, second), op.Max(first, second)
-
-
-def _turn_reading(*outer: Ref) -> ir.Graph:
-    """The body, with its trailing inputs taken from the graph around it."""
-    body = ir.from_onnx_text(_TURN).graph
-    for actual in reversed(outer):
-        body.inputs.pop().replace_all_uses_with(actual.value)
-    for node in body:
-        node.version = RULE_OPSET
-    return body

@@ -39,7 +39,7 @@ _SLOWER = "It is slower than TensorRT's pooling layer."
 @rewrite("MaxPool")
 def max_pool_by_gathering(op: Rewriter, x: Ref, *, storage_order: int = 0, **window: Any) -> list[Ref]:
     """Gathers each window and takes its maximum, and its place if that is wanted, one axis at a time."""
-    op.caveat(_SLOWER)
+    op.remark(_SLOWER)
     lengths, y, places = sizes(x, 2), x, None
     # The last axis goes first, so that of equal maxima the first in reading order wins.
     for axis, (positions, _, _) in reversed(list(enumerate(_placed_windows(x, **window), 2))):
@@ -79,7 +79,7 @@ def average_pool_by_gathering(op: Rewriter, x: Ref, *, count_include_pad: bool =
 @rewrite("AveragePool", offered=True, priority=-1)
 def average_pool_as_onnxruntime(op: Rewriter, x: Ref, *, count_include_pad: bool = False, **window: Any) -> Ref:
     """Gathers each window and takes its mean, leaving out places past the padding as onnxruntime does."""
-    op.caveat(_SLOWER)
+    op.remark(_SLOWER)
     y = x.astype(FLOAT32)
     for axis, (positions, before, after) in enumerate(_placed_windows(x, **window), 2):
         length = size(x, axis)
@@ -92,7 +92,7 @@ def average_pool_as_onnxruntime(op: Rewriter, x: Ref, *, count_include_pad: bool
 @rewrite("LpPool")
 def lp_pool_by_gathering(op: Rewriter, x: Ref, *, p: int = 2, **window: Any) -> Ref:
     """Sums the powers in each window, one axis at a time, and takes the root."""
-    op.caveat(_SLOWER)
+    op.remark(_SLOWER)
     y = op.Pow(op.Abs(x.astype(FLOAT32)), float(p))
     for axis, (positions, _, _) in enumerate(_placed_windows(x, **window), 2):
         y = total(take_or_fill(y, axis, positions, 0), axis + 1)
@@ -137,7 +137,8 @@ def dilate_kernel(
     """Spreads the kernel out with zeros, which leaves no dilation to go with the stride."""
     if max(dilations, default=1) == 1 or len(dilations) != kernel.rank - 2:
         return None
-    op.caveat("The zeros are multiplied too, so it is slower.")
+    op.remark("The zeros are multiplied too, so it is slower.")
+    op.caveat("An infinite or NaN input spreads to the places between the kernel's taps.")
     spread = [(kernel.static_size(i + 2, "the kernel's size") - 1) * step + 1 for i, step in enumerate(dilations)]
     if kernel.is_constant:
         weights = np.zeros((*kernel.numpy().shape[:2], *spread), kernel.dtype)
