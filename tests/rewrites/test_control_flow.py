@@ -65,13 +65,17 @@ def test_a_condition_of_dynamic_shape_is_reshaped():
     assert_rewritten(model, X | yes, "condition-as-scalar", others=[OTHER | no])
 
 
-def test_branches_may_give_sequences():
-    model = ranked("""g (float[n, 4] x, bool c) => (float[] y) {
+SEQUENCE_BRANCHES = ranked("""g (float[n, 4] x, bool c) => (float[] y) {
         pair = If(c) <then_branch = t () => (seq(float[]) a) { e = Exp(x)  a = SequenceConstruct(x, e) },
                       else_branch = e () => (seq(float[]) b) { m = Neg(x)  b = SequenceConstruct(m, m) }>
         y = ConcatFromSequence<axis = 1>(pair)
     }""")
-    assert_rewritten(model, X | {"c": np.array(True)}, "branch-on-tensors", others=[OTHER | {"c": np.array(False)}])
+
+
+def test_branches_may_give_sequences():
+    assert_rewritten(
+        SEQUENCE_BRANCHES, X | {"c": np.array(True)}, "branch-on-tensors", others=[OTHER | {"c": np.array(False)}]
+    )
 
 
 def test_a_body_that_reads_an_absent_condition():
@@ -147,15 +151,17 @@ def test_a_scan_whose_state_grows():
     assert_rewritten(model, inputs, "unroll-scan", wanted={"y": grown, "z": np.stack(rows[::-1], 1)})
 
 
-def test_the_batched_scan_of_opset_8():
-    model = parsed(
-        """g (float[2, 4] first, float[2, 3, 4] x) => (float[2, 4] y, float[2, 3, 4] z) {
+BATCHED_SCAN = parsed(
+    """g (float[2, 4] first, float[2, 3, 4] x) => (float[2, 4] y, float[2, 3, 4] z) {
         y, z = Scan("", first, x) <num_scan_inputs = 1, directions = [1], body = b (float[4] s, float[4] e) =>
             (float[4] next, float[4] row) { next = Add(s, e)  row = Mul(next, e) }>
     }""",
-        opset=8,
-    )
-    assert_rewritten(model, {"first": floats(2, 4), "x": floats(2, 3, 4)}, "scan-each-row", refused=False)
+    opset=8,
+)
+
+
+def test_the_batched_scan_of_opset_8():
+    assert_rewritten(BATCHED_SCAN, {"first": floats(2, 4), "x": floats(2, 3, 4)}, "scan-each-row", refused=False)
 
 
 def parsed_input_names(model):

@@ -132,7 +132,7 @@ ANGLES = np.arange(16)[:, None] * 0.7 ** np.arange(8)
 TABLES = {"cos": np.cos(ANGLES).astype("f4"), "sin": np.sin(ANGLES).astype("f4")}
 
 
-def _decoding(batch, length, cache, last):
+def decoding(batch, length, cache, last):
     shapes = {"q": (batch, length, 64), "k": (batch, length, 32), "v": (batch, length, 32)}
     shapes |= dict.fromkeys(("pk", "pv"), (batch, 2, cache, 16))
     inputs = {name: floats(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
@@ -145,8 +145,8 @@ def _decoding(batch, length, cache, last):
     ids=str,
 )
 def test_grouped_attention_on_a_prompt_and_on_later_tokens(settings):
-    inputs = _decoding(2, 1, 5, [5, 3])
-    others = [_decoding(2, 4, 0, [3, 3]), _decoding(1, 3, 2, [4]), _decoding(1, 1, 9, [4])]
+    inputs = decoding(2, 1, 5, [5, 3])
+    others = [decoding(2, 4, 0, [3, 3]), decoding(1, 3, 2, [4]), decoding(1, 1, 9, [4])]
     dynamic = dict.fromkeys("qkv", TOKENS) | dict.fromkeys(("pk", "pv"), {0: "batch", 2: "cache"})  # noqa: RUF024
     settings = settings | {"outputs": ("y", "keys", "values"), "dynamic": dynamic | {"last": {0: "batch"}}}
     tables = TABLES if "do_rotary" in settings else None
@@ -252,8 +252,8 @@ def _gelu(x):
     return x * (1 + erf(x / np.sqrt(2))) / 2
 
 
-def _group_norm(x):
-    grouped = x.reshape(2, -1, 3, 4)
+def group_norm(x):
+    grouped = x.reshape(len(x), 6, 3, 4)
     normal = (grouped - grouped.mean((1, 3), keepdims=True)) / np.sqrt(grouped.var((1, 3), keepdims=True) + 1e-5)
     y = normal.reshape(x.shape) * GAMMA["gamma"] + BETA["beta"]
     return y * expit(y)
@@ -269,13 +269,13 @@ GROUPS = {"groups": 3, "activation": 1}
         ("BiasSplitGelu", {"x": X}, BIAS, {}, SHIFTED[..., :6] * _gelu(SHIFTED[..., 6:])),
         ("BiasAdd", {"x": X}, BIAS | {"skip": X[::-1]}, {}, SHIFTED + X[::-1]),
         ("GemmFastGelu", {"x": X}, QKV, {}, _gelu(PRODUCT)),
-        ("GroupNorm", {"x": PIXELS}, GAMMA | BETA, GROUPS, _group_norm(PIXELS)),
+        ("GroupNorm", {"x": PIXELS}, GAMMA | BETA, GROUPS, group_norm(PIXELS)),
         (
             "SkipGroupNorm",
             {"x": PIXELS},
             GAMMA | BETA | {"skip": X[:, 0]} | BIAS,
             GROUPS,
-            _group_norm(PIXELS + SHIFTED[:, None, :1]),
+            group_norm(PIXELS + SHIFTED[:, None, :1]),
         ),
         ("NhwcConv", {"x": PIXELS}, {"w": X[0][:, None, None]}, {}, PIXELS @ X[0].T),
     ],

@@ -127,13 +127,17 @@ def test_an_operator_on_codes(rule, op, inputs, constants, settings):
     assert_rewritten(typed_by_onnxruntime(one_node(op, inputs, constants, **settings), inputs), inputs, rule)
 
 
-def test_a_dynamically_quantized_lstm_stays_near():
+def dynamic_lstm():
     inputs = {"x": floats(5, 2, 6)}
     constants = {"w": codes("i1", 1, 6, 16), "r": codes("i1", 1, 4, 16, seed=1), "b": floats(1, 32) / 4}
     constants |= scaled("w", [0.01], np.int8([0])) | scaled("r", [0.008], np.int8([0]))
     order = ["x", "w", "r", "b", "", "", "", "", "w_scale", "w_zero", "r_scale", "r_zero"]
     model = one_node("DynamicQuantizeLSTM", inputs, constants, order=order, outputs=3, hidden_size=4, **MS)
-    assert_rewritten(typed_by_onnxruntime(model, inputs), inputs, "dynamic-lstm-in-floats", tolerance=0.1)
+    return typed_by_onnxruntime(model, inputs), inputs
+
+
+def test_a_dynamically_quantized_lstm_stays_near():
+    assert_rewritten(*dynamic_lstm(), "dynamic-lstm-in-floats", tolerance=0.1)
 
 
 @pytest.mark.parametrize(("depth", "zeros"), [(128, False), (128, True), (100, False)])

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from workbench.importers.control_flow import TRIMMED, loop_results_read_by
 from workbench.model.structure import RANDOM_OPS
-from workbench.network.dtypes import INT64
+from workbench.network.dtypes import FLOAT32, INT64
 from workbench.network.types import normal_axis
 from workbench.ops.control import MAX_TRIP_COUNT
 from workbench.rewrites.blocks import bodies, sizes
@@ -105,8 +105,8 @@ def keep_condition_name(
     """The loop reads a copy of its condition, so that the engine's input keeps its name."""
     if condition is None or not _refused_for(op, "keep-condition-name"):
         return None
-    # An Identity would do, but fold-all removes those.
-    return op.again(count, op.Not(~condition), *states, body=bodies.copy_of(body))
+    # An Identity would do, but fold-all removes whatever it can tell to be the same value.
+    return op.again(count, condition.astype(FLOAT32) > 0, *states, body=bodies.copy_of(body))
 
 
 def _passes_condition_on(body: ir.Graph) -> bool:

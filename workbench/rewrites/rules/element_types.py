@@ -43,7 +43,7 @@ _BLIND_TO_SIGN = _MOVING | {"Add", "CumSum", "Equal", "MatMul", "Mul", "NonZero"
 # The width of the type is part of what these mean, or they hold no plain tensors.
 _NOT_WIDENED = ("Bit", "Cast", "Integer", "Optional", "Pack", "QLinear", "QuantizeLinear", "Dequantize", "Unpack")
 _POLE_AT_ONE = ("Atanh", "Log1p")
-_DOUBLES_ROUND = "float64 values are computed and stored as float32."
+_DOUBLES_ROUND = "float64 values are computed and stored as float32, where extreme ones overflow or vanish."
 
 
 @rewrite(priority=50)
@@ -95,6 +95,9 @@ def cast_in_wider_type(
         return None
     if like is not None and like.value.is_graph_input():
         widen(like)  # Though never read, the input needs a type that an engine can have.
+    reads_doubles = x.dtype == FLOAT64 and dtype != FLOAT32 and not (x.is_constant and dtype in (*INDICES, BOOL))
+    if reads_doubles or (dtype == FLOAT64 and x.dtype.kind in "iu" and bit_width(x.dtype) > 16):
+        op.caveat(_DOUBLES_ROUND)
     values = widen(x, dtype if x.dtype == FLOAT64 and dtype in INDICES else None)
     if x.dtype == UINT64 and is_float(dtype):
         values = op.Where(values < 0, values.astype(FLOAT32) + 2.0**64, values.astype(FLOAT32))
@@ -167,6 +170,7 @@ def integer_matmul_as_sum(op: Rewriter, a: Ref, b: Ref) -> Ref | None:
     work = product([*sizes(rows), size(columns, -1)])
     require_at_most(work, MAX_INTEGER_PRODUCTS, "integer products", "Cast the operands to float32 when exporting.")
     op.remark("It is slower than a product of floats.")
+    op.caveat("onnxruntime, unlike TensorRT, rounds the new sum above 2^53, and doesn't wrap it round.")
     y = total(unsqueeze(rows, -1) * unsqueeze(columns, -3), -2)
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     return op.Squeeze(y, added) if added else y

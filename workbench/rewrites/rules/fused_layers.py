@@ -22,14 +22,14 @@ _ACTIVATIONS = {
 def unfuse_gelu(op: Rewriter, x: Ref, bias: Ref | None = None) -> Ref:
     """Writes GELU with Erf, which TensorRT fuses again."""
     x = x if bias is None else x + bias
-    return x * (op.Erf(x * math.sqrt(0.5)) + 1) * 0.5
+    return x * 0.5 * (op.Erf(x * math.sqrt(0.5)) + 1)  # Halved first, as 2 * x may overflow.
 
 
 @rewrite("FastGelu", domain=MICROSOFT)
 def unfuse_fast_gelu(op: Rewriter, x: Ref, bias: Ref | None = None) -> Ref:
     """Writes GELU's approximation with Tanh, which TensorRT fuses again."""
     x = x if bias is None else x + bias
-    return x * (op.Tanh(x * math.sqrt(2 / math.pi) * (x * 0.044715 * x + 1)) + 1) * 0.5
+    return x * 0.5 * (op.Tanh(x * math.sqrt(2 / math.pi) * (x * 0.044715 * x + 1)) + 1)
 
 
 @rewrite("GemmFastGelu", domain=MICROSOFT)

@@ -9,7 +9,20 @@ from workbench.network.dtypes import FLOAT32, INT32
 from workbench.network.types import normal_axis
 from workbench.rewrites.blocks.gathering import total
 from workbench.rewrites.blocks.quantized import centred
-from workbench.rewrites.blocks.sizes import arange, full, move_axis, require_rank, settled, size, trailing, unsqueeze
+from workbench.rewrites.blocks.sizes import (
+    arange,
+    full,
+    move_axis,
+    product,
+    quotient,
+    require_rank,
+    reshape,
+    settled,
+    size,
+    sizes,
+    trailing,
+    unsqueeze,
+)
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import InvalidModel
@@ -117,9 +130,10 @@ def unfuse_group_norm(
     if bias is not None:
         x = x + (bias if channels_last else trailing(bias, 2))
     planes = move_axis(x, -1, 1) if channels_last else x
-    grouped = op.InstanceNormalization(op.Reshape(planes, [0, groups, -1]), [1] * groups, [0] * groups, epsilon=epsilon)
+    rows = reshape(planes, [size(planes, 0), groups, quotient(product(sizes(planes, 1)), groups)])
+    grouped = op.InstanceNormalization(rows, [1] * groups, [0] * groups, epsilon=epsilon)
     scale, shift = (settled(trailing(parameter.astype(x.dtype), 2)) for parameter in (gamma, beta))
-    y = op.Reshape(grouped, op.Shape(planes)) * scale + shift
+    y = reshape(grouped, sizes(planes)) * scale + shift
     y = y * op.Sigmoid(y) if activation else y
     return move_axis(y, 1, -1) if channels_last else y, x
 

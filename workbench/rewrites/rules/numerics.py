@@ -153,7 +153,9 @@ def _eliminate(matrix: Ref, order: int) -> tuple[Ref, Ref]:
     """`matrix` with the identity in its first columns, and the determinant of those columns."""
     op, rows, determinant = matrix.op, np.arange(order)[:, None], matrix.op.constant(1.0)
     for k in range(order):
-        best = op.ArgMax(op.Where(rows >= k, op.Abs(cut(matrix, -1, k, k + 1)), -1), axis=-2)
+        magnitudes = op.Abs(cut(matrix, -1, k, k + 1))
+        # ArgMax may pass over a NaN, and then take a row that is done with.
+        best = op.ArgMax(op.Where(rows >= k, op.Where(op.IsNaN(magnitudes), np.inf, magnitudes), -1), axis=-2)
         swapped = op.Where(rows == k, best, op.Where(op.Equal(best, rows), op.constant(k), rows))
         matrix = op.GatherElements(matrix, expand(swapped, sizes(matrix)), axis=-2)
         column = cut(matrix, -1, k, k + 1)

@@ -148,7 +148,10 @@ def dynamic_lstm_in_floats(op: Rewriter, *inputs: Ref | None, **attributes: Any)
     """Runs ONNX's LSTM on the dequantized weights."""
     if len(inputs) != 12 or any(x is None for x in (*inputs[:3], *inputs[8:])):
         raise InvalidModel("DynamicQuantizeLSTM needs X, W and R, and a scale and a zero point for both weights.")
-    op.caveat("The input and the state are no longer rounded to 8 bits, so the results move towards the float model's.")
+    op.caveat(
+        "The input and the state are no longer rounded to 8 bits, so the results move towards the float model's, "
+        "most of all where an extreme value made that rounding coarse."
+    )
     w, r, w_scale, w_zero, r_scale, r_zero = (x.numpy("the weights") for x in (*inputs[1:3], *inputs[8:]) if x)
     weights = [
         ((codes.astype(FLOAT32) - zero.reshape(len(codes), 1, -1)) * scale.reshape(len(codes), 1, -1)).swapaxes(1, 2)

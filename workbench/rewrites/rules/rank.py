@@ -75,7 +75,8 @@ def _vector(op: Rewriter, sizes: Sequence[Size]) -> Ref:
 
 
 def _reshape(x: Ref, sizes: Sequence[Size]) -> Ref:
-    return x.op.Reshape(x, _vector(x.op, sizes))
+    may_be_zero = not all(isinstance(size, int) and size for size in sizes)
+    return x.op.Reshape(x, _vector(x.op, sizes), allowzero=1 if may_be_zero else None)
 
 
 def _runs(rank: int, kind: Callable[[int], Hashable]) -> list[list[int]]:

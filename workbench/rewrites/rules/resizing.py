@@ -109,6 +109,8 @@ def resize_by_gathering(
     if sizes is None and (scales is None or not scales.is_constant):
         return None
     op.remark("It is slower than TensorRT's resize layer.")
+    if kernel.mode != "nearest":
+        op.caveat("An infinite or NaN pixel may spread to a neighbour that gives it no weight.")
     chosen = normal_axes(axes or range(x.rank), x.rank)
     y = x if kernel.mode == "nearest" else x.astype(FLOAT32)
     outside = []

@@ -14,6 +14,7 @@ from workbench.rewrites.blocks.sizes import (
     cut,
     entries,
     least,
+    most,
     move_axis,
     quotient,
     require_at_most,
@@ -105,9 +106,9 @@ def _bases(op: Rewriter, rows: Size, columns: Size, length: Size, inverse: bool,
         angles = index * np.arange(columns) % length * (turn / length)
         gain = np.where(mirrored & (2 * index % length > 0), 2, 1) / (length if inverse else 1)
         return op.constant(np.cos(angles) * gain, FLOAT32), op.constant(np.sin(angles) * gain, FLOAT32)
-    row, points = unsqueeze(arange(op, rows), 1), as_tensor(op, length, FLOAT32)
-    angle = op.Mod(row * arange(op, columns), length).astype(FLOAT32) * (turn / points)
+    row, points, period = unsqueeze(arange(op, rows), 1), as_tensor(op, length, FLOAT32), most(op, length, 1)
+    angle = op.Mod(row * arange(op, columns), period).astype(FLOAT32) * (turn / points)
     if not inverse:
         return op.Cos(angle), op.Sin(angle)
-    weight = ((op.Mod(row * 2, length) > 0).astype(FLOAT32) + 1 if mirrored else 1) / points
+    weight = ((op.Mod(row * 2, period) > 0).astype(FLOAT32) + 1 if mirrored else 1) / points
     return op.Cos(angle) * weight, op.Sin(angle) * weight

@@ -53,9 +53,10 @@ def max_pool_by_gathering(op: Rewriter, x: Ref, *, storage_order: int = 0, **win
                 if places is None
                 else take_nearest(places, axis, positions) + offsets
             )
-            places = op.Squeeze(
-                op.GatherElements(candidates, op.ArgMax(windows, axis=axis + 1), axis=axis + 1), [axis + 1]
-            )
+            # The padding ties with the lowest value, but has no place.
+            inside = settled(trailing(within(positions, 0, lengths[axis - 2]), x.rank - 1 - axis))
+            best = op.ArgMax((op.Equal(windows, unsqueeze(y, axis + 1)) & inside).astype(FLOAT32), axis=axis + 1)
+            places = op.Squeeze(op.GatherElements(candidates, best, axis=axis + 1), [axis + 1])
     if places is None:
         return [y]
     planes = reshape(arange(op, product(sizes(x, 0, 2))) * product(lengths), [*sizes(x, 0, 2), *[1] * len(lengths)])

@@ -1,0 +1,633 @@
+"""A small model for each rule, for `test_harsh_inputs.py`. A new rule needs one entry in `EXAMPLES`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+import onnx
+from scipy.special import erf
+
+from tests import control_models as control
+from tests.graphs import parsed
+from tests.oracles import floats, ints, one_node, run_onnxruntime, typed_by_onnxruntime
+from tests.recurrent_models import recurrent
+from tests.rewrites import test_arithmetic as arithmetic
+from tests.rewrites import test_control_flow as flow
+from tests.rewrites import test_fused as fused
+from tests.rewrites import test_quantized as quantized
+from tests.rewrites import test_sequences as sequences
+from tests.rewrites import test_windows as windows
+
+
+@dataclass
+class Example:
+    model: onnx.ModelProto
+    inputs: dict
+    kept: str = ""
+    """The inputs, separated by spaces, that hold settings such as lengths and places, and so keep their values."""
+    meaning: onnx.ModelProto | Callable | None = None
+    """For a model that neither onnxruntime nor ONNX can run: its like, or a function from inputs to outputs."""
+    left_out: tuple[str, ...] = ()
+    """The kinds of input for which the original has no one right result. Never for a fault of the rule."""
+    tolerance: float = 1e-4
+
+
+def node(op, inputs, constants=None, *, n="x", axes=(0,), kept="", meaning=None, left_out=(), tolerance=1e-4, **given):
+    """One node. The `axes` of the inputs named in `n` are dynamic."""
+    dynamic = {name: {axis: f"n{axis}" for axis in axes} for name in n.split()}
+    model = one_node(op, inputs, constants, dynamic=dynamic, **given)
+    if meaning is None and (given.get("domain") or not onnx.defs.has(op)):
+        model = typed_by_onnxruntime(model, inputs)
+    return Example(model, inputs, kept, meaning, left_out, tolerance)
+
+
+def contrib(op, inputs, constants=None, **given):
+    return node(op, inputs, constants, domain="com.microsoft", **given)
+
+
+def graph(text, inputs, constants=None, opset=18, **given):
+    return Example(parsed(text, constants=constants, opset=opset), inputs, **given)
+
+
+def looped(header, body, scan=False, **given):
+    return Example(flow.ranked(control.loop(header, body, scan=scan), z=3), control.X, **given)
+
+
+def sequence(case):
+    return Example(sequences.model(*sequences.CASES[case][1:]), sequences.INPUTS)
+
+
+def coded(op, inputs, constants, **given):
+    return node(op, inputs, constants, n="a", **given)
+
+
+def stored(codes, zero):
+    text = "g (float[n, 4] x) => (float[n, 6] y) { v = DequantizeLinear<axis = 0>(w, scale, zero)  y = MatMul(x, v) }"
+    return graph(text, {"x": floats(3, 4)}, {"w": codes, "scale": np.float32([0.1, 0.2, 0.3, 0.4]), "zero": zero})
+
+
+def batch_first(x):
+    y, last = run_onnxruntime(recurrent("GRU", dynamic=True)[0], {"x": x.swapaxes(0, 1)}).values()
+    return y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)
+
+
+def added_to_zeros(at, x):
+    y = np.zeros((5, 4), "f4")
+    np.add.at(y, at[:, 0], x)
+    return y
+
+
+def spectrogram(x):
+    spectrum = np.fft.fft(np.lib.stride_tricks.sliding_window_view(x @ np.complex64([1, 1j]), 8, 1)[:, ::6])
+    return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+def gelu(x):
+    return x * ((1 + erf(x / np.float32(2**0.5))) / 2)
+
+
+def fast_gelu(x):
+    return x * ((1 + np.tanh(np.float32(2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2)
+
+
+X, ROWS, VECTOR, IMAGE = {"x": floats(2, 4, 6)}, {"x": floats(3, 4)}, {"x": floats(9)}, windows.X
+WHOLE, TOKENS = ints([3, 4], [-5, 12], [7, 0]), {"x": fused.X}
+CHANNELS, BIAS = {"scale": floats(4), "bias": floats(4, seed=1)}, fused.BIAS["bias"]
+PAIR, YES = {"x": WHOLE, "y": WHOLE[::-1] + 1}, control.X | control.YES
+HALVES = {"x": X["x"].astype("f2"), "y": X["x"][0].astype("f2")}
+SMALL = {name: abs(floats(4, 6, seed=seed)) + 0.1 for seed, name in enumerate(arithmetic.CHANNELS)}
+BOXES = np.random.default_rng(0).random((2, 12, 4), np.float32)
+A, A_SCALE, Y_SCALE = quantized.A, quantized.A_SCALE, quantized.Y_SCALE
+B, B_SCALE, codes = quantized.B, quantized.B_SCALE, quantized.codes
+CODED_TABLES = {name: codes("u1", *x.shape) for name, x in fused.EMBEDDINGS.items()}
+PICTURES, DILATED = {"axes": (0, 2, 3)}, windows.DILATED
+# Why an example leaves out a kind of input.
+ORDERED = {"left_out": ("NaN",)}  # ONNX gives NaN no place in an order, and no integer.
+RANGED = {"left_out": ("NaN", "infinite")}  # The scale comes from the range of the values.
+SUMMED = {"left_out": ("extreme",)}  # What overflows or cancels depends on the order of the terms.
+NOT_EMPTY = {"left_out": ("empty",)}  # Nothing has a mean or a maximum, or onnxruntime ends the process.
+GATED = {"left_out": ("empty", "NaN", "infinite", "extreme")}  # onnxruntime's gates turn NaN into numbers.
+DATA_DEPENDENT = """k = Cast<to = 1>(i)  all = ReduceSum<keepdims = 0>(w)  reached = Add(all, k)
+    more = Less(reached, nine)  next = Add(s, w)  row = Neg(next)"""
+
+EXAMPLES = {
+    "bitwise-as-arithmetic": [
+        node("BitwiseXor", PAIR, n="x y"),
+        node("BitwiseAnd", {"x": WHOLE}, {"mask": ints(0x0FF3)}),
+        node("BitwiseOr", {name: x.astype("i2") for name, x in PAIR.items()}),
+    ],
+    "bitwise-not-as-subtraction": [node("BitwiseNot", {"x": WHOLE.astype(t)}) for t in ("u1", "i8")],
+    "shift-as-arithmetic": [
+        node("BitShift", {"x": abs(WHOLE).astype(t), "by": np.array([1, 7], t)}, direction=way, kept="by")
+        for t in ("u1", "u8")
+        for way in ("LEFT", "RIGHT")
+    ],
+    "bit-cast-as-arithmetic": [
+        node("BitCast", VECTOR, to=6, opset=26, meaning=lambda x: x.view("i4")),
+        node("BitCast", {"x": floats(9).view("i4")}, to=1, opset=26, meaning=lambda x: x.view("f4")),
+    ],
+    "inline-known-branch": [Example(flow.ranked(flow.squeeze_if(1), y=1), control.X, **ORDERED)],
+    "condition-as-scalar": [
+        Example(
+            flow.ranked(control.branch("a = Neg(x)", "b = Exp(x)").replace("bool c", "bool[k] c")),
+            control.X | {"c": np.array([True])},
+        )
+    ],
+    "branch-on-tensors": [Example(flow.SEQUENCE_BRANCHES, YES)],
+    # The sizes that are left out take the other branch, as the caveat says.
+    "pin-else-branch": [Example(flow.ranked(flow.squeeze_if(0)), control.X, left_out=("NaN", "single"))],
+    "pin-then-branch": [
+        Example(flow.ranked(flow.squeeze_if(0), y=1), {"x": floats(1, 4)}, left_out=("NaN", "empty", "large"))
+    ],
+    "give-loop-condition": [looped('three, ""', control.COUNTED)],
+    "keep-condition-name": [Example(flow.ranked(control.loop("three, c", control.COUNTED, inputs=", bool c")), YES)],
+    "separate-loops": [
+        graph(
+            """g (float[n, 4] x) => (float[n, 4] y) <int64 two = {2}, bool yes = {1}> {
+            t = Loop(two, yes, x) <body = a (int64 i, bool p, float[] r) => (bool q, float[] s) {
+                q = Identity(p)  s = Neg(r) }>
+            y = Loop(two, yes, x) <body = b (int64 j, bool c, float[] u) => (bool d, float[] v) {
+                d = Identity(c)  v = Add(u, t) }> }""",
+            ROWS,
+        )
+    ],
+    "append-as-scan": [
+        Example(
+            flow.ranked(flow.APPENDING.format(start="SequenceConstruct(x, x)", count="m", position="")),
+            control.X | {"m": np.array(2)},
+            kept="m",
+        )
+    ],
+    "trim-scan-outputs": [looped("three, yes", DATA_DEPENDENT, scan=True)],
+    "count-iterations-first": [looped('"", yes', DATA_DEPENDENT, scan=True)],
+    "unroll-loop": [
+        looped("three, yes", flow.GROWING, scan=True, **NOT_EMPTY),
+        looped("three, yes", flow.GROWING_UNTIL, **ORDERED),
+    ],
+    "slice-as-gather": [looped("three, yes", flow.WINDOW)],
+    "give-scan-state": [
+        graph(
+            """g (float[n, 4] x) => (float[n, 4] y) {
+            y = Scan<num_scan_inputs = 1, body = b (float[4] row) => (float[4] out) { out = Neg(row) }>(x) }""",
+            ROWS,
+        )
+    ],
+    "scan-axes-from-front": [
+        Example(
+            flow.ranked(control.scan(", scan_input_axes = [-1], scan_output_axes = [-1]"), y=0, z=2),
+            control.X,
+            **NOT_EMPTY,
+        )
+    ],
+    "scan-each-row": [Example(flow.BATCHED_SCAN, {"first": floats(2, 4), "x": floats(2, 3, 4)})],
+    "unroll-scan": [
+        graph(
+            """g (float[3, n] x, float[2] first) => (float[?] y) { y = Scan(first, x) <num_scan_inputs = 1,
+            body = b (float[] s, float[] e) => (float[] next) { next = Concat<axis = 0>(s, e) }> }""",
+            ROWS | {"first": floats(2)},
+            meaning=lambda x, first: np.concatenate([first, *x]),
+        )
+    ],
+    "widen-types": [
+        node("Mul", {name: x.astype("u4") for name, x in PAIR.items()}),
+        node("Max", {name: abs(x).astype("u8") for name, x in PAIR.items()}),
+        node("Abs", {"x": WHOLE.astype("i2")}),
+        node("Sqrt", {"x": floats(5).astype(float)}),
+    ],
+    "narrow-doubles-near-pole": [node("Atanh", {"x": np.array([0.5, -0.25])})],
+    "cast-in-wider-type": [
+        graph("g (int64[n, 2] x) => (float[n, 2] y) { low = Cast<to = 5>(x)  y = Cast<to = 1>(low) }", {"x": WHOLE}),
+        graph("g (float[n] x) => (float[n] y) { low = Cast<to = 17>(x)  y = Cast<to = 1>(low) }", VECTOR, opset=21),
+        node("Cast", {"x": abs(WHOLE).astype("u8")}, to=1),
+        node("Cast", {"x": floats(5).astype(float)}, to=9),
+    ],
+    "match-integer-types": [node("Add", {"x": WHOLE, "y": np.int32([1, 2])}, meaning=lambda x, y: x + y)],
+    "bools-as-integers": [
+        node(op, {"x": X["x"] > 0}, {"along": ints(0)}, opset=20) for op in ("ReduceMax", "ReduceMin")
+    ],
+    "compute-in-float32": [
+        node(
+            "ConvTranspose",
+            {"x": floats(2, 1, 3, 3).astype(ml_dtypes.bfloat16)},
+            {"w": np.full((1, 1, 1, 1), 0.5, ml_dtypes.bfloat16)},
+            opset=22,
+            meaning=lambda x: x / 2,
+            n="",
+        )
+    ],
+    "integer-matmul-as-sum": [node("MatMul", {"x": WHOLE, "y": WHOLE.T}, meaning=lambda x, y: x @ y)],
+    "drop-unused-outputs": [
+        graph(
+            "g (float[n, 4] x) => (float[n, 4] y) { y, mean, inverse = LayerNormalization(x, scale) }",
+            ROWS,
+            CHANNELS,
+            **SUMMED,
+        )
+    ],
+    "expand-function": [node("CenterCropPad", X, {"shape": ints(3, 2, 8)})],
+    "fold-parameters": [
+        graph(
+            "g (float[n, 4, 6] x) => (float[n] y) { axes = Range(a, b, a)  y = ReduceSum<keepdims = 0>(x, axes) }",
+            X,
+            {"a": np.array(1), "b": np.array(3)},
+        )
+    ],
+    "fold-node": [graph("g (float[n] x) => (float[n] y) { d = Det(m)  y = Mul(x, d) }", VECTOR, {"m": floats(3, 3)})],
+    "add-number-by-channel": [
+        graph(
+            "g (float[1, 2, n] x) => (float[1, 3, n] y) { c = Conv(x, w)  y = Sub(c, two) }",
+            {"x": floats(1, 2, 5)},
+            {"w": floats(3, 2, 1), "two": np.float32(2)},
+        )
+    ],
+    "scatter-nd-into-zeros": [
+        node(
+            "ScatterND",
+            {"at": ints([2], [0], [2])} | ROWS,
+            {"shape": ints(5, 4)},
+            n="at x",
+            kept="at",
+            meaning=added_to_zeros,
+        )
+    ],
+    "unfuse-attention": [
+        contrib(
+            "Attention",
+            TOKENS | {"mask": fused.FLAGS},
+            fused.QKV,
+            order=["x", "w", "b", "mask"],
+            num_heads=3,
+            n="x mask",
+            axes=(0, 1),
+            kept="mask",
+        )
+    ],
+    "unfuse-quantized-attention": [
+        contrib(
+            "QAttention",
+            {"x": codes("u1", 2, 5, 12)},
+            {"w": codes("i1", 12, 36), "b": fused.QKV["b"], "x_scale": np.float32(0.004), "w_scale": np.float32(0.005)},
+            num_heads=3,
+            **NOT_EMPTY,
+        )
+    ],
+    "unfuse-multi-head-attention": [
+        contrib("MultiHeadAttention", TOKENS | {"k": fused.KEYS, "v": -fused.KEYS}, num_heads=3, n="x k v")
+    ],
+    "unfuse-grouped-attention": [
+        contrib(
+            "GroupQueryAttention",
+            fused.decoding(2, 1, 5, [5, 5]),
+            num_heads=4,
+            kv_num_heads=2,
+            outputs=3,
+            n="q k v pk pv last",
+            kept="last total",
+            **NOT_EMPTY,
+        )
+    ],
+    "unfuse-rotary-embedding": [
+        contrib(
+            "RotaryEmbedding",
+            {"x": floats(2, 3, 32), "at": ints([0, 1, 2], [7, 5, 3])},
+            fused.TABLES,
+            n="x at",
+            kept="at",
+        )
+    ],
+    "unfuse-gelu": [contrib("BiasGelu", TOKENS, fused.BIAS)],
+    "unfuse-fast-gelu": [contrib("FastGelu", TOKENS, fused.BIAS)],
+    "unfuse-gemm-gelu": [
+        contrib(
+            "GemmFastGelu",
+            TOKENS,
+            fused.QKV,
+            meaning=lambda x: fast_gelu(x @ fused.QKV["w"] + fused.QKV["b"]),
+            **SUMMED,
+        )
+    ],
+    "unfuse-quick-gelu": [contrib("QuickGelu", TOKENS)],
+    "unfuse-gated-gelu": [
+        contrib("BiasSplitGelu", TOKENS, fused.BIAS, meaning=lambda x: (x + BIAS)[..., :6] * gelu((x + BIAS)[..., 6:]))
+    ],
+    "unfuse-bias-add": [
+        contrib(
+            "BiasAdd",
+            fused.SKIP,
+            fused.BIAS,
+            order=["x", "bias", "skip"],
+            n="x skip",
+            meaning=lambda x, skip: x + BIAS + skip,
+        )
+    ],
+    "unfuse-matmul": [contrib("FusedMatMul", fused.MATRICES, alpha=0.5, transA=1, transB=1, n="a b")],
+    "unfuse-gemm": [
+        contrib("FusedGemm", {"x": fused.X[0]}, fused.QKV, activation="LeakyRelu", activation_alpha=0.3, **SUMMED)
+    ],
+    "unfuse-conv": [contrib("FusedConv", fused.IMAGE, fused.KERNEL, activation="Tanh", **PICTURES, **SUMMED)],
+    "conv-with-channels-first": [
+        contrib("NhwcConv", {"x": fused.PIXELS}, {"w": fused.X[0][:, None, None]}, meaning=lambda x: x @ fused.X[0].T)
+    ],
+    "unfuse-skip-layer-norm": [
+        contrib("SkipLayerNormalization", fused.SKIP, fused.GAMMA | fused.BETA, n="x skip", **SUMMED)
+    ],
+    "unfuse-skip-rms-norm": [
+        Example(
+            fused.fused("SkipSimplifiedLayerNormalization", fused.SKIP, fused.GAMMA, outputs=("y", "", "inverse")),
+            fused.SKIP,
+        )
+    ],
+    "unfuse-rms-norm": [node("SimplifiedLayerNormalization", TOKENS, fused.GAMMA, outputs=2)],
+    "unfuse-embedding": [
+        contrib(
+            "EmbedLayerNormalization",
+            fused.IDS,
+            fused.EMBEDDINGS,
+            order=["tokens", "segments", *fused.EMBEDDINGS, "mask"],
+            outputs=2,
+            n="tokens segments mask",
+            kept="mask",
+        )
+    ],
+    "unfuse-quantized-embedding": [
+        contrib(
+            "QEmbedLayerNormalization",
+            fused.IDS,
+            CODED_TABLES | {"scale": np.float32(0.01), "zero": np.uint8(120)},
+            order=["tokens", "segments", *CODED_TABLES, "mask", *["scale"] * 5, *["zero"] * 5],
+            outputs=2,
+            n="tokens segments mask",
+            kept="mask",
+        )
+    ],
+    "unfuse-group-norm": [
+        contrib("GroupNorm", {"x": fused.PIXELS}, fused.GAMMA | fused.BETA, meaning=fused.group_norm, **fused.GROUPS)
+    ],
+    "non-zero-as-scatter": [node("NonZero", {"x": x}, axes=(0, 1)) for x in (floats(3, 4).round(), WHOLE)],
+    "compress-as-gather": [node("Compress", ROWS | {"keep": floats(3) > 0}, n="x keep", axis=0)],
+    "range-by-count": [
+        node("Range", {"start": np.array(0.5, "f4")}, {"limit": np.float32(6), "step": np.float32(0.7)})
+    ],
+    "unique-by-comparison": [
+        node("Unique", {"x": floats(9).round()}, outputs=4, **ORDERED),
+        node("Unique", {"x": WHOLE}, outputs=4, axis=0, sorted=0),
+    ],
+    "state-triangle": [node("Trilu", X, axes=(0, 1, 2))],
+    "reorder-depth": [
+        node(
+            "SpaceToDepth",
+            {"x": floats(2, 3, 2, 2)},
+            blocksize=2,
+            mode="CRD",
+            opset=28,
+            meaning=lambda x: x.reshape(len(x), 12, 1, 1),
+        )
+    ],
+    "write-out-normalization": [
+        node(
+            "MeanVarianceNormalization",
+            {"x": floats(2, 3, 2, 2)},
+            epsilon=0.5,
+            opset=29,
+            meaning=lambda x: (x - x.mean((0, 2, 3), keepdims=True)) / (x.std((0, 2, 3), keepdims=True) + 0.5),
+        )
+    ],
+    "write-out-norm": [node("GlobalLpPool", IMAGE, p=p, **PICTURES) for p in (1, 3)],
+    "normalize-by-batch-statistics": [
+        node("BatchNormalization", {"x": arithmetic.X}, arithmetic.CHANNELS, outputs=3, training_mode=1, **NOT_EMPTY)
+    ],
+    "normalize-each-position": [node("BatchNormalization", X, SMALL, opset=7, spatial=0)],
+    "lrn-by-windows": [node("LRN", IMAGE, size=17, alpha=0.3, **PICTURES)],
+    "log1p-by-log": [node("Log1p", VECTOR, opset=29, meaning=lambda x: np.log1p(x))],
+    "expm1-by-exp": [node("Expm1", VECTOR, opset=29, meaning=lambda x: np.expm1(x))],
+    "cumulative-product-by-doubling": [node("CumProd", X, {"axis": np.array(axis)}, opset=26) for axis in (0, 2)],
+    "top-k-in-rounds": [node("TopK", {"x": floats(4000)}, {"k": ints(3900)}, outputs=2, **ORDERED)],
+    "determinant-by-elimination": [node("Det", {"x": floats(4, 3, 3)})],
+    "inverse-by-elimination": [contrib("Inverse", {"x": floats(4, 3, 3)}, tolerance=1e-3)],
+    "vector-as-row": [node("Softmax", VECTOR), node("ArgMin", VECTOR, select_last_index=1, **ORDERED)],
+    "scalar-as-vector": [node("ReduceSumSquare", {"x": np.array(3, "f4")})],
+    "reduce-integers-as-floats": [node("ReduceL2", {"x": WHOLE}, {"along": ints(1)})],
+    "group-with-spatial-axis": [node("GroupNormalization", ROWS, CHANNELS, num_groups=2, opset=21)],
+    "one-group-as-layer-norm": [node("GroupNormalization", X, CHANNELS, num_groups=1, opset=21, axes=(0, 1))],
+    "multiply-vector-as-row": [node("MatMul", {"v": floats(4)} | X, axes=(0, 2))],
+    "gemm-as-matmul": [node("Gemm", X | {"y": floats(6, 2)}, opset=29, alpha=0.5, meaning=lambda x, y: x @ y / 2)],
+    "name-einsum-axes": [node("Einsum", ROWS, equation="aB->Ba")],
+    "multiply-integers-as-floats": [node("Einsum", PAIR, equation="ij,kj->ik")],
+    "name-slice-axes": [node("Slice", X, {"starts": ints(1), "ends": ints(2)})],
+    "crop-before-padding": [
+        node(
+            "Pad", VECTOR, {"pads": ints(-1, 2)}, mode="wrap", opset=19, meaning=lambda x: np.pad(x[1:], (0, 2), "wrap")
+        )
+    ],
+    "flatten-for-hardmax": [node("Hardmax", X, opset=11, **ORDERED)],
+    "relu-as-max": [node("Relu", {"x": WHOLE.astype("i4")})],
+    "clip-one-side": [
+        node("Clip", {"x": floats(9).astype(ml_dtypes.bfloat16)}, {"low": np.array(0.5, ml_dtypes.bfloat16)})
+    ],
+    "mean-as-sum": [node("Mean", HALVES, tolerance=2e-3)],
+    "mod-by-fmod": [node("Mod", X | {"y": floats(6)}, opset=28, meaning=lambda x, y: x % y)],
+    "move-bools-as-floats": [node("DepthToSpace", {"x": floats(2, 4, 1, 3) > 0}, blocksize=2)],
+    "eye-by-comparison": [node("EyeLike", ROWS, k=1, axes=(0, 1))],
+    "window-as-cosines": [
+        graph(
+            "g (float[n] x) => (float16[n] y) { size = Size(x)  y = HannWindow<output_datatype = 10>(size) }",
+            VECTOR,
+            meaning=lambda x: np.hanning(len(x) + 1)[:-1],
+            tolerance=2e-3,
+        )
+    ],
+    "quantize-to-int8": [Example(*quantized.round_trip(np.uint8(128)), **ORDERED)],
+    "dequantize-from-int8": [Example(*quantized.round_trip(np.uint8(128)), **ORDERED)],
+    "recentre-weights": [stored(codes("u1", 4, 6) // 2 + 20, np.uint8([70, 80, 90, 100]))],
+    "dequantize-constant": [stored(codes("i4", 4, 6) * 1000, np.zeros(4, "i4"))],
+    "dequantize-in-floats": [coded("DequantizeLinear", A, A_SCALE)],
+    "quantize-in-floats": [node("QuantizeLinear", X, A_SCALE, **ORDERED)],
+    "quantize-dynamically-in-floats": [node("DynamicQuantizeLinear", X, outputs=3, **RANGED)],
+    "standard-quantization": [contrib("DequantizeLinear", A, A_SCALE, n="a")],
+    "qlinear-conv-as-qdq": [coded("QLinearConv", quantized.IMAGE, A_SCALE | quantized.KERNEL | B_SCALE | Y_SCALE)],
+    "qlinear-matmul-as-qdq": [coded("QLinearMatMul", A, A_SCALE | B | B_SCALE | Y_SCALE)],
+    "qgemm-as-qdq": [contrib("QGemm", {"a": A["a"][0]}, A_SCALE | B | B_SCALE, n="a", alpha=0.5)],
+    "qlinear-operator-as-qdq": [contrib("QLinearLeakyRelu", A, A_SCALE | Y_SCALE, n="a", alpha=0.31)],
+    "integer-matmul-in-floats": [coded("MatMulInteger", A, B | {"a_zero": np.uint8(9)})],
+    "integer-conv-in-floats": [coded("ConvInteger", quantized.IMAGE, {"b": codes("u1", 2, 4, 2, 2)})],
+    "scaled-integer-matmul-in-floats": [
+        contrib("MatMulIntegerToFloat", A, B | {"a_scale": np.float32(0.1), "b_scale": B_SCALE["b_scale"]}, n="a")
+    ],
+    "dynamic-matmul-in-floats": [contrib("DynamicQuantizeMatMul", {"x": floats(3, 8)}, B | B_SCALE, **RANGED)],
+    "dynamic-lstm-in-floats": [Example(*quantized.dynamic_lstm(), **RANGED, tolerance=0.1)],
+    "packed-matmul-as-dq": [
+        contrib(
+            "MatMulNBits",
+            {"x": floats(3, 128)},
+            {"b": codes("u1", 8, 2, 32), "scales": abs(floats(16)) / 9},
+            K=128,
+            N=8,
+            block_size=64,
+        )
+    ],
+    "gather-dequantized": [
+        contrib(
+            "GatherBlockQuantized",
+            {"x": ints(0, 4, -2)},
+            {"table": (codes("i1", 5, 32) // 8).astype(ml_dtypes.int4), "scales": abs(floats(5, 2))},
+            order=["table", "x", "scales"],
+            block_size=16,
+            kept="x",
+        )
+    ],
+    "merge-axes": [
+        graph(
+            """g (float[4, n] x) => (float[n, 4] y) { high = Unsqueeze(x, added)  turned = Transpose(high)
+            y = Squeeze(turned, added) }""",
+            {"x": floats(4, 3)},
+            {"added": np.arange(1, 8)},
+        ),
+        graph(
+            """g (float[n, 4, 6] x) => (float[4, n, 6] y) { high = Unsqueeze(x, added)  sum = Add(high, high)
+            turned = Transpose<perm = [1, 0, 2, 3, 4, 5, 6, 7, 8]>(sum)  y = Squeeze(turned, added) }""",
+            X,
+            {"added": np.arange(3, 9)},
+        ),
+    ],
+    "sequence-axis-first": [Example(*recurrent("GRU", layout=1), meaning=batch_first)],
+    "state-hidden-size": [
+        Example(
+            *recurrent("GRU", hidden_size=None, dynamic=True), meaning=recurrent("GRU", dynamic=True)[0], **NOT_EMPTY
+        )
+    ],
+    "split-directions": [
+        Example(
+            *recurrent(
+                "GRU",
+                given="bh",
+                dynamic=True,
+                direction="bidirectional",
+                activations=["Sigmoid", "Softsign", "Sigmoid", "Tanh"],
+            ),
+            **GATED,
+        )
+    ],
+    "uncouple-gates": [Example(*recurrent("LSTM", given="bhc", dynamic=True, input_forget=1), **GATED)],
+    "roi-align-by-gathering": [
+        node(
+            "RoiAlign",
+            IMAGE | {"boxes": np.float32([[0, 0, 6, 8], [1.3, 2.1, 3.9, 4.4]]), "image": ints(1, 0)},
+            n="boxes image",
+            kept="boxes image",
+            output_height=3,
+            sampling_ratio=ratio,
+        )
+        for ratio in (0, 2)
+    ],
+    "resize-by-gathering": [
+        node("Resize", IMAGE, windows.SCALES, mode="linear", antialias=1, **windows.BY_SCALES, **PICTURES, **SUMMED)
+    ],
+    "freeze-resize-scales": [node("Resize", IMAGE | windows.SCALES, kept="scales", **windows.BY_SCALES)],
+    "combine-scattered-rows": [
+        node(
+            "ScatterND",
+            ROWS | {"at": ints([1], [-2], [0]), "new": floats(3, 4, seed=1)},
+            n="at new",
+            reduction=how,
+            left_out=("NaN",) * (how == "max"),
+        )
+        for how in ("add", "mul", "max")
+    ],
+    "combine-scattered-elements": [
+        node(
+            "ScatterElements",
+            ROWS | {"at": ints([1, -2], [0, 1]), "new": floats(2, 2)},
+            n="at new",
+            reduction=how,
+            left_out=("NaN",) * (how == "min"),
+        )
+        for how in ("add", "min")
+    ],
+    "cache-update-as-scatter": [
+        node(
+            "TensorScatter",
+            X | {"new": floats(2, 2, 6, seed=1), "at": ints(3, 1)},
+            n="x new at",
+            kept="at",
+            mode="circular",
+            opset=24,
+        )
+    ],
+    "unpool-as-scatter": [
+        node(
+            "MaxUnpool", {"x": floats(1, 1, 3), "at": ints([[0, 3, 4]])}, n="", kept="at", kernel_shape=[2], strides=[2]
+        )
+    ],
+    "sequence-as-tensors": [sequence("pick")],
+    "split-sequence": [sequence("uneven"), sequence("columns")],
+    "pick-from-sequence": [sequence(case) for case in ("pick-at-run-time", "pick-a-row", "pick-the-short-chunk")],
+    "sequence-length": [sequence("length")],
+    "insert-in-sequence": [sequence("insert"), sequence("append-a-row")],
+    "erase-from-sequence": [sequence("erase"), sequence("erase-a-row")],
+    "join-sequence": [sequence(case) for case in ("stack", "stack-rows", "join-chunks")],
+    "map-sequence": [replace(sequence(case), **ORDERED) for case in ("map", "map-rows")],
+    "pass-structure-on": [sequence("identity")],
+    "optional-as-content": [sequence("optional")],
+    "settle-optional": [sequence("empty-optional")],
+    "unwrap-optional": [sequence("optional-sequence")],
+    "dft-as-matmul": [node("DFT", {"x": floats(2, 6, 2)}, axes=(0, 1), inverse=1, tolerance=1e-3)],
+    "stft-as-matmul": [
+        node(
+            "STFT",
+            {"x": floats(2, 40, 2)},
+            {"step": np.array(6), "length": np.array(8)},
+            order=["x", "step", "", "length"],
+            onesided=0,
+            axes=(0, 1),
+            meaning=spectrogram,
+            **SUMMED,
+        )
+    ],
+    "suppression-as-loop": [
+        node(
+            "NonMaxSuppression",
+            {"boxes": BOXES, "scores": floats(2, 3, 12)},
+            {"most": ints(12), "overlap": np.float32([0.2])},
+            n="boxes scores",
+            **ORDERED,
+        )
+    ],
+    "ceil-mode-as-padding": [
+        node(
+            op,
+            {"x": floats(1, 2, 5, 6)},
+            opset=22,
+            kernel_shape=[2, 3],
+            strides=[2, 2],
+            pads=[1, 0, 1, 0],
+            ceil_mode=1,
+            **more,
+        )
+        # For a window of -inf, onnxruntime gives the lowest finite float.
+        for op, more in (("MaxPool", {"left_out": ("NaN", "infinite")}), ("AveragePool", {"count_include_pad": 1}))
+    ],
+    "lift-lp-pool": [node("LpPool", X, kernel_shape=[3], strides=[2])],
+    "explicit-transposed-pads": [
+        node("ConvTranspose", IMAGE, {"w": floats(4, 2, 3, 3)}, strides=[2, 2], output_shape=[18, 14])
+    ],
+    "max-pool-by-gathering": [node("MaxPool", IMAGE, outputs=2, pads=[1, 0, 0, 2], **DILATED, **PICTURES, **ORDERED)],
+    "average-pool-by-gathering": [node("AveragePool", IMAGE, pads=[1, 1, 0, 2], **DILATED, **PICTURES)],
+    "average-pool-as-onnxruntime": [
+        node("AveragePool", IMAGE, strides=[2, 3], ceil_mode=1, count_include_pad=1, **DILATED)
+    ],
+    "lp-pool-by-gathering": [node("LpPool", IMAGE, p=3, **DILATED, **PICTURES)],
+    "fold-by-gathering": [node("Col2Im", {"x": floats(2, 18, 20)}, {"image": ints(5, 7), "block": ints(2, 3)})],
+    "dilate-kernel": [node("ConvTranspose", IMAGE, {"w": floats(4, 3, 2, 3)}, strides=[2, 3], dilations=[3, 2])],
+    "deform-by-grid-sample": [
+        node(
+            "DeformConv",
+            {"x": floats(1, 1, 3, 3), "shifts": floats(1, 8, 2, 2)},
+            {"w": floats(1, 1, 2, 2)},
+            order=["x", "w", "shifts"],
+            n="x shifts",
+            opset=19,
+            kept="shifts",
+        )
+    ],
+}
