@@ -129,7 +129,8 @@ def test_filling_the_picked_rows_or_a_column_of_them_is_masked(body):
 def test_a_float_range_from_data():
     inputs = {"start": np.array(1.5, np.float32), "limit": np.array(9, np.float32)}
     model = one_node("Range", inputs, {"delta": np.float32(2)})
-    assert_rewritten(model, inputs, "range-by-count", others=[inputs | {"limit": np.array(30, np.float32)}])
+    repaired = assert_rewritten(model, inputs, "range-by-count", others=[inputs | {"limit": np.array(30, np.float32)}])
+    assert "the length may differ" in repaired.changes[0].caveat
 
 
 @pytest.mark.parametrize("attributes", [{}, {"sorted": 0}, {"axis": 0}, {"axis": -1, "sorted": 0}])

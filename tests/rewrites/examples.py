@@ -11,6 +11,7 @@ from scipy.special import erf
 from tests import control_models as control
 from tests.graphs import parsed
 from tests.oracles import floats, ints, one_node, run_onnxruntime, typed_by_onnxruntime
+from tests.program import test_masks as masks
 from tests.recurrent_models import recurrent
 from tests.rewrites import test_arithmetic as arithmetic
 from tests.rewrites import test_control_flow as flow
@@ -364,7 +365,10 @@ EXAMPLES = {
     "unfuse-group-norm": [
         contrib("GroupNorm", {"x": fused.PIXELS}, fused.GAMMA | fused.BETA, meaning=fused.group_norm, **fused.GROUPS)
     ],
-    "non-zero-as-scatter": [node("NonZero", {"x": x}, axes=(0, 1)) for x in (floats(3, 4).round(), WHOLE)],
+    "non-zero-as-scatter": [
+        *(node("NonZero", {"x": x}, axes=(0, 1)) for x in (floats(3, 4).round(), WHOLE)),
+        Example(masks.masked("changed = Sqrt(rows)"), masks.INPUTS[0]),
+    ],
     "compress-as-gather": [node("Compress", ROWS | {"keep": floats(3) > 0}, n="x keep", axis=0)],
     "range-by-count": [
         node("Range", {"start": np.array(0.5, "f4")}, {"limit": np.float32(6), "step": np.float32(0.7)})
