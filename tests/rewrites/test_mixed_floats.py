@@ -105,3 +105,22 @@ def test_bfloat16():
 def test_an_integer_among_floats_is_still_invalid():
     with pytest.raises(wb.InvalidModel, match="one type"):
         wb.load(*damaged("y = Add(x, three)")).repair()
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [("y = Relu(x)", "float"), ("y = Cast<to=1>(x)", "HALF"), ("a = Abs(x)  s = Add(a, tiny)  y = Sqrt(s)", "HALF")],
+)
+def test_an_output_of_another_width_is_cast_to_its_declared_type(text, result):
+    model, inputs = damaged(text, result=result)
+    wanted = run_onnxruntime(*damaged(text, np.float32))
+    (stage,) = assert_rewritten(
+        model, inputs, "restore-output-type", wanted=wanted, tolerance=1e-2, refused=False
+    ).stages
+    assert stage.graph.output[0].type.tensor_type.elem_type == model.graph.output[0].type.tensor_type.elem_type
+    assert wb.load(model, inputs).compare().passed
+
+
+def test_a_stale_type_of_a_loops_parameter():
+    model, inputs = damaged(LOOP.replace("start", "x").replace("HALF", "float"))
+    onnx.checker.check_model(wb.load(model, inputs).repair().stages[0], full_check=True)

@@ -8,10 +8,12 @@ import onnx_ir as ir
 
 from workbench.conversion.workspace import Workspace
 from workbench.model.parts import remove_unused
-from workbench.model.schemas import check_node, declared_type, find_schema, onnx_dtype, onnx_shape
-from workbench.model.structure import every_node
+from workbench.model.schemas import check_node, declared_type, find_schema, numpy_dtype, onnx_dtype, onnx_shape
+from workbench.model.structure import every_node, subgraphs
+from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.program.draft import Draft
+from workbench.rewrites.editing import ORIGIN, origin_of
 from workbench.rewrites.opsets import is_respelled, raise_opset
 from workbench.rewrites.registry import SPLIT_AT_SIZE, Change
 from workbench.support.errors import InvalidModel
@@ -27,6 +29,8 @@ def apply_rewrites(draft: Draft) -> Iterator[Change]:
         for value in node.outputs:
             known = draft.values.get(value.name or "")
             _describe(value, known and known.type)
+    yield from _restore_output_types(draft)
+    _describe_subgraph_inputs(draft)
     sizes = workspace.sizes_from_data
     draft.sizes_from_data = {node.name or "": held for node, held in sizes.items() if node.graph is not None}
     yield from (change for change in conversion.changes if change.rule != SPLIT_AT_SIZE.name)
@@ -42,6 +46,35 @@ def raise_opset_for_new_nodes(draft: Draft) -> Iterator[Change]:
     for node in every_node(model.graph):
         model.opset_imports.setdefault(node.domain, node.version or 1)
         node.version = None
+
+
+def _restore_output_types(draft: Draft) -> Iterator[Change]:
+    """A converter to float16 may leave an output of another width than it declares, and callers rely on that."""
+    graph, floats = draft.model.graph, (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+    for declared, value in zip(draft.conversion.model.graph.outputs, graph.outputs, strict=True):
+        maker, wanted = value.producer(), declared.dtype
+        if maker is None or wanted == value.dtype or wanted not in floats or value.dtype not in floats:
+            continue
+        name, known = value.name or "", draft.values[value.name or ""]
+        value.name = f"{name}/as_{known.type.dtype.name}"
+        cast = ir.node("Cast", [value], {"to": int(wanted)}, name=f"{name}/Cast")
+        cast.meta[ORIGIN], (result,) = origin_of(maker), cast.outputs
+        result.name, result.type, result.shape = name, ir.TensorType(wanted), value.shape
+        graph.insert_after(maker, cast)
+        for position, output in enumerate(list(graph.outputs)):
+            if output is value:
+                graph.outputs[position] = result
+        draft.values[value.name] = known
+        draft.values[name] = Value(TensorType(numpy_dtype(wanted), known.type.shape))
+        summary = f"The output '{name}' is cast from {known.type.dtype.name} to its declared type."
+        yield Change("restore-output-type", origin_of(maker), summary)
+
+
+def _describe_subgraph_inputs(draft: Draft) -> None:
+    for node in every_node(draft.model.graph):
+        for value in (value for body in subgraphs(node) for value in body.inputs):
+            if (known := draft.values.get(value.name or "")) and isinstance(value.type, ir.TensorType):
+                value.type = ir.TensorType(onnx_dtype(known.type.dtype))
 
 
 def _describe(value: ir.Value, inferred: TensorType | None) -> None:

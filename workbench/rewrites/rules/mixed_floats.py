@@ -125,7 +125,7 @@ def _types(
         return FLOAT32, FLOAT32
     others = [x for x in operands if x.dtype != result]
     if not all(_survives(x, result) for x in others) and not any(y.is_graph_output() for y in outputs):
-        op.remark(f"A constant does not fit {result.name}, so the result stays float32, as may the outputs after it.")
+        op.remark(f"A constant does not fit {result.name}, so the result stays float32.")
         return FLOAT32, FLOAT32
     is_narrow = result in legal and all(
         _survives(x, result) if x.is_constant else op.node.op_type in _PRODUCTS for x in others
