@@ -1,4 +1,4 @@
-"""How `workbench check` grows with the number of nodes, and its memory on a 3 GB model.
+"""How `workbench check --quick` grows with the number of nodes, and its memory on a 3 GB model.
 
 python benchmarks/scale.py
 
@@ -49,7 +49,7 @@ def heavy_chain(folder):
 
 
 def check(path):
-    cost = measure([sys.executable, "-m", "workbench", "check", path])
+    cost = measure([sys.executable, "-m", "workbench", "check", "--quick", path])
     if "converts as it is" not in cost.output:
         sys.exit(cost.output)
     return cost

@@ -52,14 +52,20 @@ SLICED = (
 )
 
 YES, NO = ({"c": np.array(flag)} for flag in (True, False))
+
+
+def by_condition(header):
+    return loop(header, UNTIL_NINE, inputs=", bool c").replace("w = Abs(x)", "w = Abs(x)  d = Identity(c)")
+
+
 NATIVE = {
     "counted": (loop("three, yes", COUNTED, scan=True), {}),
     "count-is-an-input": (loop("m, yes", COUNTED, inputs=", int64 m", scan=True), {"m": np.array(5)}),
     "no-iteration": (loop("none, yes", COUNTED), {}),
     "no-condition": (loop('three, ""', "more = Identity(yes)  next = Tanh(s)"), {}),
     "while": (loop('"", yes', UNTIL_NINE), {}),
-    "while-never": (loop('"", c', UNTIL_NINE, inputs=", bool c"), NO),
-    "count-and-condition": (loop("three, c", UNTIL_NINE, inputs=", bool c"), YES),
+    "while-never": (by_condition('"", d'), NO),
+    "count-and-condition": (by_condition("three, d"), YES),
     "if-in-loop": (loop("three, yes", IF_IN_LOOP), {}),
     "loop-in-loop": (loop("three, yes", LOOP_IN_LOOP), {}),
     "then": (branch("a = Neg(x)", "b = Concat<axis = 0>(x, x)"), YES),

@@ -18,7 +18,7 @@ def test_learning_how_a_model_converts(lab):
     app.tab("Model")
     app.root.get_by_role("button", name="digits").click()
     expect(app.root.locator(".wb-about")).to_contain_text("digits 17 nodes")
-    expect(app.banner).to_contain_text("Converts as it is. NVIDIA's parser agrees.")
+    expect(app.banner).to_contain_text("NVIDIA's parser built it")
 
     app.tab("Graph")
     app.node("/stem/conv/Conv").click()

@@ -11,6 +11,7 @@ from tests.oracles import floats, ints, needs_tensorrt, run_onnxruntime, run_sta
 from tests.program.test_masks import INPUTS, masked
 from workbench.core.headless import state_of
 from workbench.importers.registry import IMPORTERS
+from workbench.model import to_proto
 from workbench.program.passes import folding, masks
 from workbench.rewrites import opsets
 from workbench.rewrites.registry import RULES
@@ -37,12 +38,12 @@ def wrong_fold(monkeypatch):
 @pytest.mark.parametrize("plant", [wrong_mask, wrong_opset, wrong_fold])
 def test_a_wrong_pass_fails_the_comparison_by_what_the_repair_is_off(plant, monkeypatch):
     bench = plant(monkeypatch)
-    repaired, compared = bench.repair(), bench.compare()
-    assert repaired.error > 0.01
-    assert (compared.passed, compared.first_divergence) == (False, "y")
-    assert compared.error == pytest.approx(repaired.error, rel=1e-3)
-    assert bench.compare(precision="fp16").error == pytest.approx(repaired.error, rel=0.02)
-    np.testing.assert_allclose(bench.run()["y"], run_stages(repaired.stages, bench.inputs)["y"], atol=1e-5)
+    compared, stages = bench.compare(), [to_proto(stage.model) for stage in state_of(bench).program().stages]
+    assert (compared.verdict, compared.first_divergence) == ("failed", "y")
+    with pytest.raises(wb.Unsupported, match=f"differs from the original by {compared.error:.2g} on the sample"):
+        bench.repair()
+    assert bench.compare(precision="fp16").error == pytest.approx(compared.error, rel=0.02)
+    np.testing.assert_allclose(bench.run()["y"], run_stages(stages, bench.inputs)["y"], atol=1e-5)
 
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
@@ -81,7 +82,7 @@ def test_folding_that_a_repair_needs_is_applied_to_every_job():
         assert [change.rule for change in bench.repair().changes] == ["fold-all"]
         assert state_of(bench).program().changes == bench.repair().changes
         bench.undo("fold-all")
-        with pytest.raises(wb.WorkbenchError, match="parser refuses the mended model at 'c'"):
+        with pytest.raises(wb.WorkbenchError, match=r"node 'c' .*\n.*parser refuses the mended model"):
             bench.repair()
     finally:
         IMPORTERS.remove(twice)
@@ -100,7 +101,7 @@ def test_a_node_that_only_we_convert_is_no_reason_to_cut():
 @pytest.mark.parametrize(
     ("model", "undo", "words"),
     [
-        (masked("changed = CumSum(rows, first)"), False, "At 'changed', a row may depend on the other rows"),
+        (masked("changed = CumSum(rows, first)"), False, "At 'changed', a row may depend on the others"),
         (masked("", "float[?, 3] y", "y = Neg(rows)"), False, "The output 'y' has a row for each"),
         (masked("changed = Neg(rows)"), True, "It was undone."),
     ],

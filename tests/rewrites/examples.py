@@ -14,8 +14,12 @@ from tests.oracles import floats, ints, one_node, run_onnxruntime, typed_by_onnx
 from tests.program import test_masks as masks
 from tests.recurrent_models import recurrent
 from tests.rewrites import test_arithmetic as arithmetic
+from tests.rewrites import test_bitsandbytes as bitsandbytes
 from tests.rewrites import test_control_flow as flow
+from tests.rewrites import test_detection_plugins as detection
 from tests.rewrites import test_fused as fused
+from tests.rewrites import test_mixed_floats as mixed_floats
+from tests.rewrites import test_openmmlab as openmmlab
 from tests.rewrites import test_quantized as quantized
 from tests.rewrites import test_sequences as sequences
 from tests.rewrites import test_windows as windows
@@ -32,6 +36,8 @@ class Example:
     left_out: tuple[str, ...] = ()
     """The kinds of input for which the original has no one right result. Never for a fault of the rule."""
     tolerance: float = 1e-4
+    shapes: dict | None = None
+    """The range, as arguments of `load`, for a rule that needs one."""
 
 
 def node(op, inputs, constants=None, *, n="x", axes=(0,), kept="", meaning=None, left_out=(), tolerance=1e-4, **given):
@@ -82,6 +88,34 @@ def added_to_zeros(at, x):
 def spectrogram(x):
     spectrum = np.fft.fft(np.lib.stride_tricks.sliding_window_view(x @ np.complex64([1, 1j]), 8, 1)[:, ::6])
     return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+def ranged(text, inputs, constants, least, most, **given):
+    return graph(text, inputs, constants, shapes={"min_shapes": {"n": least}, "max_shapes": {"n": most}}, **given)
+
+
+def mixed(text):
+    model, inputs = mixed_floats.damaged(text)
+    return Example(model, inputs, meaning=mixed_floats.damaged(text, np.float32)[0], tolerance=1e-2, **SUMMED)
+
+
+def deformed():
+    model, inputs = openmmlab.deform_conv()
+    window = {"strides": [2, 1], "pads": [1, 0, 1, 0], "dilations": [1, 2], "group": 2, "offset_group": 2}
+    standard = one_node("DeformConv", inputs, order=["x", "w", "offset"], opset=19, **window)
+    standard.graph.initializer.extend(model.graph.initializer)
+    # ONNX's evaluator multiplies what lies outside the image by 0, which makes NaN of an infinity.
+    return Example(model, inputs, "offset", standard, left_out=("infinite",))
+
+
+def aligned(x, rois):
+    feeds = {"x": x, "boxes": rois[:, 1:], "images": rois[:, 0].astype(np.int64)}
+    settings = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "sampling_ratio": 2}
+    return run_onnxruntime(one_node("RoiAlign", feeds, opset=16, **settings), feeds)["y0"]
+
+
+def sampled(x, grid):
+    return run_onnxruntime(one_node("GridSample", feeds := {"x": x, "grid": grid}), feeds)["y0"]
 
 
 def gelu(x):
@@ -610,6 +644,46 @@ EXAMPLES = {
         )
         # For a window of -inf, onnxruntime gives the lowest finite float.
         for op, more in (("MaxPool", {"left_out": ("NaN", "infinite")}), ("AveragePool", {"count_include_pad": 1}))
+    ],
+    "unpack-bnb4-weights": [Example(*bitsandbytes.matmul_bnb4())],
+    "match-float-types": [mixed("y = Add(x, k)")],
+    "match-branch-floats": [mixed(mixed_floats.BRANCHES)],
+    "match-state-floats": [mixed(mixed_floats.LOOP)],
+    "mmcv-deform-conv": [deformed()],
+    "mmcv-roi-align": [Example(*openmmlab.roi_align(aligned=1, sampling_ratio=2), "rois", aligned)],
+    "mmcv-grid-sampler": [Example(*openmmlab.grid_sampler(), "grid", sampled)],
+    "nms-plugin-as-loop": [
+        Example(
+            *detection.efficient_nms(),
+            "boxes",
+            lambda **given: detection.expected(**given)[:4],
+            left_out=("NaN", "infinite", "extreme"),  # Such scores tie, and the plugin leaves their order open.
+        )
+    ],
+    "drop-tile-of-scalar": [node("Tile", {"x": floats(1).reshape(())}, {"repeats": ints()}, n="")],
+    "free-frozen-size": [
+        ranged(
+            "g (float[n, 4] x) => (float[n, 2, 2] y) { y = Reshape(x, sizes) }",
+            *(ROWS, {"sizes": ints(3, 2, 2)}, 1, 130),
+            meaning=lambda x: x.reshape(len(x), 2, 2),
+            left_out=("empty",),  # Outside the range, as in the next two.
+        )
+    ],
+    "settle-squeeze-by-range": [
+        ranged(
+            "g (float[n, 4] x) => (float[4] y) { y = Squeeze(x) }",
+            *({"x": floats(1, 4)}, {}, 1, 1),
+            left_out=("empty", "large"),
+        )
+    ],
+    "settle-branch-by-range": [
+        ranged(
+            """g (float[n, 4] x) => (float[] y) { rows = Shape<end = 1>(x)  c = Equal(rows, one)
+                y = If(c) <then_branch = a () => (p) { p = Squeeze(x, first) },
+                           else_branch = b () => (q) { q = Neg(x) }> }""",
+            *(ROWS, {"one": ints(1), "first": ints(0)}, 2, 130),
+            left_out=("empty", "single"),
+        )
     ],
     "lift-lp-pool": [node("LpPool", X, kernel_shape=[3], strides=[2])],
     "explicit-transposed-pads": [

@@ -94,7 +94,7 @@ def test_an_unknown_view_lists_the_views():
 def test_the_report_of_a_blocked_model_says_why_and_names_no_file(tmp_path, capsys):
     model, report = sample_folder("broken") / "model.onnx", tmp_path / "report.html"
     assert main(["report", str(model), "--undo", "dft-as-matmul", "-o", str(report), "--json"]) == 1
-    assert json.loads(capsys.readouterr().out) == {"report": str(report), "converts": False}
+    assert json.loads(capsys.readouterr().out) == {"report": str(report), "converts": False, "built": False}
     page = report.read_text(encoding="utf-8")
     assert "Blocked by 1 cause." in page and "TensorRT has no layer for DFT" in page
     assert str(model.parent) not in page

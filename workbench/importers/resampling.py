@@ -63,6 +63,10 @@ def upsample_7(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> 
 @importer("Resize", since=10)
 def upsample(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
     ops.note("Before opset 11, an output position is divided by the scale and rounded down: pixels have no centres.")
+    if mode == "nearest" and (not scales.is_constant or any(0 < n < 1 and 1 / n % 1 for n in scales.numpy().flat)):
+        ops.warn(
+            "On an axis that shrinks by a fraction, onnxruntime rounds positions up, and TensorRT rounds them down."
+        )
     return _by_scales(Resize(chosen("mode", mode, _OLD_MODES)), x, scales, range(x.rank))
 
 

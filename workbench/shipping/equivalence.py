@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from workbench.accuracy.comparison import default_tolerance
 from workbench.accuracy.metrics import output_error
 from workbench.accuracy.plain_session import plain_session_notes
-from workbench.model.reference import run_reference
+from workbench.model.reference import Reference, run_reference
 from workbench.model.size_range import Point, SizeRange
 from workbench.model.structure import RANDOM_OPS
 from workbench.network import dims
@@ -49,15 +50,21 @@ def check_against_original(program: Program, inputs: Tensors, sizes: SizeRange) 
     tolerance = max(TOLERANCE, default_tolerance(program))
     for where, error in errors.items():
         if not error <= tolerance:
-            notes.append(_explanation(program, f"differs from the original by {error:.2g} {where}"))
+            notes.append(_explanation(program, inputs, f"differs from the original by {error:.2g} {where}"))
     return max(errors.values(), default=None), list(dict.fromkeys(notes))
 
 
-def _explanation(program: Program, finding: str) -> str:
+def _explanation(program: Program, inputs: Tensors, finding: str) -> str:
     if any(node.op_type in RANDOM_OPS for node in program.original.graph.all_nodes()):
         return "The model draws random numbers, so no two runs agree."
     if rules := dict.fromkeys(change.rule for change in program.changes if change.changes_values):
         return f"Warning: it {finding}. The caveat of {listed(rules)} may explain that."
+    reference = Reference(program.original, inputs)
+    with suppress(BadInput):
+        for node in reference.nodes:
+            reference.run(node)
+    if reference.notes:
+        return f"Warning: it {finding}. {' '.join(reference.notes)} It ignores some attributes, so may be wrong."
     applied = listed(dict.fromkeys(change.rule for change in program.changes))
     hint = f"The changes were {applied}. `workbench compare` finds the first node that differs."
     raise Unsupported(f"The mended model {finding}, and no caveat explains that.", hint=hint, stage="rewrite")
@@ -116,13 +123,13 @@ def _original(program: Program, feeds: Tensors, sizes: SizeRange) -> Tensors:
     exported = [point[batch] for point in (sizes.sample, *sizes.ends) if batch in point]
     for size in dict.fromkeys(filter(None, [1, *exported]) if exported else ()):
         try:
-            return _in_batches(program, feeds, batched, size)
+            return _in_batches(program, feeds, batch, batched, size)
         except WorkbenchError:
             continue
     raise BadInput("It runs only at the sizes that it was exported with.")
 
 
-def _in_batches(program: Program, feeds: Tensors, batched: list[str], size: int) -> dict[str, Array]:
+def _in_batches(program: Program, feeds: Tensors, batch: str, batched: list[str], size: int) -> dict[str, Array]:
     total, runs = len(feeds[batched[0]]), []
     for start in range(0, total, size):
         part = {name: np.take(feeds[name], range(start, start + size), 0, mode="wrap") for name in batched}
@@ -131,7 +138,7 @@ def _in_batches(program: Program, feeds: Tensors, batched: list[str], size: int)
     for name in program.outputs:
         # An output that has lost the batch still comes out once for each sample, and so is seen to differ.
         shape = program.values[name].type.shape if name in program.values else ()
-        axis = next((n for n, length in enumerate(shape) if not isinstance(length, int)), 0)
+        axis = next((n for n, length in enumerate(shape) if str(length) == batch), 0)
         whole = np.concatenate([np.atleast_1d(run[name]) for run in runs], axis)
         kept = whole.shape[axis] * total // (math.ceil(total / size) * size)
         joined[name] = runs[0][name] if total == size else whole.take(range(kept), axis)

@@ -83,7 +83,14 @@ def repair(
 ) -> Repair:
     """Of a program that has been built. Raises if it differs from the original, and no caveat explains that."""
     error, findings = check_against_original(program, inputs, sizes)
-    notes = (*map(str, program.declined), *notes, *findings)
+    steps = (inner for stage in program.stages for step in stage.steps for inner in step.walk())
+    warnings = {note.text: step.node for step in steps for note in step.notes if note.is_warning}
+    notes = (
+        *map(str, program.declined),
+        *notes,
+        *(f"At '{node}': {text}" for text, node in warnings.items()),
+        *findings,
+    )
     return Repair(program.changes, error, is_installed(program.options.target), notes, program, protected)
 
 
