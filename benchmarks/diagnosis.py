@@ -59,8 +59,9 @@ def main():
     arguments = parser.parse_args()
     model, inputs = (arguments.zoo.resolve() / "piper" / name for name in ("model.onnx", "inputs.npz"))
     shapes = [f"{name}:{list(array.shape)}".replace(" ", "") for name, array in np.load(inputs).items()]
+    check = [*WORKBENCH, "check", "--quick", model, "--inputs", inputs]
     jobs = {
-        "check": (10, [*WORKBENCH, "check", "--quick", model, "--inputs", inputs], ["polygraphy", "inspect", "capability", model],),
+        "check": (10, check, ["polygraphy", "inspect", "capability", model]),
         "fold": (1 / 3, [sys.executable, "-c", FOLD, model, "ours.onnx"], ["onnxslim", model, "theirs.onnx"]),
         "reduce": (
             1 / 5,

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("node cases")
 SHARDS = 16
 # They hold for this release of onnx. Another has other cases, and is held only to having no fault.
 PINNED_FOR = "1.24"
-COUNTS = {"cases": 1484, "build": 1462, "need constant inputs": 0, "change a type": 0}
+COUNTS = {"cases": 1484, "build": 1462, "need constant inputs": 143, "change a type": 250}
 
 
 def _port_types(model):

@@ -67,7 +67,7 @@ def random_case(seed):
             return model, usual - draw.choice([0, 1, 2, 3]), usual, usual + draw.choice([0, 1, 2, 4, 8])
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 def test_the_verdict_on_a_range_is_what_happens(seed):
     model, least, usual, most = random_case(seed)
     ends = {"min_shapes": {"batch": 1, "length": least}, "max_shapes": {"batch": 3, "length": most}}

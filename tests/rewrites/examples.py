@@ -133,6 +133,7 @@ PAIR, YES = {"x": WHOLE, "y": WHOLE[::-1] + 1}, control.X | control.YES
 HALVES = {"x": X["x"].astype("f2"), "y": X["x"][0].astype("f2")}
 SMALL = {name: abs(floats(4, 6, seed=seed)) + 0.1 for seed, name in enumerate(arithmetic.CHANNELS)}
 BOXES = np.random.default_rng(0).random((2, 12, 4), np.float32)
+DETECTIONS = detection.detections()
 A, A_SCALE, Y_SCALE = quantized.A, quantized.A_SCALE, quantized.Y_SCALE
 B, B_SCALE, codes = quantized.B, quantized.B_SCALE, quantized.codes
 CODED_TABLES = {name: codes("u1", *x.shape) for name, x in fused.EMBEDDINGS.items()}
@@ -654,7 +655,8 @@ EXAMPLES = {
     "mmcv-grid-sampler": [Example(*openmmlab.grid_sampler(), "grid", sampled)],
     "nms-plugin-as-loop": [
         Example(
-            *detection.efficient_nms(),
+            detection.plugin_node("EfficientNMS_TRT", DETECTIONS, dynamic=detection.DYNAMIC, **detection.EFFICIENT),
+            DETECTIONS,
             "boxes",
             lambda **given: detection.expected(**given)[:4],
             left_out=("NaN", "infinite", "extreme"),  # Such scores tie, and the plugin leaves their order open.

@@ -13,6 +13,7 @@ from workbench.diagnosis.nvidia import ACCEPTED, stored_file
 from workbench.diagnosis.ranges import range_faults, range_notes
 from workbench.diagnosis.scope import scope_of
 from workbench.diagnosis.whole_build import build_or_trace
+from workbench.engines.building import ONE_SIZE
 from workbench.model import Model
 from workbench.support.errors import Unavailable, WorkbenchError
 from workbench.support.wording import counted, listed
@@ -140,6 +141,8 @@ def _with_fixes(quick: Verdict, conversion: Conversion, build_mended: Callable[[
         return replace(
             quick, blockers=(left, *quick.blockers), checked="NVIDIA's parser did not build it, even mended."
         )
+    if any(note.endswith(ONE_SIZE) for note in notes):
+        quick = replace(quick, scope="This holds only where the sizes that come from data are as for the sample.")
     fixes = counted(len(conversion.changes), "change")
     checked = f"NVIDIA's parser built it after a repair, with {fixes}." if conversion.changes else "A repair builds."
     return replace(quick, built=True, checked=checked, notes=(*quick.notes, *notes))

@@ -22,6 +22,7 @@ from workbench.support.files import PathLike, numbered, write_atomically
 from workbench.trt.engine import BuildOptions, Engine
 
 Build = Callable[[Stage, BuildOptions], Engine]
+ONE_SIZE = "It does not run on inputs that give another value."
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,4 +100,7 @@ def build_engines(
 
 def _handed_ranges(number: int, names: Sequence[str], options: BuildOptions) -> list[str]:
     ranges = ((name, *options.values[name]) for name in names if name in options.values)
-    return [f"Stage {number} was built for '{name}' from {show(low)} to {show(high)}." for name, low, _, high in ranges]
+    return [
+        f"Stage {number} was built for '{name}' from {show(low)} to {show(high)}." + f" {ONE_SIZE}" * (low == high)
+        for name, low, _, high in ranges
+    ]
