@@ -22,6 +22,7 @@ def test_all_but_the_engine_and_the_verdict_works():
     table = bench.support()
     assert list(table.status).count("rewritten") == 3
     assert table.nvidia.str.contains("tensorrt-rtx, which is not installed").all()
+    assert not bench.verdict().built and "not installed" in repr(bench.blockers())
     assert bench.compare().passed
     assert len(bench.profile(runs=1).table) == len(table)
     assert bench.tune("fp16", budget=0.05).error <= 0.05

@@ -127,3 +127,12 @@ def test_tuning_fp16_and_exporting_the_result(lab):
     (lab.folder / "transformer-tuned.onnx").unlink()
     assert lab.evaluate(app.code()) == ""
     assert (lab.folder / "transformer-tuned.onnx").read_bytes() == exported
+
+
+def test_giving_a_range_is_one_step(lab):
+    app = lab.sample("transformer")
+    expect(app.banner).to_contain_text("the sample's shape only")
+    app.root.get_by_label("Largest to check").fill("batch=8,sequence=129")
+    app.click("Check this range")
+    expect(app.banner).to_contain_text("Blocked by 1 cause")
+    expect(app.page).to_contain_text("to 128. Keep the range to that")

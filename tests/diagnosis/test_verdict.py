@@ -38,7 +38,7 @@ def test_an_end_that_cannot_run_is_a_blocker_with_the_range_that_would():
 def test_a_gap_is_a_note():
     bench = unet(32)
     note = "Not every shape in the range runs: 'h' must be a multiple of 2 from 10 to 32, because of 'y' (Concat)."
-    assert bench.verdict().converts
+    assert bench.blockers() == [] and note in repr(bench.blockers())
     assert note in bench.verdict().notes and note in bench.repair().notes
 
 
@@ -79,6 +79,22 @@ def test_a_frozen_batch_is_freed(body, sizes, is_fixed):
     one_by_one = np.concatenate([run_onnxruntime(model, {"x": row[None]})["y"] for row in batch])
     assert_same(run_stages(repaired.stages, {"x": batch}), {"y": one_by_one})
     assert repaired.error < 1e-5 and not repaired.notes
+
+
+def test_a_recurrent_state_made_for_one_sample_is_freed():
+    text = "g (float[1, batch, 4] x) => (float[] y) { y = LSTM<hidden_size = 3>(x, w, r, b, , h, h) }"
+    constants = {"w": floats(1, 12, 4), "r": floats(1, 12, 3), "b": floats(1, 24), "h": floats(1, 1, 3)}
+    bench = wb.load(parsed(text, constants=constants), {"x": floats(1, 1, 4)}, **BATCHES)
+    assert [blocker.rule for blocker in bench.blockers()] == ["free-frozen-size"]
+    assert bench.repair().error < 1e-5 and not bench.repair().notes
+
+
+def test_a_batch_is_freed_though_no_shape_that_was_given_is_the_exported_one():
+    model = parsed(
+        "g (float[batch, 3, 4] x) => (float[] y) { y = Reshape(x, sizes) }", constants={"sizes": ints(2, 12)}
+    )
+    repaired = wb.load(model, opt_shapes="batch=3", **BATCHES).repair()
+    assert repaired.error == 0 and not repaired.notes
 
 
 @pytest.mark.parametrize("body", ["y = Softmax<axis = 0>(x)", "y = Reshape(x, flat)"])

@@ -18,7 +18,7 @@ from workbench.importers.binding import plain_attributes
 from workbench.importers.plugins import importer_of_marked
 from workbench.importers.registry import IMPORTERS, Node
 from workbench.model.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
-from workbench.model.size_range import ENDS, SizeRange
+from workbench.model.size_range import SizeRange
 from workbench.model.structure import outer_values
 from workbench.network.dtypes import UINT8, Array
 from workbench.network.graph import Value
@@ -148,9 +148,7 @@ class Converter:
         self.range.follow(conditions)
         self.builder.ranges = self.range.given
         if failure := self.range.first_failure(conditions):
-            condition, end = failure
-            cause = f"It can't run at the {ENDS[end]} of the range. {condition.failure(self.range.ends[end])}"
-            refusal = Unsupported(cause, fix=FREE_FROZEN_SIZE).located(self._location(node))
+            refusal = Unsupported(self.range.failure(*failure), fix=FREE_FROZEN_SIZE).located(self._location(node))
             self._mender.free_frozen_size(node, outcome, refusal, mark)
 
     def _import(self, node: ir.Node, outcome: Outcome) -> None:

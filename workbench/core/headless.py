@@ -95,7 +95,9 @@ class HeadlessWorkbench:
 
     def blockers(self, *, quick: bool = False) -> list[Blocker]:
         """The nodes that TensorRT can't take as they are, grouped by cause, each group with its fix."""
-        return list(self.verdict(quick=quick).blockers)
+        from workbench.diagnosis.verdict import Blockers
+
+        return Blockers(self.verdict(quick=quick))
 
     def apply(self, rewrite: str, node: str | None = None) -> None:
         """Allow a rewrite that is only offered, or that was undone, at `node` or everywhere."""

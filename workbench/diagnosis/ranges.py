@@ -9,14 +9,14 @@ import numpy as np
 
 from workbench.conversion.conversion import Conversion
 from workbench.conversion.step import Step
-from workbench.model.size_range import ENDS, Point, SizeRange, spelled
+from workbench.model.size_range import Point, SizeRange, spelled
 from workbench.model.structure import values_read
 from workbench.network import dims
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import Array
 from workbench.network.types import show
 from workbench.support.errors import Diagnostic
-from workbench.support.wording import counted, listed, shape_text
+from workbench.support.wording import counted, listed
 
 MOST_SIZES_TRIED = 2**15
 _MOST_SHOWN = 4
@@ -34,7 +34,7 @@ def range_faults(conversion: Conversion) -> dict[int, Diagnostic]:
         ends = set[int]().union(*(spoiled.get(value, ()) for value in values_read(node)))
         failures = [(c, end) for end in (1, 0, 2) for c in step.conditions if c.holds(sizes.ends[end]) is False]
         if own := [(condition, end) for condition, end in failures if end not in ends]:
-            cause, hint = _cause(sizes, *own[0]), _what_would_work(sizes, own[0][0], conditions)
+            cause, hint = sizes.failure(*own[0]), _what_would_work(sizes, own[0][0], conditions)
             faults[step.index] = Diagnostic("build", cause, hint, conversion.location(step.index))
         spoiled |= dict.fromkeys(node.outputs, ends | {end for _, end in failures})
     return faults
@@ -68,15 +68,6 @@ def _first_steps(steps: Sequence[Step]) -> dict[Condition, Step]:
     return first
 
 
-def _cause(sizes: SizeRange, condition: Condition, end: int) -> str:
-    point = sizes.ends[end]
-    shapes = sizes.shapes_at(point)
-    involved = [name for name, shape in sizes.inputs.items() if dims.symbols_in(*shape) & condition.symbols]
-    shown = ", ".join(f"'{name}' {shape_text(shapes[name])}" for name in involved[:_MOST_SHOWN])
-    where = f"the {ENDS[end]} of the range, with {shown}" if sizes.varying else shown
-    return f"It can't run at {where}. {condition.failure(point)}"
-
-
 def _what_would_work(sizes: SizeRange, failed: Condition, conditions: Sequence[Condition]) -> str:
     if _is_tie(sizes, failed):
         return f"Choose the shapes so that {_tie_text(failed)} at the min, the opt and the max."
@@ -92,7 +83,7 @@ def _what_would_work(sizes: SizeRange, failed: Condition, conditions: Sequence[C
                 break
     if not parts:
         return "No one size can be changed so that it runs. Export the model again."
-    others = ", each with the other sizes as they are where it runs" * (len(failed.symbols) > 1)
+    others = ", changing one size at a time" * (len(failed.symbols) > 1)
     return f"It runs where {' and '.join(parts)}{others}. Keep the range to that, or export the model again."
 
 
@@ -143,5 +134,5 @@ def _is_tie(sizes: SizeRange, condition: Condition) -> bool:
 
 
 def _tie_text(condition: Condition) -> str:
-    relation = {"equal": "equals", "at most": "is at most", "broadcast": "broadcasts with"}[condition.relation]
+    relation = {"equal": "equals", "at most": "is at most"}.get(condition.relation, "broadcasts with")
     return f"{spelled(str(condition.a))} {relation} {spelled(str(condition.b))}"

@@ -55,9 +55,25 @@ class Verdict:
         return "\n\n".join([*map(repr, self.blockers), "\n".join(lines)])
 
 
+class Blockers(list[Blocker]):
+    """Prints as its verdict does, since an empty list would not say what was checked."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.blockers)
+        self._verdict = verdict
+
+    def __repr__(self) -> str:
+        return repr(self._verdict) if self == list(self._verdict.blockers) else super().__repr__()
+
+
 def rows_of(verdict: Verdict) -> list[dict[str, str]]:
     """Those of the support table."""
     return support_rows(verdict._steps, verdict._nvidia)
+
+
+def steps_of(verdict: Verdict) -> Sequence[Step]:
+    """The conversion's, but unsupported where they can't run at an end of the range."""
+    return verdict._steps
 
 
 def quick_verdict(conversion: Conversion, nvidia: Sequence[str] | None) -> Verdict:

@@ -10,6 +10,7 @@ from workbench.importers.parameters import require_broadcasts_to, require_parsed
 from workbench.importers.registry import Node, importer
 from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import FLOAT16, FLOAT32, is_float
 from workbench.network.layers.pointwise import Scale, ScaleMode
 from workbench.network.layers.reduction import Normalization
@@ -142,6 +143,7 @@ def _require_one_each(count: dims.Dim, what: str, *coefficients: Tensor) -> None
                 f"There must be one coefficient per {what}, {count} in all, but their shape is {show(given.shape)}.",
                 at=given,
             )
+        require("equal", given.shape[0], count, f"The numbers of coefficients and of {what}s")
 
 
 def _along_channels(coefficients: Tensor, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import Array, DType
 from workbench.network.types import show
 from workbench.ops import Tensor
@@ -39,9 +40,11 @@ def require_choice(name: str, value: str, *allowed: str) -> None:
 
 def require_broadcasts_to(x: Tensor, whole: Tensor, what: str) -> None:
     """ONNX's one-way broadcasting: `x` may be stretched, but not `whole`."""
-    pairs = zip(reversed(x.shape), reversed(whole.shape), strict=False)
+    pairs = list(zip(reversed(x.shape), reversed(whole.shape), strict=False))
     if x.rank > whole.rank or any(dims.differ(own, 1) and dims.differ(own, wanted) for own, wanted in pairs):
         raise InvalidModel(f"The shape of {what}, {show(x.shape)}, doesn't broadcast to {show(whole.shape)}.", at=x)
+    for own, wanted in pairs:
+        require("stretch", own, wanted, f"A size of {what} and that of the input")
 
 
 def require_parsed_type(x: Tensor, op: str, dtypes: Collection[DType]) -> None:

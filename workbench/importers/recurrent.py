@@ -10,6 +10,7 @@ from typing import Any
 from workbench import ops
 from workbench.importers.registry import importer
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import INT32
 from workbench.network.types import show
 from workbench.ops import Tensor, control
@@ -226,6 +227,8 @@ def _check_shapes(x: Tensor, *expected: tuple[Tensor | None, dims.Shape]) -> Non
     for found, shape in expected:
         if found is not None and (found.rank != len(shape) or any(map(dims.differ, found.shape, shape))):
             raise InvalidModel(f"An input has the shape {show(found.shape)}, but must have {show(shape)}.", at=found)
+        for size, wanted in zip(found.shape if found is not None else (), shape, strict=False):
+            require("equal", size, wanted, "A size of the states or weights and that of the input")
 
 
 def settings_of(

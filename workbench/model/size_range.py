@@ -14,8 +14,10 @@ from workbench.model.schemas import input_type
 from workbench.model.shapes import ShapeRequest
 from workbench.network import dims
 from workbench.network.conditions import Condition
+from workbench.support.wording import shape_text
 
 ENDS = ("min", "opt", "max")
+_MOST_INPUTS_SHOWN = 4
 Point = dict[str, int]
 
 
@@ -70,6 +72,14 @@ class SizeRange:
         """The first that fails at an end, with the index of that end."""
         pairs = ((condition, end) for condition in conditions for end in (1, 0, 2))
         return next(((each, end) for each, end in pairs if each.holds(self.ends[end]) is False), None)
+
+    def failure(self, condition: Condition, end: int) -> str:
+        """Why the layer that has `condition` can't run at that end."""
+        shapes = self.shapes_at(self.ends[end])
+        involved = [name for name, shape in self.inputs.items() if dims.symbols_in(*shape) & condition.symbols]
+        shown = ", ".join(f"'{name}' {shape_text(shapes[name])}" for name in involved[:_MOST_INPUTS_SHOWN])
+        where = f"at the {ENDS[end]} of the range, with {shown}" if self.varying else f"with {shown}"
+        return f"It can't run {where}. {condition.failure(self.ends[end])}"
 
     def follow(self, conditions: Iterable[Condition]) -> None:
         """Move unsaid sizes so that what is equal for the sample stays so, as a mask's length is to past + sequence."""

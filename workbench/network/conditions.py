@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 from workbench.network import dims
 
-Relation = Literal["equal", "at most", "broadcast"]
+Relation = Literal["equal", "at most", "broadcast", "stretch"]
+"""In a broadcast either size may be 1, and in a stretch only the first."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Condition:
             return None
         if self.relation == "at most":
             return a <= b
-        return (a == b) | (a == 1) | (b == 1) if self.relation == "broadcast" else a == b
+        return (a == b) | ((a == 1) & (self.relation != "equal")) | ((b == 1) & (self.relation == "broadcast"))
 
     def is_equality_at(self, sizes: Mapping[str, int]) -> bool:
         return self.relation != "at most" and dims.evaluate(self.a - self.b, sizes) == 0
@@ -42,7 +43,8 @@ class Condition:
         a, b = dims.evaluate(self.a, sizes), dims.evaluate(self.b, sizes)
         if self.relation == "at most":
             return f"{self.what} are {a} and {b}, but the first can't be above the second."
-        return f"{self.what} are {a} and {b}, but must be equal{', or one of them 1' * (self.relation == 'broadcast')}."
+        or_else = {"broadcast": ", or one of them 1", "stretch": ", or the first 1"}.get(self.relation, "")
+        return f"{self.what} are {a} and {b}, but must be equal{or_else}."
 
 
 _recorded: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
@@ -53,7 +55,9 @@ def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str) -> None:
     recorded = _recorded.get()
     if recorded is None or a == b or (isinstance(a, int) and isinstance(b, int)):
         return
-    if not (relation == "at most" and dims.at_most(a, b)) and not (relation == "broadcast" and 1 in (a, b)):
+    if not (
+        dims.at_most(a, b) if relation == "at most" else 1 in {"broadcast": (a, b), "stretch": (a,)}.get(relation, ())
+    ):
         recorded.append(Condition(relation, a, b, what))
 
 

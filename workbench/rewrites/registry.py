@@ -154,7 +154,9 @@ NAME_AXES_APART = GraphRewrite(
     "name-axes-apart", "TensorRT takes axes of one name to be equal, so each of these gets a name of its own."
 )
 DYNAMIC_BATCH = GraphRewrite(
-    "dynamic-batch", "The first axis of the inputs is made dynamic.", "The model was exported with a fixed batch."
+    "dynamic-batch",
+    "The first axis of the inputs is made dynamic. A repair checks that the samples stay apart.",
+    "The model was exported with a fixed batch.",
 )
 
 GRAPH_REWRITES = (REMOVE_DEAD_NODE, SPLIT_AT_SIZE, MASK_AS_WHERE, KEEP_ON_HOST, FOLD_ALL)

@@ -26,6 +26,7 @@ from workbench.support.wording import listed
 
 TOLERANCE = 1e-2
 _LARGEST_TENSOR_AT_AN_END = 2**26
+_USUAL_BATCHES = (2, 4, 8, 16, 32)
 _SAMPLE = "on the sample"
 
 Tensors = Mapping[str, Any]
@@ -121,7 +122,7 @@ def _original(program: Program, feeds: Tensors, sizes: SizeRange) -> Tensors:
     batch = str(max(sizes.inputs.values(), key=len)[0])
     batched = [name for name, shape in sizes.inputs.items() if str(shape[0]) == batch]
     exported = [point[batch] for point in (sizes.sample, *sizes.ends) if batch in point]
-    for size in dict.fromkeys(filter(None, [1, *exported]) if exported else ()):
+    for size in dict.fromkeys(filter(None, [1, *exported, *_USUAL_BATCHES]) if exported else ()):
         try:
             return _in_batches(program, feeds, batch, batched, size)
         except WorkbenchError:

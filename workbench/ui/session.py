@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from workbench.conversion.conversion import Conversion
 from workbench.core.headless import HeadlessWorkbench
 from workbench.core.state import State
-from workbench.diagnosis.verdict import quick_verdict
+from workbench.diagnosis.verdict import quick_verdict, steps_of
 from workbench.support import progress
 from workbench.support.errors import Cancelled, WorkbenchError
 from workbench.ui.disk import Uploads
@@ -102,10 +102,10 @@ class Session:
         """Our own verdict and the graph first, since NVIDIA's parser and then its build take much longer."""
         bench = self.bench
         self._conversion = conversion = self.state.conversion
-        steps = conversion.finish()
+        steps = steps_of(first := quick_verdict(conversion, None))
         progress.report("Drawing the graph")
         self._entries = entries_of(conversion.model, steps)
-        ours = verdict_data(quick_verdict(conversion, None), conversion.range)
+        ours = verdict_data(first, conversion.range)
         self.publish(graph=graph_data(conversion.model, steps, self._entries), verdict=ours)
         for quick in (True, False):
             verdict, support = bench.verdict(quick=quick), bench.support(quick=quick)

@@ -8,6 +8,7 @@ from enum import auto
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
@@ -93,6 +94,8 @@ class Attention(Layer):
                 f"The mask has the shape {show(mask.shape)}, but TensorRT's must broadcast to {show(scores)}.",
                 hint="Pad the mask to the length of the keys.",
             )
+        for own, wanted in zip(mask.shape, scores, strict=True):
+            require("stretch", own, wanted, "A size of the mask and that of the scores")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, INDICES, MOVABLE, Array
 from workbench.network.evaluation import array_of, evaluate
@@ -228,6 +229,8 @@ def _check_state(position: int, first: TensorType, following: TensorType) -> Non
             "and the build fails.",
             hint="Write into a tensor of the full size, or return each step's part as a scan output.",
         )
+    for before, after in zip(first.shape, following.shape, strict=True):
+        require("equal", before, after, f"A size of state {position} before and after an iteration")
 
 
 class _UsualSizes(dict[str, int]):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.erf import erf
@@ -297,6 +298,7 @@ class Scale(Layer):
             common_dtype(x, given)
             if dims.differ(dims.volume(given.shape), count):
                 raise InvalidModel(f"Scaling {x} takes {count} coefficients, but there are {dims.volume(given.shape)}.")
+            require("equal", dims.volume(given.shape), count, "The numbers of coefficients and of what they scale")
         return x
 
     def run(self, x: Array, shift: Array | None, scale: Array | None, power: Array | None) -> Array:

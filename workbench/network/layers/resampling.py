@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.network import dims
+from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT8, FLOATS, INDICES, INT8, Array
 from workbench.network.layer import Choice, Layer
@@ -98,6 +99,8 @@ class Resize(Layer):
                 f"{MAX_LINEAR_AXES}.",
                 hint="Transpose the resized axes to the end.",
             )
+        for axis in outer:
+            require("equal", x.shape[axis], sizes[axis], f"The sizes of axis {axis}, which TensorRT can't interpolate,")
         return TensorType(x.dtype, sizes)
 
     def run(self, x: Array, shape: Array | None = None) -> Array:

@@ -19,7 +19,8 @@ from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import Unsupported
 
 FREE_FROZEN_SIZE = "free-frozen-size"
-_NEVER_STRETCH = ("Concat", "GRU", "LSTM", "RNN")
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_NEVER_STRETCH = ("Concat", *_RECURRENT)
 _ONLY_IN_RANGE = "It is right only inside the range of shapes."
 
 
@@ -30,8 +31,7 @@ def free_frozen_size(op: Rewriter) -> list[Ref] | None:
     if op.refusal.diagnostic.fix != FREE_FROZEN_SIZE or not all(x is None or x.is_tensor for x in op.inputs):
         return None
     op.remark("The original does not run at the other sizes, so this takes it that they were meant to vary.")
-    known = op.site.range
-    for exported in (known.sample, *known.ends):
+    for exported in _export_sizes(op):
         for inputs in _freed_inputs(op, exported):
             try:
                 return op.again(*inputs)
@@ -66,6 +66,16 @@ def settle_squeeze_by_range(op: Rewriter, x: Ref, *_: Ref | None, **attributes: 
     return op.Squeeze(x, [axis for axis, (low, _) in enumerate(ranges) if low == 1])
 
 
+def _export_sizes(op: Rewriter) -> Iterator[dict[str, int]]:
+    """The sizes that the model may have been exported at. Only a Reshape's element count can confirm a wider guess."""
+    known = op.site.range
+    yield from (known.sample, *known.ends)
+    written = op.inputs[-1]
+    if op.node.op_type == "Reshape" and written is not None and written.is_constant:
+        numbers = [int(size) for size in written.numpy().flat if size > 0]
+        yield from ({**known.sample, symbol: size} for symbol in known.varying for size in numbers)
+
+
 def _freed_inputs(op: Rewriter, exported: dict[str, int]) -> Iterator[Sequence[Ref | None]]:
     """Other inputs to try, given the sizes that the model may have been exported at."""
     inputs = op.inputs
@@ -88,6 +98,7 @@ def _freed(op: Rewriter, x: Ref, exported: dict[str, int]) -> Ref | None:
         for other in filter(None, op.inputs)
         for axis in range(-min(x.rank, other.rank), 0)
         if _varies(op, other.shape[axis]) and dims.evaluate(other.shape[axis], exported) == x.shape[axis]
+        if op.node.op_type not in _RECURRENT or (x.rank, axis) == (3, -2)
         if joined not in (axis, x.rank + axis) and (x.shape[axis] != 1 or op.node.op_type in _NEVER_STRETCH)
     }
     maker = x.value.producer()

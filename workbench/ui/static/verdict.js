@@ -51,15 +51,15 @@ function tally(counts) {
 
 /** One step from a verdict on one shape to a verdict on a range. */
 function rangeForm(store, { suggested, fixed }, { settings }) {
-  const labels = suggested ? { min_shapes: "Smallest", max_shapes: "Largest" } : fixed && { dynamic_batch: "Largest batch" };
-  if (!labels) return null;
-  const boxes = Object.entries(labels).map(([name, label]) => [name, textbox(`${label} to check`, { value: suggested?.[name] ?? "8" })]);
+  const isBatch = fixed || settings.dynamic_batch;
+  const labels = isBatch ? { dynamic_batch: "Largest batch" } : { min_shapes: "Smallest", max_shapes: "Largest" };
+  const boxes = Object.entries(labels).map(([name, label]) => [name, textbox(`${label} to check`, { value: suggested?.[name] ?? (settings[name] || (isBatch ? "8" : "")) })]);
   const open = () => store.act("open_model", { ...settings, ...Object.fromEntries(boxes.map(([name, box]) => [name, box.value])) });
   return html(
     "div.range",
-    html("h4", suggested ? "A range of shapes" : "A dynamic batch"),
+    html("h4", isBatch ? "A dynamic batch" : "A range of shapes"),
     boxes.map(([name, box]) => labelled(labels[name], box)),
-    html("div.toolbar", button(suggested ? "Check this range" : "Make the batch dynamic", open)),
+    html("div.toolbar", button(fixed ? "Make the batch dynamic" : "Check this range", open)),
   );
 }
 
