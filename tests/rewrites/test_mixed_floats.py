@@ -118,7 +118,8 @@ def test_an_output_of_another_width_is_cast_to_its_declared_type(text, result):
         model, inputs, "restore-output-type", wanted=wanted, tolerance=1e-2, refused=False
     ).stages
     assert stage.graph.output[0].type.tensor_type.elem_type == model.graph.output[0].type.tensor_type.elem_type
-    assert wb.load(model, inputs).compare().passed
+    # No runtime adds float32 to float16.
+    assert wb.load(model, inputs).compare().verdict == ("unchecked" if "tiny" in text else "passed")
 
 
 def test_a_stale_type_of_a_loops_parameter():

@@ -171,7 +171,8 @@ def compare_nodes(
         rows.append(table.row(node, found, reference.run(node, found)))
         outputs |= {name: array for name, array in found.items() if name in program.outputs}
     source = f"{gpu.source}, against onnxruntime" if gpu else ON_THE_CPU
-    notes += [*reference.notes, *table.notes, *plain_session_notes(program, inputs, outputs, mask)]
+    notes += [*reference.notes, *table.notes]
+    notes += [] if reference.unchecked else plain_session_notes(program, inputs, outputs, mask)
     return Comparison(tuple(rows), table.errors, tolerance, source, tuple(notes), unchecked=reference.unchecked)
 
 
