@@ -171,3 +171,12 @@ def test_a_failure_that_only_the_whole_build_shows_is_traced_to_its_node():
     assert not bench.blockers(quick=True)
     assert [blocker.nodes for blocker in bench.blockers()] == [("branch",)]
     assert not bench.verdict().built
+
+
+@needs_tensorrt
+def test_what_nvidia_builds_is_not_called_unsupported():
+    text = "g (float[2, 2, 4] x) => (float[] y) { y = RNN<hidden_size = 3, layout = 1>(x, w, r) }"
+    bench = wb.load(parsed(text, constants={"w": floats(1, 3, 4), "r": floats(1, 3, 3)}))
+    bench.undo("sequence-axis-first")
+    assert [blocker.status for blocker in bench.blockers()] == list(bench.support().status) == ["unverified"]
+    assert bench.verdict().built and not bench.verdict().converts

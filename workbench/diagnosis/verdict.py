@@ -68,7 +68,9 @@ class Blockers(list[Blocker]):
 
 def rows_of(verdict: Verdict) -> list[dict[str, str]]:
     """Those of the support table."""
-    return support_rows(verdict._steps, verdict._nvidia)
+    unverified = {node for blocker in verdict.blockers if blocker.status == "unverified" for node in blocker.nodes}
+    rows = support_rows(verdict._steps, verdict._nvidia)
+    return [row | {"status": "unverified"} if row["node"] in unverified else row for row in rows]
 
 
 def steps_of(verdict: Verdict) -> Sequence[Step]:

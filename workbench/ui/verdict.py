@@ -10,7 +10,7 @@ import onnx_ir as ir
 from workbench.core.loaded import Loaded
 from workbench.diagnosis.blockers import UNMENDED
 from workbench.diagnosis.scope import suggested_range
-from workbench.diagnosis.verdict import Verdict, rows_of
+from workbench.diagnosis.verdict import Verdict, steps_of
 from workbench.model.size_range import SizeRange
 from workbench.samples import SAMPLES
 from workbench.support.wording import counted
@@ -74,7 +74,7 @@ def verdict_data(verdict: Verdict, sizes: SizeRange) -> Json:
         "notes": verdict.notes,
         "suggested": suggested_range(sizes) or None,
         "fixed": not sizes.inputs,
-        "counts": Counter(row["status"] for row in rows_of(verdict)),
+        "counts": Counter(step.status for step in steps_of(verdict)),
         "causes": [vars(blocker) | {"applied": blocker.status == "rewritten"} for blocker in blockers],
     }
 
