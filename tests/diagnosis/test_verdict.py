@@ -35,6 +35,11 @@ def test_an_end_that_cannot_run_is_a_blocker_with_the_range_that_would():
         bench.repair()
 
 
+@needs_tensorrt
+def test_the_parsers_engine_has_a_plan_though_an_end_of_its_range_cannot_run():
+    assert unet(31).engine_plan(parser=True).steps_of("y")
+
+
 def test_a_gap_is_a_note():
     bench = unet(32)
     note = "Not every shape in the range runs: 'h' must be a multiple of 2 from 10 to 32, because of 'y' (Concat)."

@@ -12,7 +12,7 @@ from workbench.support.errors import EngineError
 from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS
 from workbench.trt.engine import BuildOptions, Engine, Refusal, build_engine
 from workbench.trt.marks import origins_in
-from workbench.trt.nvidia import build_with_parser, consistent
+from workbench.trt.nvidia import build_with_parser
 
 
 def build_stage(stage: Stage, options: BuildOptions, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Engine:
@@ -23,7 +23,7 @@ def build_stage(stage: Stage, options: BuildOptions, timeout: float = DEFAULT_TI
 
 
 def build_stage_with_parser(stage: Stage, options: BuildOptions) -> Engine:
-    answer = consistent(build_with_parser(stage.model, options))
+    answer = build_with_parser(stage.model, options)
     origins = {step.node: stage.origin(step.index) for step in stage.steps}
     if isinstance(answer, Refusal):
         where = f" at '{origins.get(answer.node) or answer.node}'" if answer.node else ""

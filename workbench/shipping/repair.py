@@ -23,7 +23,8 @@ from workbench.support.errors import EngineError
 from workbench.support.files import PathLike
 from workbench.support.wording import counted
 from workbench.trt.client import is_installed
-from workbench.trt.engine import BuildOptions, Engine, profile_warnings
+from workbench.trt.engine import BuildOptions, Engine, Refusal, profile_warnings
+from workbench.trt.nvidia import consistent
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +75,7 @@ def build_notes(program: Program, inputs: Mapping[str, Array]) -> list[str]:
     if not is_installed(program.options.target):
         return ["TensorRT is not installed, so no engine was built."]
     options = replace(program.options, detailed=False)
-    chain = build_engines(program, inputs, options, build_stage_with_parser, last_try=_build_or_locate)
+    chain = build_engines(program, inputs, options, _build_consistent, last_try=_build_or_locate)
     return [*chain.ranges, *profile_warnings(chain.engines)]
 
 
@@ -92,6 +93,12 @@ def repair(
         *findings,
     )
     return Repair(program.changes, error, is_installed(program.options.target), notes, program, protected)
+
+
+def _build_consistent(stage: Stage, options: BuildOptions) -> Engine:
+    if isinstance(answer := consistent(build_stage_with_parser(stage, options)), Refusal):
+        raise EngineError(answer.cause)
+    return answer
 
 
 def _build_or_locate(stage: Stage, options: BuildOptions) -> Engine:
