@@ -88,21 +88,16 @@ class State:
         followed = {name: (low[name], usual[name], high[name]) for name in low}
         return replace(options, shapes={**options.shapes, **followed})
 
-    @property
-    def nvidia_verdicts(self) -> list[str]:
-        """Those of NVIDIA's parser, one for each node."""
-        from workbench.diagnosis.nvidia import nvidia_verdicts
-
-        loaded = self.loaded
-        return self.cached("nvidia", lambda: nvidia_verdicts(self.conversion, loaded.inputs.arrays, loaded.model))
-
     def verdict(self, *, quick: bool = False) -> Verdict:
+        from workbench.diagnosis.nvidia import nvidia_verdicts
         from workbench.diagnosis.verdict import full_verdict, quick_verdict
 
-        first = self.cached("quick verdict", lambda: quick_verdict(self.conversion, self.nvidia_verdicts))
+        model, inputs = self.loaded.model, self.loaded.inputs.arrays
+        first = self.cached(
+            "quick verdict", lambda: quick_verdict(self.conversion, nvidia_verdicts(self.conversion, inputs, model))
+        )
         if quick:
             return first
-        model = self.loaded.model
         return self.cached(
             "verdict", lambda: full_verdict(first, self.conversion, model, self.options, lambda: self.shippable()[1])
         )

@@ -100,14 +100,14 @@ def full_verdict(
     quick: Verdict, conversion: Conversion, model: Model, options: BuildOptions, build_mended: Callable[[], list[str]]
 ) -> Verdict:
     """`build_mended` builds what a repair would write, and gives its notes."""
+    if quick.checked != _NOT_BUILT:
+        return quick
     statuses = {blocker.status for blocker in quick.blockers}
-    is_taken = set(quick._nvidia) <= {ACCEPTED} and not range_faults(conversion)
+    may_build = "invalid" not in statuses and set(quick._nvidia) <= {ACCEPTED}
     try:
-        if quick.checked != _NOT_BUILT:
-            return quick
         if statuses and not statuses & UNMENDED:
             return _with_fixes(quick, conversion, build_mended)
-        if not statuses or (is_taken and "invalid" not in statuses):
+        if not statuses or (may_build and not range_faults(conversion)):
             answer = build_or_trace(model.ir, conversion.values, options, stored_file(model))
             return (
                 _as_built(quick, answer, options) if isinstance(answer, Engine) else _refused(quick, conversion, answer)

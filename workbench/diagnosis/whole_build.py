@@ -25,10 +25,10 @@ def build_or_trace(
     """`file` is what `model` was loaded from. A refusal names no node if it is the file's alone."""
     options = replace(options, detailed=False)
     answer = consistent(build_with_parser(model, options, file))
-    return traced(answer, model, values, options) if isinstance(answer, Refusal) else answer
+    return _traced(answer, model, values, options) if isinstance(answer, Refusal) else answer
 
 
-def traced(refusal: Refusal, model: ir.Model, values: Mapping[str, Value], options: BuildOptions) -> Refusal:
+def _traced(refusal: Refusal, model: ir.Model, values: Mapping[str, Value], options: BuildOptions) -> Refusal:
     """Ever shorter beginnings of the model are built, until the first node that fails is found."""
     nodes = list(model.graph)
     if refusal.node in {node.name for node in nodes}:

@@ -92,7 +92,7 @@ def _trials(program: Program, inputs: Tensors, sizes: SizeRange, notes: list[str
 
 
 def _resized(inputs: Tensors, sizes: SizeRange, point: Point) -> Tensors:
-    """The sample, cut or repeated, so that ids and masks stay valid. No two rows are left alike."""
+    """The sample, cut or repeated, so that ids and masks stay valid. Repeats are scaled or shifted."""
     random, resized = np.random.default_rng(0), dict(inputs)
     for name, shape in sizes.shapes_at(point).items():
         x = sample = inputs[name] if inputs[name].size else np.ones(shape, inputs[name].dtype)
