@@ -23,10 +23,17 @@ class Case:
     shapes: dict = field(default_factory=dict)
     """The range, as arguments of `load`."""
     tolerance: float = 1e-4
+    runnable: tuple[str, str] = ("", "")
+    """The edit that makes a model which onnxruntime can run, where it can't run this one."""
 
     def model(self, *, missed=False):
         assert self.miss[0] in self.text
-        text = self.text.replace(*self.miss) if missed else self.text
+        return self._parsed(self.text.replace(*self.miss) if missed else self.text)
+
+    def reference(self):
+        return self._parsed(self.text.replace(*self.runnable))
+
+    def _parsed(self, text):
         return parsed(f"g {text}", opset=self.opset, constants=self.constants)
 
 
@@ -58,7 +65,47 @@ def depthwise(target, rest, miss):
     return quantized(target, (1, 8, 6, 6), (8, 1, 3, 3), body, miss)
 
 
+def masked_attention(target, queries, keys, size, miss):
+    text = f"""(float16[1, 2, {queries}, {size}] q, float16[1, 2, {keys}, {size}] k, float16[1, 2, {keys}, {size}] v,
+    float16[1, 1, {queries}, {keys}] mask) => (float16[1, 2, ?, ?] at) {{ at = Attention(q, k, v, mask) }}"""
+    return Case(target, text, miss, opset=23, tolerance=2e-2)
+
+
 ATTENTION = {
+    "masked-attention-with-heads-of-128": masked_attention("tensorrt:11.0", 3, 5, 128, ("128", "64")),
+    "masked-attention-of-one-query": masked_attention("tensorrt:11.2", 1, 512, 16, ("512", "64")),
+    "deformable-attention-in-bf16": Case(
+        "tensorrt:11.2:sm120",
+        """(bfloat16[1, 3, 8] x, bfloat16[8, 8] other, bfloat16[1, 3, 2, 4] points) => (bfloat16[1, 3, 2, 1] y) {
+        all = MatMul(x, w)  split = Reshape(all, heads)  at = Softmax(split)  weighed = Mul(points, at)
+        y = ReduceSum(weighed, last) }""",
+        ("MatMul(x, w)", "MatMul(x, other)"),
+        {"w": weights(8, 8).astype(ml_dtypes.bfloat16), "heads": ints(1, 3, 2, 4), "last": ints(-1)},
+    ),
+    "packed-heads-that-are-rotated": Case(
+        "jetpack:6.2",
+        """(float16[1, 4, 8] x, float16[1, 2, 4, 4] other) => (float16[1, 2, 4, 4] y) { all = MatMul(x, w)
+        packed = Reshape(all, heads)  t = Transpose<perm = [2, 0, 3, 1, 4]>(packed)  q = Gather(t, zero)
+        k = Gather(t, one)  n = Neg(k)  a = Mul(k, cos)  b = Mul(n, sin)  rotated = Add(a, b)
+        keys = Transpose<perm = [0, 1, 3, 2]>(rotated)  at = MatMul(q, keys)  y = Softmax(at) }""",
+        ("Gather(t, one)", "Relu(other)"),
+        {
+            "w": halves(8, 24),
+            "heads": ints(1, 4, 3, 2, 4),
+            "zero": np.int64(0),
+            "one": np.int64(1),
+            "cos": halves(4, 4),
+            "sin": halves(4, 4, seed=2),
+        },
+    ),
+    "half-attention-beside-a-depthwise-conv": Case(
+        "tensorrt:10.13:sm110",
+        """(float16[1, 4, 9] v, float16[1, 9, 9] scores) => (float16[1, 4, 3, 3] at) { p = Softmax(scores)
+        mixed = MatMul(v, p)  a = Reshape(mixed, square)  image = Reshape(v, square)  b = Conv<group = 4>(image, w)
+        at = Add(a, b) }""",
+        ("Softmax", "Relu"),
+        {"square": ints(1, 4, 3, 3), "w": halves(4, 1, 1, 1)},
+    ),
     "attention-scaled-twice": Case(
         "tensorrt:10.7",
         """(float[2, 5, 8] x) => (float[2, 5, 8] y) { all = MatMul(x, w)  q, k, v = Split<axis = 2>(all)
@@ -122,6 +169,20 @@ ATTENTION = {
 }
 
 PRODUCTS = {
+    "bounded-relu-after-a-product": Case(
+        "tensorrt:10.12",
+        "(float[4, 8] x) => (float[?, 6] at) { h = MatMul(x, w)  b = Add(h, bias)  at = Clip(b, zero, high) }",
+        ("zero, high", "low, high"),
+        {"w": floats(8, 6), "bias": floats(6), "zero": np.float32(0), "low": np.float32(0.5), "high": np.float32(1)},
+    ),
+    "image-tokens-projected-to-half": Case(
+        "jetpack:6.2",
+        """(float[1, 8, 3, 3] x, float[1, 2, 4] q, float[1, 9, 8] other) => (float[1, 2, 9] y) { flat = Reshape(x, rows)
+        tokens = Transpose<perm = [0, 2, 1]>(flat)  at = MatMul(tokens, w)  keys = Transpose<perm = [0, 2, 1]>(at)
+        scores = MatMul(q, keys)  y = Softmax(scores) }""",
+        ("MatMul(tokens", "MatMul(other"),
+        {"rows": ints(1, 8, 9), "w": weights(8, 4)},
+    ),
     "two-vector-products": Case(
         "tensorrt:10.1",
         """(float[1, 8] x) => (float[?, 4] at) { h = MatMul(x, u)  b = Add(h, bias)
@@ -167,6 +228,16 @@ PRODUCTS = {
 }
 
 CONVOLUTIONS = {
+    "transposed-conv-in-bf16": Case(
+        "tensorrt:11.0",
+        """(float[1, 4, 3, 3] x) => (float[1, 2, 6, 6] y) { a = Cast<to = 16>(x)  v = Cast<to = 16>(w)
+        at = ConvTranspose<strides = [2, 2]>(a, v)  y = Cast<to = 1>(at) }""",
+        ("to = 16", "to = 10"),
+        {"w": weights(4, 2, 2, 2)},
+        opset=22,
+        tolerance=3e-2,
+        runnable=("to = 16", "to = 1"),
+    ),
     "shortcut-that-is-also-joined": Case(
         "tensorrt:11.2",
         """(float16[1, 8, 4, 4] x) => (float16[1, 12, 4, 4] y) { a, b = Split<axis = 1>(x)  c = Conv(b, w)
@@ -206,6 +277,22 @@ CONVOLUTIONS = {
 }
 
 QUANTIZED = {
+    "thin-int8-image-with-a-half-scale": Case(
+        "tensorrt:10.16:sm87",
+        """(float16[1, 16, 2, 2] x) => (float16[1, ?, 2, 2] y) { q = QuantizeLinear(x, step, zero)
+        at = DequantizeLinear(q, step, zero)  y = Add(at, x) }""",
+        ("[1, 16,", "[1, 32,"),
+        {"step": np.float16(0.05), "zero": np.int8(0)},
+        opset=19,
+    ),
+    "activation-in-fp4": Case(
+        "tensorrt:10.16:sm103",
+        """(float[2, 32] x) => (float[2, 32] y) { at, codes = TRT_FP4DynamicQuantize<block_size = 16>(x, outer)
+        scales = DequantizeLinear(codes, outer)  y = DequantizeLinear<axis = -1, block_size = 16>(at, scales) }""",
+        ("(x, outer)", "(w, outer)"),
+        {"outer": np.float32(0.01), "w": floats(2, 32)},
+        opset=23,
+    ),
     "int8-depthwise-conv-before-add": depthwise("jetpack:6.0", "y = Add(at, x)", ("Add(at, x)", "Relu(at)")),
     "int8-depthwise-conv-before-swish": depthwise(
         "jetpack:5.1", "s = Sigmoid(at)  y = Mul(at, s)", ("Mul(at, s)", "Relu(s)")
@@ -240,7 +327,17 @@ QUANTIZED = {
     ),
 }
 
+_PLANES = " ".join(
+    f"g{n} = Sin(g{n - 1})  s{n} = GridSample(x, g{n})  t{n} = Add(t{n - 1}, s{n})" for n in range(1, 16)
+)
+
 SAMPLING = {
+    "plane-sweep": Case(
+        "tensorrt:11.2",
+        f"""(float[1, 1, 3, 3] x, float[1, 2, 2, 2] g0) => (float[1, 1, 2, 2] t15) {{ at = GridSample(x, g0)
+        t0 = Relu(at)  {_PLANES} }}""",
+        ("GridSample(x, g15)", "Relu(at)"),
+    ),
     "deformable-attention": Case(
         "tensorrt:10.14",
         """(float[2, 4, 20] x, float[2, 3, 6, 2] grid, float[2, 1, 3, 6] weight) => (float[?, 4, 3, ?] y) {
@@ -280,6 +377,19 @@ SAMPLING = {
 }
 
 SIZES = {
+    "range-up-to-a-clipped-float": Case(
+        "tensorrt:10.0",
+        """(float[1, 4] x) => (int64[?] at) { sizes = Abs(x)  total = ReduceSum<keepdims = 0>(sizes)
+        least = Clip(total, low)  end = Cast<to = 7>(least)  at = Range(zero, end, one) }""",
+        ("Cast<to = 7>(least)", "Cast<to = 7>(total)"),
+        {"low": np.float32(1), "zero": np.int64(0), "one": np.int64(1)},
+    ),
+    "result-sized-by-data": Case(
+        "jetpack:6.2",
+        "(float[6] x) => (int64[1, ?] at) { high = Greater(x, zero)  at = NonZero(high) }",
+        ("NonZero(high)", "Identity(stored)"),
+        {"zero": np.float32(0), "stored": ints(1, 2).reshape(1, 2)},
+    ),
     "layer-norm-after-a-square-root-of-sizes": Case(
         "tensorrt:8.6",
         """(float[n, 8] x) => (float[?, ?, 8] at) { shape = Shape(x)  count = Gather(shape, zero)
@@ -322,6 +432,13 @@ SIZES = {
 }
 
 ELEMENTS = {
+    "remainder-of-integers-from-outside": Case(
+        "tensorrt:10.7",
+        """(int32[4] x, float[4] real) => (int32[4] at) { large = Add(x, offsets)  at = Mod(large, divisors) }""",
+        ("large = Add(x,", "whole = Cast<to = 6>(real)  large = Add(whole,"),
+        {"offsets": np.int32([18542495, -18542495, 77, -77]), "divisors": np.int32([32, 32, -5, -5])},
+    ),
+    "arc-tangent": Case("tensorrt:8.6:sm90", "(float[2, 3] x) => (float[2, 3] at) { at = Atan(x) }", ("Atan", "Tanh")),
     "two-cumulative-sums": Case(
         "triton:25.06",
         """(float[4, 5] x) => (float[?, 5] down, float[?, 5] at) { a = Cast<to = 1>(x)  b = Cast<to = 1>(x)
@@ -360,4 +477,40 @@ ELEMENTS = {
     ),
 }
 
-CASES = ATTENTION | PRODUCTS | CONVOLUTIONS | QUANTIZED | SAMPLING | SIZES | ELEMENTS
+NORMALIZATION = {
+    "layer-norm-written-out-in-fp16": Case(
+        "tensorrt:10.13",
+        """(float16[3, 8] x) => (float16[?, 8] at) { mean = ReduceMean<axes = [-1]>(x)  centred = Sub(x, mean)
+        squares = Pow(centred, two)  variance = ReduceMean<axes = [-1]>(squares)  guarded = Add(variance, epsilon)
+        deviation = Sqrt(guarded)  at = Div(centred, deviation) }""",
+        ("[-1]>(squares)", "[0]>(squares)"),
+        {"two": np.float16(2), "epsilon": np.float16(1e-3)},
+        opset=16,
+        tolerance=1e-2,
+    ),
+    "range-of-an-input-that-is-restored": Case(
+        "tensorrt:11.2",
+        """(float[2, 6] x) => (float[2, 6] y) { at = ReduceMin<axes = [1]>(x)  top = ReduceMax<axes = [1]>(x)
+        span = Sub(top, at)  moved = Sub(x, at)  unit = Div(moved, span)  depth = Sin(unit)  wide = Mul(depth, span)
+        y = Add(wide, at) }""",
+        ("Add(wide, at)", "Relu(wide)"),
+    ),
+}
+
+PLUGINS = {
+    "results-of-plugins-that-are-joined": Case(
+        "tensorrt:10.16",
+        """(float[2, 4] x) => (float[2, 8] y) <float[2, 4] a, float[2, 4] b> { a = Copy<plugin_version = "1">(x)
+        b = Twice<plugin_version = "1">(x)  at = Concat<axis = 1>(a, b)  y = Copy<plugin_version = "1">(at) }""",
+        ("[2, ", "[1, "),
+    ),
+    "projections-joined-for-a-plugin": Case(
+        "jetpack:6.2",
+        """(float[2, 4] x) => (float[2, 12] y) { q = MatMul(x, u)  k = MatMul(x, w)  v = MatMul(x, w)
+        at = Concat<axis = 1>(q, k, v)  y = Attend<plugin_version = "1">(at) }""",
+        ('Attend<plugin_version = "1">', "Relu"),
+        {"u": weights(4, 4), "w": weights(4, 4, seed=2)},
+    ),
+}
+
+CASES = NORMALIZATION | PLUGINS | ATTENTION | PRODUCTS | CONVOLUTIONS | QUANTIZED | SAMPLING | SIZES | ELEMENTS

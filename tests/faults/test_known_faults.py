@@ -77,7 +77,7 @@ def test_the_way_round_removes_the_fault_and_keeps_the_results(name):
     assert fault.rewrite in {change.rule for change in setup_of(bench).program.changes}
     repaired = written(bench)
     inputs = dict(bench.inputs)
-    assert_same(run_onnxruntime(repaired, inputs), run_onnxruntime(case.model(), inputs), tolerance=case.tolerance)
+    assert_same(run_onnxruntime(repaired, inputs), run_onnxruntime(case.reference(), inputs), tolerance=case.tolerance)
     again = loaded(case, repaired)
     assert judged(again).converts
     assert told(fault, again) == (set(), set())
@@ -153,9 +153,9 @@ def test_the_top_of_the_range_counts():
     assert found == [(set(), set()), (set(), {"at"})]
 
 
-def test_the_table_of_releases_sees_a_fault_of_one_release():
+def test_the_table_of_releases_sees_a_fault_of_some_releases():
     table = loaded(CASES["attention-scaled-twice"]).compatibility()
-    assert list(table.target[table.blockers > 0]) == ["tensorrt:10.7"]
+    assert list(table.target[table.blockers > 0]) == [f"tensorrt:10.{minor}" for minor in range(3, 8)]
 
 
 @pytest.mark.parametrize(("name", "zero"), [("int8-conv-of-patches", np.int8(0)), ("fp8-conv-of-an-image", FP8(0))])
@@ -180,3 +180,27 @@ def test_a_fault_in_a_function_of_the_model_is_rewritten():
     bench = loaded(case, model)
     assert [blocker.rule for blocker in judged(bench).blockers] == ["scale-queries-only"]
     assert_same(run_onnxruntime(written(bench), dict(bench.inputs)), run_onnxruntime(model, dict(bench.inputs)))
+
+
+def test_functions_of_the_model_are_not_taken_for_plugins():
+    text = """g (float[2, 4] x) => (float[2, 8] y) { a = local.f(x)  b = local.f(a)  at = Concat<axis = 1>(a, b)
+    y = local.f(at) }  <domain: "local", opset_import: ["": 18]> f (x) => (y) { y = Sin(x) }"""
+    bench = wb.load(parsed(text), target="tensorrt:10.16")
+    assert told(BY_NAME["results-of-plugins-that-are-joined"], bench) == (set(), set())
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (17, "b = Gemm(x, w, bias)  at = Clip(b, zero, high)"),
+        (10, "h = MatMul(x, w)  b = Add(bias, h)  at = Clip<min = 0.0, max = 1.0>(b)"),
+    ],
+)
+def test_a_bounded_relu_is_rewritten_in_its_other_spellings(opset, nodes):
+    text = f"(float[4, 8] x) => (float[4, 6] at) {{ {nodes} }}"
+    case = replace(CASES["bounded-relu-after-a-product"], text=text, miss=("", ""), opset=opset)
+    bench = loaded(case)
+    bench.apply("clip-in-two-steps")
+    repaired = written(bench)
+    assert "Clip" not in {node.op_type for node in repaired.graph.node}
+    assert_same(run_onnxruntime(repaired, dict(bench.inputs)), run_onnxruntime(case.model(), dict(bench.inputs)))

@@ -14,6 +14,7 @@ Pattern = Callable[[Spot], bool]
 
 WRONG_VALUES = "give wrong values, with no error"
 NO_ENGINE = "build no engine"
+CHECK_IT = "The cause is not known, so compare the engine's results on the device."
 BLACKWELL = (100, 103, 110, 120, 121)
 
 
@@ -105,6 +106,14 @@ def fault(
 
 def issue(number: int, repository: str = "NVIDIA/TensorRT") -> str:
     return f"https://github.com/{repository}/issues/{number}"
+
+
+def pull(number: int, repository: str) -> str:
+    return f"https://github.com/{repository}/pull/{number}"
+
+
+def file_at(repository: str, commit: str, path: str) -> str:
+    return f"https://github.com/{repository}/blob/{commit}/{path}"
 
 
 def _version(text: str) -> Version:

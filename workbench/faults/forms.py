@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.faults.fault import file_at
 from workbench.faults.spot import Spot
 from workbench.network.dtypes import DType
 
@@ -10,6 +11,8 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 LAYOUT = (*RESHAPES, "Transpose", "Cast")
 ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Swish")
 DEQUANTIZING = ("DequantizeLinear", "TRT_FP8DequantizeLinear")
+QUANTIZING = ("Cast", "QuantizeLinear", "DequantizeLinear")
+EDGE_VLA_ON_JETPACK_6 = file_at("hungho77/EdgeVLA-TRT", "0e60665b4f7f423eb589bb377834fe3761c0aae3", "JETPACK6.md")
 
 
 def codes_of(node: Spot) -> DType | None:
@@ -35,3 +38,11 @@ def before_bias(x: Spot) -> Spot:
     if x.op == "Add" and x[0].is_constant != x[1].is_constant:
         return x[1] if x[0].is_constant else x[0]
     return x
+
+
+def is_projection(x: Spot) -> bool:
+    return x.op in PRODUCTS and x[1].before("Transpose", *QUANTIZING).is_constant
+
+
+def is_depthwise(x: Spot) -> bool:
+    return x.op == "Conv" and x.attribute("group", 1) > 1 and x[1].most(1) == 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from workbench.network import dims
@@ -93,6 +94,28 @@ class Spot:
     def is_constant(self) -> bool:
         known = self.type
         return known is not None and known.is_known
+
+    @property
+    def number(self) -> float | None:
+        """The value of a constant with one element."""
+        known = self.type
+        if known is None or known.contents is None or known.contents.size != 1:
+            return None
+        entry = known.contents.flat[0]
+        return None if isinstance(entry, dims.Expression) else float(entry)
+
+    @property
+    def is_plugin(self) -> bool:
+        """Whether the node has an operator that neither ONNX, onnxruntime nor NVIDIA's parser defines."""
+        node = self.node
+        if node is None or node.domain == "com.microsoft" or node.op_type.startswith("TRT_"):
+            return False
+        return not onnx.defs.has(node.op_type, node.domain)
+
+    @property
+    def is_read_by_plugin(self) -> bool:
+        nodes = () if self.value is None else self.value.consumers()
+        return any(Spot(node.outputs[0], self.scene).is_plugin for node in nodes if node.outputs)
 
     @property
     def is_input(self) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.faults.fault import NO_ENGINE, WRONG_VALUES, fault, issue
+from workbench.faults.fault import NO_ENGINE, WRONG_VALUES, fault, issue, pull
 from workbench.faults.forms import before_activation, codes_of
 from workbench.faults.spot import Spot
-from workbench.network.dtypes import FLOAT16
+from workbench.network.dtypes import BFLOAT16, FLOAT16
 
 
 @fault("Add", releases="11.2", effect=WRONG_VALUES, sources=[issue(4854)], rewrite="compute-in-float32")
@@ -42,6 +42,19 @@ def conv_of_patches_of_14(node: Spot) -> bool:
 def transposed_conv_of_a_volume_beside_a_cast(node: Spot) -> bool:
     """A ConvTranspose of a volume lies next to a Cast."""
     return node.rank == 5 and (node[0].op == "Cast" or node.is_read_by("Cast"))
+
+
+@fault(
+    "ConvTranspose",
+    releases="11.0-11.2",
+    effect=NO_ENGINE,
+    sources=[issue(4829), issue(565, "NVIDIA/TensorRT-Incubator"), pull(106, "rerun-io/examples-monorepo")],
+    confirmed=True,
+    rewrite="compute-in-float32",
+)
+def transposed_conv_in_bf16(node: Spot) -> bool:
+    """A ConvTranspose is in BF16."""
+    return node.dtype == BFLOAT16
 
 
 @fault("Split", releases="10.3-10.7", effect=NO_ENGINE, sources=[issue(4736)], rewrite="split-by-gathering")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from workbench.faults.fault import WRONG_VALUES, fault, issue
+from workbench.faults.fault import NO_ENGINE, WRONG_VALUES, fault, issue
+from workbench.faults.forms import LAYOUT
 from workbench.faults.spot import Spot
-from workbench.network.dtypes import INT32
+from workbench.network.dtypes import INT32, INT64
 
 _SAME_TENSOR = ("Cast", "Identity")
 
@@ -69,6 +70,29 @@ def clip_before_a_test_for_nan(node: Spot) -> bool:
 def min_before_a_test_for_nan(node: Spot) -> bool:
     """The result of a Min is tested for NaN."""
     return node.is_read_by("IsNaN", past=_SAME_TENSOR)
+
+
+@fault(
+    "Mod",
+    releases="10.7",
+    effect="give wrong remainders of large numbers, such as -1 for 18,542,495 by 32",
+    sources=[issue(4702)],
+    rewrite="mod-by-division",
+)
+def remainder_of_integers_from_outside(node: Spot) -> bool:
+    """A Mod takes integers that come from an input of the model, and so may be large, as ids and hashes are."""
+    if node.dtype not in (INT32, INT64) or node.attribute("fmod", 0):
+        return False
+    steps = (*LAYOUT, "Add", "Sub", "Mul", "Slice", "Split", "Concat")
+    return any(x.is_input and x.dtype in (INT32, INT64) for x in node[0].comes_from("", past=steps))
+
+
+@fault(
+    "Atan", releases="8.6", gpus=[90], effect=NO_ENGINE, sources=[issue(4295)], advice="The same model built on sm86."
+)
+def arc_tangent(node: Spot) -> bool:
+    """The model has an Atan."""
+    return not node[0].is_constant
 
 
 @fault(

@@ -1,18 +1,18 @@
-"""Faults in quantized convolutions. The builder fuses each with its neighbours, and then lacks a kernel for them."""
+"""Faults in quantized nodes. The builder fuses each with its neighbours, and then lacks a kernel for them."""
 
 from __future__ import annotations
 
 from workbench.faults.fault import NO_ENGINE, fault, issue
-from workbench.faults.forms import ACTIVATIONS, codes_of
+from workbench.faults.forms import ACTIVATIONS, codes_of, is_depthwise
 from workbench.faults.spot import Spot
-from workbench.network.dtypes import FLOAT8, INT8
+from workbench.network.dtypes import FLOAT8, FLOAT16, INT8
 
 _FOLDED_IN = ("BatchNormalization", "Cast")
 _FLOAT_WEIGHTS = "conv-with-float-weights"
 
 
 def _is_int8_depthwise(node: Spot) -> bool:
-    return node.attribute("group", 1) > 1 and node[1].most(1) == 1 and codes_of(node) == INT8
+    return is_depthwise(node) and codes_of(node) == INT8
 
 
 @fault(
@@ -68,3 +68,30 @@ def fp8_conv_of_an_image(node: Spot) -> bool:
 def int8_transposed_conv_with_many_scales(node: Spot) -> bool:
     """A ConvTranspose in INT8 has a scale for each channel of its weights."""
     return codes_of(node) == INT8 and node[1].before("Cast")[1].most(0) > 1
+
+
+@fault(
+    "DequantizeLinear",
+    releases="10.16",
+    gpus=[87],
+    effect=NO_ENGINE,
+    sources=[issue(4832)],
+    advice="The same file built on sm110.",
+)
+def thin_int8_image_with_a_half_scale(node: Spot) -> bool:
+    """An INT8 image of at most 16 channels is dequantized with an FP16 scale, for an Add or a Mul."""
+    is_thin = node.rank == 4 and 0 < node.most(1) <= 16 and not node[0].is_constant
+    return is_thin and node[0].dtype == INT8 and node[1].dtype == FLOAT16 and node.is_read_by("Add", "Mul")
+
+
+@fault(
+    "TRT_FP4DynamicQuantize",
+    releases="10.16",
+    gpus=[103],
+    effect=NO_ENGINE,
+    sources=[issue(4196, "pytorch/TensorRT")],
+    advice="The same model built on sm120.",
+)
+def activation_in_fp4(node: Spot) -> bool:
+    """An activation is quantized to FP4, as in a vision transformer in NVFP4."""
+    return not node[0].is_constant

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from workbench.faults.fault import BLACKWELL, WRONG_VALUES, fault, issue
-from workbench.faults.forms import LAYOUT
+from workbench.faults.fault import BLACKWELL, WRONG_VALUES, fault, issue, pull
+from workbench.faults.forms import LAYOUT, RESHAPES
 from workbench.faults.spot import Spot
 
 
@@ -15,7 +15,7 @@ def _is_bilinear(node: Spot) -> bool:
     "GridSample",
     releases="10.13-",
     effect=WRONG_VALUES,
-    sources=[issue(4813), "https://github.com/lightly-ai/lightly-train/pull/917"],
+    sources=[issue(4813), pull(917, "lightly-ai/lightly-train")],
     confirmed=True,
     rewrite="sample-image-by-gathering",
 )
@@ -37,6 +37,20 @@ def grid_sample_between_casts(node: Spot) -> bool:
     """A GridSample in FP32 lies between Casts from and to 16-bit floats."""
     is_widened = node[0].op == "Cast" and node[0][0].is_half and not node.is_half
     return _is_bilinear(node) and is_widened and node.is_read_by("Cast")
+
+
+# The second source gives the release. The report is of 64 planes.
+@fault(
+    "GridSample",
+    releases="11.2",
+    effect=WRONG_VALUES,
+    sources=[pull(88, "rerun-io/examples-monorepo"), pull(87, "rerun-io/examples-monorepo")],
+    rewrite="sample-image-by-gathering",
+    advice="With the result of each GridSample as an output of the model, the engine was right.",
+)
+def plane_sweep(node: Spot) -> bool:
+    """Sixteen GridSamples or more read one image, as in the cost volume of multi-view stereo."""
+    return _is_bilinear(node) and len(node[0].before(*RESHAPES).readers("GridSample", past=RESHAPES)) >= 16
 
 
 @fault(

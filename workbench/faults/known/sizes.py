@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from workbench.faults.fault import NO_ENGINE, fault, issue
+from workbench.faults.fault import NO_ENGINE, fault, issue, pull
 from workbench.faults.forms import LAYOUT
 from workbench.faults.spot import Spot
 from workbench.network import dims
+from workbench.network.dtypes import FLOAT32
 
 _ARITHMETIC = ("Concat", "Gather", "Slice", "Add", "Sub", "Mul", "Div", "Floor", "Ceil", *LAYOUT)
 _SHAPED = ("Expand", "Pad", "Reshape", "Resize", "Slice", "Tile")
@@ -79,3 +80,29 @@ def scatter_of_a_number_from_data(node: Spot) -> bool:
 def best_of_a_number_from_data(node: Spot) -> bool:
     """An ArgMax or ArgMin runs along an axis whose length depends on data, as in LightGlue."""
     return dims.depends_on_data(node[0].shape[node.attribute("axis", 0)]) if node[0].rank else False
+
+
+@fault(
+    "Range",
+    releases="8.6-10.0",
+    effect=NO_ENGINE,
+    sources=[issue(3639)],
+    advice="NVIDIA's way round needs 10.0, and a Cast to int64 before the Clip.",
+)
+def range_up_to_a_clipped_float(node: Spot) -> bool:
+    """The end of a Range comes from a Clip of floats, as the length of speech does in VITS."""
+    clips = node[1].comes_from("Clip", past=(*LAYOUT, "ReduceMax"))
+    return any(x.dtype == FLOAT32 and not x.is_constant for x in clips)
+
+
+@fault(
+    "NonMaxSuppression",
+    "NonZero",
+    releases="10.0-10.7",
+    effect="be slow, as it gets the node's GPU memory anew for each run",
+    sources=[pull(22681, "microsoft/onnxruntime"), pull(23424, "microsoft/onnxruntime")],
+    advice="Time it on the device. A higher release threshold for CUDA's memory pool keeps the memory between runs.",
+)
+def result_sized_by_data(node: Spot) -> bool:
+    """The size of a NonMaxSuppression's or a NonZero's result depends on data."""
+    return any(map(dims.depends_on_data, node.shape))

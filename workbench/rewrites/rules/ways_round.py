@@ -172,3 +172,28 @@ def keep_nan(op: Rewriter, *inputs: Ref | None, **_: Any) -> Ref:
         if x is not None:
             y = op.Where(op.IsNaN(x.astype(FLOAT32)), x, y)
     return y
+
+
+@way_round("Clip", offered=True)
+def clip_in_two_steps(op: Rewriter, x: Ref, *bounds: Ref | None, **attributes: float) -> Ref:
+    """Takes the minimum with the upper bound, and then the maximum with the lower one."""
+    low, high = bounds or (attributes["min"], attributes["max"])
+    return op.Max(op.Min(x, high), low)
+
+
+@way_round("Mod", offered=True)
+def mod_by_division(op: Rewriter, a: Ref, b: Ref, **_: Any) -> Ref:
+    """Divides the integers towards zero, not downwards, and adds the divisor where the remainder's sign is wrong."""
+    rest = a - op.Div(a, b) * b
+    has_wrong_sign = op.Or(op.And(rest < 0, b > 0), op.And(rest > 0, b < 0))
+    return op.Where(has_wrong_sign, rest + b, rest)
+
+
+@way_round("Div", offered=True)
+def restore_layer_norm(op: Rewriter, centred: Ref, deviation: Ref) -> Ref:
+    """Puts a LayerNormalization in the place of the nodes that write one out."""
+    x = _operands(centred)[0]
+    (guarded,) = _operands(deviation)
+    epsilon = float(_operands(guarded)[1].numpy("the epsilon").item())
+    ones = op.constant(np.ones(x.static_size(-1, "the length of a row")), x.dtype)
+    return op.LayerNormalization(x, ones, axis=-1, epsilon=epsilon)
