@@ -83,14 +83,41 @@ def load(
     state: Mapping[str, str] | None = None,
     roles: Mapping[str, str] | None = None,
 ) -> Workbench:
-    """Open an ONNX model. Without `inputs`, seeded ones are made.
+    """Open an ONNX model, with one sample of its inputs and the range of shapes that its engine must take.
 
-    The shapes are the range that an engine must take. `size_ranges` gives the least and the greatest values of
-    an integer tensor that decides a size. `target` is "rtx", "classic", a release such as "tensorrt:10.3" or a platform
-    such as "jetpack:6.0" or "triton:24.08", with an optional GPU: "rtx:sm86".
-    `dynamic_batch` makes a fixed batch vary from 1 to that size. `profiles` are several ranges, each a dict of
-    `min_shapes`, `opt_shapes` and `max_shapes`. Where names don't tell, `state` gives the output that feeds each
-    input, and `roles` what an input holds, such as "mask" or "positions".
+    Args:
+        model: A path, the bytes of a file, or an `onnx.ModelProto`. Load a model with external data by its path.
+        inputs: One sample: a dict of arrays by input name, or a .npz, .npy or .pb file, or a folder of those. By
+            default, seeded inputs are generated.
+        shapes: The same as `opt_shapes`, which wins where both name a dimension. By default, the sample's.
+        min_shapes: The least sizes, in elements, as "x:1x3x224x224", "batch=1,sequence=8" or {"batch": 1}. By default,
+            the sample's.
+        opt_shapes: The sizes that the engine is tuned for, spelled in the same ways. By default, the sample's.
+        max_shapes: The greatest sizes, spelled in the same ways. By default, the sample's.
+        size_ranges: For the name of an integer tensor that decides a size, its least and its greatest values. By
+            default, an input is held to its sample, and a tensor between stages gets what the graph allows.
+        target: "rtx", "classic", a release such as "tensorrt:10.3", or a platform such as "jetpack:6.0" or
+            "triton:24.08". A GPU may follow, as in "rtx:sm86". By default, the TensorRT that is installed, until a job
+            names a device.
+        dynamic_batch: The greatest batch, in samples, for a model whose fixed batch should vary from 1. By default, it
+            stays fixed.
+        profiles: Several ranges in place of one, each a dict of `min_shapes`, `opt_shapes` and `max_shapes`. By
+            default, there is one.
+        state: For each input that is a cache or a recurrent state, the output that feeds it. By default, their names
+            pair them.
+        roles: For an input's name, what it holds: "tokens", "mask", "padding", "flags", "positions", "length", "types"
+            or "data". By default, that is guessed from its name, type and rank.
+
+    Returns:
+        A `Workbench`. As the last line of a notebook's cell, it shows the app.
+
+    Raises:
+        WorkbenchError: The file, the inputs or the shapes can't be used.
+
+    Example:
+        >>> folder = sample_folder("digits")
+        >>> wb.load(folder / "model.onnx", inputs=folder / "inputs.npz", max_shapes="batch=16")
+        <workbench of 'model': 17 nodes>
     """
     loaded = Loaded.read(
         model,
@@ -110,9 +137,20 @@ def load(
 
 
 def read_profile(path: PathLike, layers: PathLike | None = None, *, bench: Workbench | None = None) -> Profile:
-    """Read the times in a file of trtexec's --exportProfile. `ms` is each step's average.
+    """Read the times that trtexec measured on another machine.
 
-    `layers`, from --exportLayerInfo, adds types and formats. `bench` joins the steps to the nodes of its model.
+    Args:
+        path: A file of trtexec's --exportProfile.
+        layers: A file of its --exportLayerInfo, which adds each step's types and formats. By default, none.
+        bench: The workbench of the model, to join the steps to its nodes. By default, they are not joined.
+
+    Returns:
+        A `Profile`, whose `ms` is each step's average in milliseconds.
+
+    Example:
+        >>> _ = Path("profile.json").write_text('[{"count": 10}, {"name": "/classifier/Gemm", "averageMs": 0.02}]')
+        >>> wb.read_profile("profile.json", bench=bench).table.ms.tolist()
+        [0.02]
     """
     from workbench.timing.cpu import profile_of_file
     from workbench.timing.trtexec import read_trtexec
@@ -156,7 +194,19 @@ def _shown_job(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
 
 
 class Workbench:
-    """One model, its inputs, and all that has been worked out about them. `load` makes one."""
+    """A workbench holds one model, its inputs, and all that has been worked out about them. `wb.load` makes one.
+
+    The usual order is `verdict`, `repair`, `compare`, `tune` and `ship`. Those work on the whole model, wherever the
+    stepper stands. As the last line of a notebook's cell, a workbench shows the app. The examples of its methods go on
+    from this one.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import workbench as wb
+        >>> from workbench.samples import sample_folder
+        >>> folder = sample_folder("digits")
+        >>> bench = wb.load(folder / "model.onnx", inputs=folder / "inputs.npz")
+    """
 
     def __init__(self, current: Current, *, is_apps: bool = False) -> None:
         """The app has a workbench of its own on the same `current`, and shows the results of its clicks by itself."""
@@ -191,9 +241,19 @@ class Workbench:
 
     @_job
     def verdict(self, *, quick: bool = False, device: str | None = None) -> Verdict:
-        """Say whether the model converts, for which shapes, and what was checked. `quick` skips the whole build.
+        """Say whether the model converts, for which shapes, and what was checked.
 
-        A `device`, "trtexec" or "ssh://user@host", builds the model and runs it, and has the last word.
+        Args:
+            quick: Whether to skip the build of the whole model, and only ask NVIDIA's parser. Defaults to False.
+            device: "trtexec" or "ssh://user@host", which builds the model, runs it and has the last word. By default,
+                the TensorRT on this machine builds it, and no engine is run.
+
+        Returns:
+            A `Verdict`.
+
+        Example:
+            >>> bench.verdict().converts
+            True
         """
         if device is None:
             return self._current.checker.verdict(quick=quick)
@@ -211,33 +271,92 @@ class Workbench:
 
         Args:
             device: "ssh://user@host", or "trtexec" for this machine.
+
+        Returns:
+            A `DeviceInfo`.
+
+        Example:
+            >>> info = bench.connect("ssh://me@orin.local")
+            >>> print(info.tensorrt, info.gpu)
         """
         with trtexec_device(self._current, device) as (judge, notes):
             return info_of(judge, notes)
 
     def support(self, *, quick: bool = False) -> pd.DataFrame:
-        """Return a row for each node: its status, the reason and the fix where it has one, and NVIDIA's verdict."""
+        """Return a table of whether TensorRT takes each node.
+
+        Args:
+            quick: Whether to skip the build of the whole model, and only ask NVIDIA's parser. Defaults to False.
+
+        Returns:
+            A DataFrame with the columns `node`, `op`, `status`, `reason`, `fix` and `nvidia`, which is the word of
+            NVIDIA's parser. For the DLA it also has `runs_on` and `why`.
+
+        Example:
+            >>> set(bench.support(quick=True).status)
+            {'native'}
+        """
         return support_table(rows_of(self.verdict(quick=quick)))
 
     def blockers(self, *, quick: bool = False) -> list[Blocker]:
-        """Return the nodes that TensorRT can't take as they are, grouped by cause, each group with its fix."""
+        """Return the nodes that TensorRT can't take as they are, grouped by cause.
+
+        Args:
+            quick: Whether to skip the build of the whole model, and only ask NVIDIA's parser. Defaults to False.
+
+        Returns:
+            A list with a `Blocker` for each cause, which has its fix.
+
+        Example:
+            >>> broken = wb.load(sample_folder("broken") / "model.onnx")
+            >>> [blocker.op for blocker in broken.blockers(quick=True)]
+            ['DFT', 'ScatterND', 'BatchNormalization']
+        """
         return Blockers(self.verdict(quick=quick))
 
     @_shown_job
     def compatibility(self) -> pd.DataFrame:
-        """Return a row for each release of TensorRT: its blockers, and whether a repair helps. Nothing is built."""
+        """Judge the model for every release of TensorRT. Nothing is built.
+
+        Returns:
+            A DataFrame with a row for each release, and the columns `target`, `blockers`, `repairable`, `oldest`,
+            `causes`, `platforms` and `checked`.
+
+        Example:
+            >>> bool(bench.compatibility().repairable.all())
+            True
+        """
         from workbench.check.verdict.compatibility import compatibility
 
         return self._current.remembered(compatibility, lambda: compatibility(self._current.setup)).copy()
 
     @_job
     def apply(self, rewrite: str, node: str | None = None) -> None:
-        """Allow a rewrite that is only offered, or that was undone, at `node` or everywhere."""
+        """Allow a rewrite that is only offered, or that was undone. The model is converted afresh.
+
+        Args:
+            rewrite: The rewrite's name, as a blocker's `rule` gives it.
+            node: The name of the one node to allow it at. By default, it is allowed everywhere.
+
+        Example:
+            >>> bench.apply("fold-all")
+        """
         self._current.choose(rewrite, node, wanted=True)
 
     @_job
     def undo(self, rewrite: str, node: str | None = None) -> None:
-        """Leave a rewrite out, at `node` or everywhere."""
+        """Leave a rewrite out. The model is converted afresh.
+
+        Args:
+            rewrite: The rewrite's name, as a change's `rule` gives it.
+            node: The name of the one node to leave it out at. By default, it is left out everywhere.
+
+        Example:
+            >>> broken = wb.load(sample_folder("broken") / "model.onnx")
+            >>> broken.undo("dft-as-matmul", "/spectrum/DFT")
+            >>> broken.run_to("/spectrum/DFT").status
+            'unsupported'
+        """
         self._current.choose(rewrite, node, wanted=False)
 
     @_shown_job
@@ -249,12 +368,29 @@ class Workbench:
         device: str | None = None,
         precision: Plan | str | None = None,
     ) -> Repair:
-        """Return the model as plain ONNX that NVIDIA's parser builds, checked against onnxruntime.
+        """Apply every fix, and return plain ONNX that NVIDIA's parser builds, checked against onnxruntime.
 
-        With `data` to calibrate on, what onnxruntime's quantizer wrote becomes INT8 that TensorRT computes in.
-        Raises if the result differs from the original. With `force`, a note of that is an error instead.
-        A `device`, "trtexec" or "ssh://user@host", builds and runs the result, and a way round its faults is looked
-        for. With a `precision`, those are the faults of the model in that precision.
+        Args:
+            data: Samples to calibrate on, as `precision_lab` takes them. What onnxruntime's quantizer wrote then
+                becomes INT8 that TensorRT computes in. By default, that is imitated in floats.
+            force: Whether to return a result that differs from the original, with a note that is an error. Defaults to
+                False.
+            device: "trtexec" or "ssh://user@host", which builds and runs the result. A way round its faults is looked
+                for. By default, the TensorRT on this machine builds it.
+            precision: A name or a `Plan` in which to look for the device's faults. It needs a `device`. By default, the
+                model's own precision.
+
+        Returns:
+            A `Repair`. Its `save` writes the file.
+
+        Raises:
+            WorkbenchError: A blocker has no fix, or the result differs from the original.
+
+        Example:
+            >>> repair = wb.load(sample_folder("broken") / "model.onnx").repair()
+            >>> repair.changes[0].rule
+            'dft-as-matmul'
+            >>> paths = repair.save("fixed.onnx")
         """
         from workbench.core.repairing import repair_here, repair_on_device
 
@@ -269,7 +405,23 @@ class Workbench:
     ) -> Reduced:
         """Find the smallest part of the model that shows the same parse error, build error or mismatch.
 
-        With a `device`, it is the part that the device gets wrong, in the model's own precision or in `precision`.
+        Args:
+            random_weights: Whether to replace each weight of more than 16 elements, so that the part can be shared.
+                Defaults to False.
+            device: "trtexec" or "ssh://user@host". The part is then the one that the device gets wrong. By default, the
+                TensorRT on this machine is asked.
+            precision: A name or a `Plan` in which the device gets it wrong. It needs a `device`. By default, the
+                model's own precision.
+
+        Returns:
+            A `Reduced` model, with its inputs.
+
+        Raises:
+            WorkbenchError: Nothing fails.
+
+        Example:
+            >>> wb.load(sample_folder("broken") / "model.onnx").reduce().nodes
+            ['/spectrum/DFT']
         """
         from workbench.check.reduction.reduction import reduce_model
 
@@ -281,22 +433,67 @@ class Workbench:
 
     @_job
     def step(self, *, into: bool = False) -> Step | None:
-        """Convert the next node. None at the end. With `into`, stop at the nodes inside an If, a Loop or a Scan too."""
+        """Convert the next node.
+
+        Args:
+            into: Whether to stop at the nodes inside an If, a Loop or a Scan too. Defaults to False.
+
+        Returns:
+            Its `Step`, or None at the end.
+
+        Example:
+            >>> bench.step().op
+            'Conv'
+        """
         return self._current.stepper.move(1, into=into)
 
     @_job
     def back(self, *, into: bool = False) -> Step | None:
-        """Undo the last step, and return the one that is then last. None at the start."""
+        """Undo the last step.
+
+        Args:
+            into: Whether to stop at the nodes inside an If, a Loop or a Scan too. Defaults to False.
+
+        Returns:
+            The `Step` that is then last, or None at the start.
+
+        Example:
+            >>> first, second = bench.step(), bench.step()
+            >>> bench.back().node == first.node
+            True
+        """
         return self._current.stepper.move(-1, into=into)
 
     @_job
     def run_to(self, node: str) -> Step:
-        """Step forwards or back until `node`, which may lie in a body, is the last one converted."""
+        """Step forwards or back until a node is the last one converted.
+
+        Args:
+            node: The node's name. It may lie in the body of an If, a Loop or a Scan.
+
+        Returns:
+            Its `Step`.
+
+        Example:
+            >>> bench.run_to("/classifier/Gemm").status
+            'native'
+        """
         return self._current.stepper.go_to(node)
 
     @_job
     def next_failure(self, *, into: bool = False) -> Step | None:
-        """Step on to the next node that TensorRT can't take as it is. None if there is no more."""
+        """Step on to the next node that TensorRT can't take as it is.
+
+        Args:
+            into: Whether to stop at the nodes inside an If, a Loop or a Scan too. Defaults to False.
+
+        Returns:
+            Its `Step`, or None if there is no more.
+
+        Example:
+            >>> wb.load(sample_folder("broken") / "model.onnx").next_failure().node
+            '/spectrum/DFT'
+        """
         while step := self._current.stepper.move(1, into=into):
             if step.status in ("rewritten", "unsupported", "invalid"):
                 return step
@@ -304,7 +501,15 @@ class Workbench:
 
     @_job
     def convert(self) -> list[Step]:
-        """Step to the end, past any failure."""
+        """Step to the end, past any failure.
+
+        Returns:
+            A `Step` for each node of the main graph.
+
+        Example:
+            >>> len(bench.convert())
+            17
+        """
         self._current.stepper.place(len(self._current.setup.conversion.finish()))
         return self.steps
 
@@ -317,10 +522,21 @@ class Workbench:
         device: str = "cpu",
         tf32: bool = False,
     ) -> dict[str, Array]:
-        """Return the outputs of the converted network, for the loaded inputs or for others.
+        """Run the converted network.
 
-        `device` is "cpu" for the interpreter, "gpu" for the real engine, "auto" for a GPU if there is one, or a
-        machine with trtexec: "trtexec" for this one, or "ssh://user@host".
+        Args:
+            inputs: The inputs, in any form that `wb.load` takes. By default, the loaded ones.
+            precision: A name such as "fp16" or "int8", or a `Plan`. By default, the model's own precision.
+            device: "cpu" for the interpreter, "gpu" for an engine on this machine's GPU, "auto" for a GPU if there is
+                one, "trtexec" for this machine's trtexec, or "ssh://user@host" for another's. Defaults to "cpu".
+            tf32: Whether a GPU may round the inputs of FP32 products to TF32. Defaults to False.
+
+        Returns:
+            The outputs, as arrays by name.
+
+        Example:
+            >>> list(bench.run(precision="fp16"))
+            ['logits']
         """
         arrays = self.inputs if inputs is None else load_inputs(self._loaded.model, inputs).arrays
         with any_device(self._current, device, tf32=tf32) as (chosen, _), fresh_noise():
@@ -328,7 +544,19 @@ class Workbench:
 
     @_job
     def decoder_profiles(self, batch: int, length: int) -> list[dict[str, Any]]:
-        """Return a prefill and a decode profile for `load`, for up to `batch` texts of up to `length` tokens in all."""
+        """Propose the two ranges of shapes that a decoder needs: one to read a prompt, and one to add a token.
+
+        Args:
+            batch: The most texts at once.
+            length: The greatest length of a text with its prompt, in tokens.
+
+        Returns:
+            A prefill and a decode profile, for the `profiles` of `wb.load`.
+
+        Example:
+            >>> model = sample_folder("decoder") / "model.onnx"
+            >>> decoder = wb.load(model, profiles=wb.load(model).decoder_profiles(batch=4, length=128))
+        """
         decoder = require_decoder(self._loaded.model.ir.graph, self._loaded.feedback)
         return decoder_profiles(decoder, self.inputs, batch, length)
 
@@ -336,9 +564,24 @@ class Workbench:
     def generate(
         self, tokens: Any, count: int, *, mask: Any = None, precision: Plan | str | None = None, device: str = "cpu"
     ) -> Array:
-        """Return the `count` likeliest next tokens for prompts of [batch, length] ids, by the converted network.
+        """Decode greedily through the converted network. Other inputs, such as an encoder's, are the loaded ones.
 
-        `mask` is zero at padding, which goes on the left. Other inputs, such as an encoder's, are the loaded ones.
+        Args:
+            tokens: The prompts, as ids of the shape [batch, length].
+            count: How many tokens to add. No token ends a text early.
+            mask: An array like `tokens` that is zero at padding, which goes on the left. By default, there is no
+                padding.
+            precision: A name such as "fp16" or "int8", or a `Plan`. By default, the model's own precision.
+            device: "cpu" for the interpreter, "gpu" for an engine on this machine's GPU, "auto" for a GPU if there is
+                one, "trtexec" for this machine's trtexec, or "ssh://user@host" for another's. Defaults to "cpu".
+
+        Returns:
+            The new ids, as an array of the shape [batch, count].
+
+        Example:
+            >>> decoder = wb.load(sample_folder("decoder") / "model.onnx")
+            >>> bytes(decoder.generate([list(b"a decoder reads")], 4)[0].tolist())
+            b' the'
         """
         from workbench.core.many_steps import runner
 
@@ -357,10 +600,24 @@ class Workbench:
         every_node: bool = False,
         device: str = "cpu",
     ) -> Drift:
-        """Return the error at each step of a model with state, and beside it that of a `precision`.
+        """Compare a model that has state with onnxruntime over many steps, since an error may grow in the state.
 
-        `steps` is their number, from the loaded inputs on, or the new inputs of each. `every_node` compares the nodes
-        at every step.
+        Args:
+            steps: Their number, from the loaded inputs on, or an iterable of the new inputs of each.
+            precision: A name such as "fp16", or a `Plan`, whose errors stand beside those of the model's own precision.
+                By default, none.
+            tolerance: The relative L2 error allowed, as a fraction. By default, that of `compare`.
+            every_node: Whether to compare the nodes at every step, and not only at the first that fails or the last.
+                Defaults to False.
+            device: "cpu" for the interpreter, "gpu" for an engine on this machine's GPU, "auto" for a GPU if there is
+                one, "trtexec" for this machine's trtexec, or "ssh://user@host" for another's. Defaults to "cpu".
+
+        Returns:
+            A `Drift`.
+
+        Example:
+            >>> wb.load(sample_folder("decoder") / "model.onnx").compare_steps(3).passed
+            True
         """
         from workbench.core.many_steps import compare_steps
 
@@ -378,11 +635,25 @@ class Workbench:
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
         force: bool = False,
     ) -> Engine | EngineChain:
-        """Build a TensorRT engine of the converted network, and write it to `path` if one is given.
+        """Build a TensorRT engine of the converted network.
 
-        A `detailed` engine describes its steps. With `tf32`, TensorRT's default, FP32 products may use tensor cores.
-        A model that must be cut gives an engine for each stage, written as `name.1.engine` and so on. Nothing is
-        written of a network that differs from the original or can't run in its range, unless `force` is given.
+        Args:
+            path: Where to write it. The stages of a model that must be cut go to `name.1.engine` and so on. By default,
+                nothing is written.
+            detailed: Whether the engine describes its steps. Defaults to True.
+            tf32: Whether FP32 products may use tensor cores, as TensorRT has it. Defaults to True.
+            timeout: How long the build may take, in seconds. Defaults to 1800.
+            force: Whether to write a network that differs from the original, or can't run in its range. Defaults to
+                False.
+
+        Returns:
+            An `Engine`, or for several stages an `EngineChain`.
+
+        Raises:
+            WorkbenchError: A blocker has no fix, TensorRT refuses the network, or it fails its check.
+
+        Example:
+            >>> engine = bench.build("digits.engine")
         """
         target = self._loaded.target
         warnings = []
@@ -409,8 +680,19 @@ class Workbench:
     ) -> EnginePlan:
         """Return the engine's steps, the nodes fused into each, and the findings on what makes it slow.
 
-        `precision` is a name or a plan. With `parser`, NVIDIA's parser makes the network. The findings are ranked by
-        their predicted time on `gpu`, or else on one that suits the target. A rewrite that may cure one is tried.
+        The findings are ranked by their predicted time, and a rewrite that may cure one is tried.
+
+        Args:
+            precision: A name such as "fp16" or "int8", or a `Plan`. By default, the model's own precision.
+            parser: Whether NVIDIA's parser makes the network, in place of the workbench's importers. Defaults to False.
+            gpu: The GPU to predict for, as `estimate` takes it. By default, one that suits the target.
+
+        Returns:
+            An `EnginePlan`.
+
+        Example:
+            >>> plan = bench.engine_plan(gpu="A100")
+            >>> hints = [finding.hint for finding in plan.findings]
         """
         from workbench.precision.experiments import Experiments
         from workbench.timing.advice import advised
@@ -434,10 +716,23 @@ class Workbench:
     def profile(
         self, *, precision: Plan | str | None = None, device: str = "cpu", runs: int | None = None, tf32: bool = True
     ) -> Profile:
-        """Measure medians of `runs` after a warm-up: on the CPU for each node, and on a GPU for each engine step.
+        """Measure where the time goes: on the CPU for each node, and on a GPU for each step of the engine.
 
-        A `device` with trtexec times the engine as it ships, without TF32. The predicted times stand beside its own,
+        A device with trtexec times the engine as it ships, without TF32. The predicted times stand beside its own,
         which correct later predictions for it.
+
+        Args:
+            precision: A name such as "fp16", or a `Plan`. It needs a GPU. By default, the model's own precision.
+            device: "cpu" for the interpreter, "gpu" for an engine on this machine's GPU, "auto" for a GPU if there is
+                one, "trtexec" for this machine's trtexec, or "ssh://user@host" for another's. Defaults to "cpu".
+            runs: How many runs to time after a warm-up. By default, 5 on the CPU and 100 on a GPU.
+            tf32: Whether this machine's GPU may round the inputs of FP32 products to TF32. Defaults to True.
+
+        Returns:
+            A `Profile`, with times in milliseconds.
+
+        Example:
+            >>> slowest = bench.profile(runs=3).table.nlargest(3, "onnxruntime_ms")
         """
         from workbench.timing import cpu, gpu
 
@@ -456,9 +751,20 @@ class Workbench:
 
     @_shown_job
     def estimate(self, gpu: str | Mapping[str, float], *, precision: Plan | str | None = None) -> Profile:
-        """Predict the time of each engine step at the loaded shapes, and the memory at the largest ones.
+        """Predict the time of each engine step at the loaded shapes, and the memory at the largest. It needs no GPU.
 
-        `gpu` is a name such as "A100", or a dict of its rates. `precision` is a name or a plan, and needs no data.
+        Args:
+            gpu: A name such as "A100" or "Orin Nano 8GB", a device such as "ssh://user@host", or a dict of rates:
+                `gb_per_s` in GB a second, `fp32`, `fp16`, `int8` and so on in 10^12 operations a second, and optionally
+                `memory_gb`.
+            precision: A name such as "int8", or a `Plan`. It needs no data. By default, the model's own precision.
+
+        Returns:
+            A `Profile`, with times in milliseconds and memory in bytes.
+
+        Example:
+            >>> list(bench.estimate("A100").latency)
+            ['predicted', 'low', 'high']
         """
         from workbench.precision.sketch import sketched
         from workbench.timing.fitting import beside_memory
@@ -491,10 +797,25 @@ class Workbench:
         device: str = "cpu",
         tf32: bool = False,
     ) -> Comparison:
-        """Return each node's error against onnxruntime. `mask` names an input that is zero at padding, to leave out.
+        """Compare each node's values with onnxruntime's, to find where an error begins.
 
-        On the CPU a `precision` or a plan is emulated, and each node's own error stands beside the accumulated one.
-        A tuning passes or fails by its own measure, data and budget.
+        Args:
+            precision: A name such as "fp16", or a `Plan`. On the CPU it is emulated, and each node's own error stands
+                beside the accumulated one. A `Tuning` passes or fails by its own metric, data and budget. By default,
+                the model's own precision.
+            tolerance: The relative L2 error allowed at an output, as a fraction. By default, 0.001 in FP32, 0.01 in
+                FP16, and 0.1 below that.
+            mask: The name of an input that is zero at padding, which the errors then leave out. By default, none.
+            device: "cpu" for the interpreter, "gpu" for an engine on this machine's GPU, "auto" for a GPU if there is
+                one, "trtexec" for this machine's trtexec, or "ssh://user@host" for another's. Defaults to "cpu".
+            tf32: Whether a GPU may round the inputs of FP32 products to TF32. Defaults to False.
+
+        Returns:
+            A `Comparison`.
+
+        Example:
+            >>> bench.compare(precision="fp16").verdict
+            'passed'
         """
         from workbench.core.comparing import compare_program, compare_tuning
 
@@ -517,11 +838,26 @@ class Workbench:
         metric: Metric | str | None = None,
         mask: str | None = None,
     ) -> PrecisionLab:
-        """Return a lab that tries precision plans on `data`: arrays, a file, a folder or an iterable of batches.
+        """Return a lab, which keeps its data and its caches to try several precision plans on them.
 
-        Some of it is held out for scoring, unless there is `validation` data. `method` is minmax, percentile, entropy
-        or mse, and `smooth` moves outliers into the weights. `metric` is a function of outputs and labels, or top1,
-        top5, cosine, perplexity, next-token, mask-iou or detections.
+        Args:
+            data: The samples to calibrate and score on: a `wb.dataset`, arrays with the samples along their first axis,
+                a .npz or .npy file, a folder of those, or an iterable of batches. By default, the loaded inputs.
+            validation: The samples to score on, in the same forms. By default, some of `data` is held out.
+            calibration: Saved statistics, or their path. By default, they are gathered from `data`.
+            method: Where to clip an INT8 activation: "mse", "minmax", "percentile" or "entropy". Defaults to "mse".
+            smooth: Whether to move the outliers of activations into the weights. Defaults to True.
+            metric: "top1", "top5", "cosine", "perplexity", "next-token", "mask-iou", "detections", or a function of a
+                batch's outputs and labels. By default, the relative L2 error of the worst output is measured.
+            mask: The name of an input that is zero at padding, which the errors then leave out. By default, none.
+
+        Returns:
+            A `PrecisionLab`.
+
+        Example:
+            >>> lab = bench.precision_lab(folder / "calibration.npz")
+            >>> lab.evaluate("fp16").error < 0.01
+            True
         """
         from workbench.precision.experiment import LabOptions
         from workbench.precision.lab import PrecisionLab
@@ -532,7 +868,6 @@ class Workbench:
     @_job
     def tune(
         self,
-        /,
         precision: str | Sequence[str],
         *,
         budget: float = tolerances.BUDGET,
@@ -541,25 +876,61 @@ class Workbench:
         low_cache: bool = False,
         executor: Executor | None = None,
         device: str | None = None,
-        **lab: Any,
+        data: Any = None,
+        validation: Any = None,
+        calibration: Calibration | PathLike | None = None,
+        method: str = "mse",
+        smooth: bool = True,
+        metric: Metric | str | None = None,
+        mask: str | None = None,
     ) -> Tuning:
-        """Find the plan with the most work in `precision`, or for "fastest" the least time on `gpu`, within `budget`.
+        """Find the plan with the most work in a low precision, or with the least time, whose loss is within a budget.
 
-        `base` and `executor` are as for the lab's `tune`, and `lab` as for `precision_lab`.
-        With `low_cache`, the inputs and outputs that hold the model's state get the plan's low float type.
-        A `device`, "trtexec" or "ssh://user@host", builds the plan that is found, and has the last word on its error.
+        Ctrl-C gives the best plan so far.
+
+        Args:
+            precision: "fp16", "bf16", "int8", "fp8" or "int4"; several to mix, as in ["int4", "int8", "fp16"]; or
+                "fastest". FP16 is around what is quantized, unless "fp32" is among them.
+            budget: The loss allowed, as a fraction: a relative L2 error, or how much of the metric. 0.01 is 1%, or one
+                point of accuracy. Defaults to 0.01.
+            gpu: The GPU to build engines and predict the time for, as `estimate` takes it. By default, a rough time is
+                read from the graph, and "fastest" is for the device's GPU or one that suits the target.
+            base: A plan for the kept nodes, and for all that it names. By default, the search chooses.
+            low_cache: Whether the inputs and outputs that hold the model's state get the plan's low float type.
+                Defaults to False.
+            executor: A `concurrent.futures.Executor` that runs the trials. By default, this process does.
+            device: "trtexec" or "ssh://user@host", which builds the plan and has the last word on its error. By
+                default, the error is emulated on the CPU.
+            data: The samples to calibrate and score on: a `wb.dataset`, arrays with the samples along their first axis,
+                a .npz or .npy file, a folder of those, or an iterable of batches. By default, the loaded inputs.
+            validation: The samples to score on, in the same forms. By default, some of `data` is held out.
+            calibration: Saved statistics, or their path. By default, they are gathered from `data`.
+            method: Where to clip an INT8 activation: "mse", "minmax", "percentile" or "entropy". Defaults to "mse".
+            smooth: Whether to move the outliers of activations into the weights. Defaults to True.
+            metric: "top1", "top5", "cosine", "perplexity", "next-token", "mask-iou", "detections", or a function of a
+                batch's outputs and labels. By default, the relative L2 error of the worst output is measured.
+            mask: The name of an input that is zero at padding, which the errors then leave out. By default, none.
+
+        Returns:
+            A `Tuning`. Its `met` says whether the budget holds, and its `save` writes the model.
+
+        Example:
+            >>> tuned = bench.tune("fp16", data=folder / "calibration.npz", budget=0.01)
+            >>> tuned.met
+            True
         """
         if device is not None:
             self.connect(device)
         if low_cache:
             base = with_cache(base, precision)
-        precision_lab = self.precision_lab(**lab)
-        return precision_lab.tune(precision, budget=budget, gpu=gpu, base=base, executor=executor, device=device)
+        lab = self.precision_lab(
+            data, validation=validation, calibration=calibration, method=method, smooth=smooth, metric=metric, mask=mask
+        )
+        return lab.tune(precision, budget=budget, gpu=gpu, base=base, executor=executor, device=device)
 
     @_shown_job
     def ship(
         self,
-        /,
         folder: PathLike,
         *,
         precision: Tuning | Plan | str | None = None,
@@ -568,17 +939,54 @@ class Workbench:
         gpu: str | Mapping[str, float] | None = None,
         budget: float | None = None,
         force: bool = False,
-        **lab: Any,
+        data: Any = None,
+        validation: Any = None,
+        calibration: Calibration | PathLike | None = None,
+        method: str = "mse",
+        smooth: bool = True,
+        metric: Metric | str | None = None,
+        mask: str | None = None,
     ) -> Shipment:
-        """Write the repaired model to `folder`, with all that builds, checks and serves it on the target.
+        """Write the repaired model to a folder, with all that builds, checks and serves it on the target.
 
-        A tuning ships with its own calibration and criteria. For a plan or a name, `lab` takes the arguments of
-        `precision_lab`, and `budget` is as for `tune`. `tolerance` is for the device's check on the sample, and `gpu`
-        adds predicted times to stand beside the device's. What fails its check, or can't fit the GPU's memory, is not
-        written unless `force` is given.
+        `budget`, and the arguments from `data` on, are for a name or a plan. A tuning ships with its own.
+
+        Args:
+            folder: A new folder, or one that an earlier shipment wrote.
+            precision: A name such as "fp16", a `Plan` or a `Tuning`. By default, the model's own precision, or FP16 for
+                the DLA.
+            tolerance: The relative L2 error that the device's check allows on the sample, as a fraction. By default,
+                the budget if it is of that error, or else what is usual for the precision.
+            weakly_typed: Whether TensorRT 10 builds with --fp16 and pinned nodes, in place of --stronglyTyped. Defaults
+                to False.
+            gpu: The GPU whose memory the engines must fit, as `estimate` takes it. Its predicted times ship too. By
+                default, the target's largest GPU sets the memory.
+            budget: The loss allowed on the data, as a fraction. By default, the tolerance, or 0.01 of a metric.
+            force: Whether to write what fails its check, or can't fit the GPU's memory. Defaults to False.
+            data: The samples to calibrate and score on: a `wb.dataset`, arrays with the samples along their first axis,
+                a .npz or .npy file, a folder of those, or an iterable of batches. By default, the loaded inputs.
+            validation: The samples to score on, in the same forms. By default, some of `data` is held out.
+            calibration: Saved statistics, or their path. By default, they are gathered from `data`.
+            method: Where to clip an INT8 activation: "mse", "minmax", "percentile" or "entropy". Defaults to "mse".
+            smooth: Whether to move the outliers of activations into the weights. Defaults to True.
+            metric: "top1", "top5", "cosine", "perplexity", "next-token", "mask-iou", "detections", or a function of a
+                batch's outputs and labels. By default, the relative L2 error of the worst output is measured.
+            mask: The name of an input that is zero at padding, which the errors then leave out. By default, none.
+
+        Returns:
+            A `Shipment`, which says what was checked here and what is left to the device.
+
+        Raises:
+            WorkbenchError: A blocker has no fix, or what would ship fails its check.
+
+        Example:
+            >>> shipment = bench.ship("out")
+            >>> (shipment.folder / "build.sh").exists()
+            True
         """
         from workbench.core.repairing import repair_setup
         from workbench.devices.trtexec.flags import is_weak
+        from workbench.precision.experiment import LabOptions
         from workbench.ship.folder import earlier_manifest
         from workbench.ship.orders import Request, orders_of
         from workbench.ship.shipment import ship
@@ -588,6 +996,7 @@ class Workbench:
         chosen = self._gpu(gpu) if gpu else None
         if precision is None and self._loaded.target.dla:  # The DLA has no FP32.
             precision = "fp16"
+        lab = LabOptions(data, validation, calibration, method, smooth, metric, mask).given
         request = Request(precision, lab, is_weak(self._loaded.target, weakly_typed), tolerance, chosen, budget)
         destination = Path(folder).expanduser()
         earlier_manifest(destination)  # Refuses a wrong folder before the slow work.
@@ -596,7 +1005,15 @@ class Workbench:
 
     @_job
     def nvidia(self) -> Workbench:
-        """Return a workbench of the network that NVIDIA's parser makes, to step through, run and compare."""
+        """Return a workbench of the network that NVIDIA's parser makes, to step through, run and compare.
+
+        Raises:
+            WorkbenchError: The parser refuses the model.
+
+        Example:
+            >>> bench.nvidia().compare().passed
+            True
+        """
 
         def by_parser() -> Workbench:
             setup = Setup(self._loaded, by_parser=True)
@@ -607,7 +1024,17 @@ class Workbench:
 
     @_job
     def lowerings(self, node: str) -> Lowerings:
-        """Return the layers that the workbench and NVIDIA's parser make of `node`, side by side."""
+        """Return the layers that the workbench and NVIDIA's parser make of a node, side by side.
+
+        Args:
+            node: The node's name.
+
+        Returns:
+            A `Lowerings`, which prints as two columns.
+
+        Example:
+            >>> both = bench.lowerings("/classifier/Gemm")
+        """
         from workbench.compile.readback.lowerings import Lowerings
 
         index = self._loaded.index_of(node)
@@ -615,9 +1042,14 @@ class Workbench:
 
     @_job
     def report(self, path: PathLike, *, measure: bool = True) -> None:
-        """Write the app, with the results so far, as one offline HTML file.
+        """Write the app, with the results so far, as one HTML file that opens offline.
 
-        `measure` adds accuracy, timing and the engine's steps, where there are none yet.
+        Args:
+            path: The file to write.
+            measure: Whether to add accuracy, timing and the engine's steps, where there are none yet. Defaults to True.
+
+        Example:
+            >>> bench.report("digits.html", measure=False)
         """
         from workbench.app.report import write_report
 
@@ -625,7 +1057,18 @@ class Workbench:
         write_report(Workbench(self._current, is_apps=True), self._current, path, shown, measure=measure)
 
     def view(self, name: str) -> object:
-        """Return one tab of the app, such as "graph" or "steps", to display by itself. All share one selection."""
+        """Return one part of the app, to display by itself. All of them share one selection.
+
+        Args:
+            name: "app", "model", "log", "verdict", "support", "releases", "graph", "steps", "accuracy", "timing",
+                "engine", "precision", "ship" or "python".
+
+        Returns:
+            A widget.
+
+        Example:
+            >>> graph = bench.view("graph")
+        """
         return self._views.get(name)
 
     def __repr__(self) -> str:
