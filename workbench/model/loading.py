@@ -86,6 +86,7 @@ def load_model(source: PathLike | bytes | onnx.ModelProto | Model) -> Model:
     notes = [*survey.notes, *_settle_versions(proto, survey.domains)]
     proto, weights = move_out_weights(proto)
     model = _deserialize(proto, weights)
+    _give_uint8_outputs_a_node(model.graph)
     notes += structure.make_names_unique(model)
     if survey.unsorted:
         structure.sort_nodes(model)
@@ -97,6 +98,23 @@ def load_model(source: PathLike | bytes | onnx.ModelProto | Model) -> Model:
         return Model(model, str(proto.graph.name or "model"), notes=tuple(notes))
     stamps = {path: stamp} | stamps_of(data_files)
     return Model(model, path.stem, path, (path, *data_files), tuple(notes), stamps)
+
+
+def _give_uint8_outputs_a_node(graph: ir.Graph) -> None:
+    """Turn an output that is a uint8 initializer into a Constant. TensorRT refuses both, but a node has a fix."""
+    for value in dict.fromkeys(graph.outputs):
+        if value.is_initializer() and value.dtype == ir.DataType.UINT8 and not value.is_graph_input():
+            constant = ir.node("Constant", [], {"value": value.const_value}, name=value.name)
+            ir.convenience.replace_all_uses_with(value, constant.outputs[0], replace_graph_outputs=True)
+            del graph.initializers[value.name or ""]
+            (result,) = constant.outputs
+            result.name = value.name
+            result.type = value.type
+            result.shape = value.shape
+            if len(graph):
+                graph.insert_before(graph[0], constant)
+            else:
+                graph.append(constant)
 
 
 def _own_proto(source: object) -> onnx.ModelProto:
