@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import re
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from workbench.check.verdict.blockers import source_of
 from workbench.compile.conversion.step import Port, Step
 from workbench.compile.loaded import Loaded
 from workbench.data.roles import assigned_roles, role_of
-from workbench.model.scopes import scope_in_name
+from workbench.model.schemas import numpy_dtype
 from workbench.network.dtypes import Array
-from workbench.support.errors import Diagnostic
+from workbench.network.layers.control import nested_calls
+from workbench.support.errors import Diagnostic, InvalidModel
 from workbench.support.wording import counted, shape_text
 
 _MOST_CHARACTERS = 300
 _MOST_LINES = 200
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "precision", "softmax_precision")
 _MOST_ELEMENTS_MEASURED = 1_000_000
 
 
@@ -66,21 +69,25 @@ def _role(value: ir.Value, *, is_assigned: bool) -> str:
 
 
 def node_detail(placed: PlacedNode, verdict: str, main: ir.Graph) -> Json:
+    """Return the parts of a node's panel.
+
+    `log` and `limits` are sentences: what was decided and why, and what would have made the node fail. Each of
+    `layers` has the fields of a `LayerLine`, and `more_layers` counts those that are left out.
+    """
     node = placed.node
     step = placed.step
     ports = {port.name: port for port in (*step.inputs, *step.outputs)}
-    scope = scope_in_name(node.name or "")
-    layers = [re.sub(f"'/?{re.escape(scope)}/", "'…/", line) if scope else line for line in step.outline]
-    if len(layers) > _MOST_LINES:
-        layers[_MOST_LINES:] = [f"and {counted(len(layers) - _MOST_LINES, 'more layer')}"]
+    lines = step.lines
     failure = step.diagnostic if not step.converted else None
     return {
         "source": source_of(node),
         "problem": failure and {"cause": failure.cause, "hint": failure.hint},
         "log": _log(step),
-        "layers": layers,
+        "limits": step.limits,
+        "layers": [asdict(line) for line in lines[:_MOST_LINES]],
+        "more_layers": len(lines[_MOST_LINES:]),
         "nvidia": verdict,
-        "attributes": [[name, _attribute(attribute)] for name, attribute in node.attributes.items()],
+        "attributes": [[name, _attribute(node, attribute)] for name, attribute in node.attributes.items()],
         "inputs": [_port(value, ports.get(value.name or ""), _writers(value, main)) for value in node.inputs if value],
         "outputs": [_port(value, ports.get(value.name), _readers(value, main)) for value in node.outputs if value.name],
     }
@@ -89,15 +96,19 @@ def node_detail(placed: PlacedNode, verdict: str, main: ir.Graph) -> Json:
 def _log(step: Step) -> list[str]:
     """Return what was decided. The panel has parts of its own for the inputs, the layers and the outputs."""
     lines = []
-    if step.change and step.diagnostic:
-        lines += [f"Refused: {step.diagnostic.cause}", f"Rewritten by {step.change.rule}: {step.change.summary}"]
+    if step.change:
+        if step.diagnostic:
+            lines.append(f"Refused: {step.diagnostic.cause}")
+        lines.append(f"Rewritten by {step.change.rule}: {step.change.summary}")
         if step.change.caveat:
             lines.append(f"Warning: {step.change.caveat}")
     lines += [note.line for note in step.notes]
     if inner := [each.op for each in step.inner if each.op != "Constant"]:
         lines.append(f"Converted as {', '.join(inner)}"[:_MOST_CHARACTERS])
-    if step.converted and step.outputs:
-        lines.append(f"Added {counted(len(step.calls), 'layer')}.")
+    if step.calls:
+        inside = len(list(nested_calls(step.calls))) - len(step.calls)
+        bodies = f", with {inside:,} more inside" if inside else ""
+        lines.append(f"Added {counted(len(step.calls), 'layer')}{bodies}.")
     return lines or ["No layer was added. The conversion goes on from the types of its outputs."]
 
 
@@ -139,8 +150,11 @@ def _statistics(array: Array) -> str:
         return f"{float(array.min()):.4g} to {float(array.max()):.4g}, {spread}"
 
 
-def _attribute(attribute: ir.Attr) -> str:
+def _attribute(node: ir.Node, attribute: ir.Attr) -> str:
     value: Any = attribute.value
+    if attribute.name in _TYPE_ATTRIBUTES and attribute.type == ir.AttributeType.INT and not node.domain:
+        with suppress(InvalidModel):
+            return f"{numpy_dtype(value).name} ({value})"
     if isinstance(value, ir.Graph):
         return f"a graph of {counted(len(value), 'node')}"
     if attribute.type == ir.AttributeType.TENSOR:

@@ -13,6 +13,7 @@ from workbench.network import dims
 
 Relation = Literal["equal", "at most", "broadcast", "stretch"]
 """In a broadcast either size may be 1, and in a stretch only the first."""
+_OR_ELSE = {"broadcast": ", or one of them 1", "stretch": ", or the first 1"}
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,15 @@ class Condition:
         b = dims.evaluate(self.b, sizes)
         if self.relation == "at most":
             return f"{self.what} are {a} and {b}, but the first can't be above the second."
-        or_else = {"broadcast": ", or one of them 1", "stretch": ", or the first 1"}.get(self.relation, "")
-        return f"{self.what} are {a} and {b}, but must be equal{or_else}."
+        return f"{self.what} are {a} and {b}, but must be equal{_OR_ELSE.get(self.relation, '')}."
+
+    @property
+    def demand(self) -> str:
+        """The condition as a sentence."""
+        if self.relation == "at most":
+            return f"{self.what} are {self.a} and {self.b}. At run time the first can't be above the second."
+        or_else = _OR_ELSE.get(self.relation, "")
+        return f"{self.what} are {self.a} and {self.b}. At run time they must be equal{or_else}."
 
 
 _recorded: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)

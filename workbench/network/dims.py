@@ -1,6 +1,8 @@
 """Symbolic integers in a canonical form, so that equal sizes compare equal and keep their names.
 
 An expression is a polynomial over atoms: symbols, and the floor divisions, minima and maxima that don't simplify.
+`str` gives the text that identifies it. `format`, and so an f-string, gives the one to read, in which an unknown size
+is named after the node that it comes from.
 """
 
 from __future__ import annotations
@@ -8,7 +10,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -21,6 +24,18 @@ _MOST_FACTORS = 1024
 _fresh_numbers = itertools.count(1)
 
 
+@dataclass(slots=True)
+class SizeSource:
+    """A size source is a node or an input, and counts the unknown sizes that come from it."""
+
+    name: str
+    count: int = 0
+
+
+size_source: ContextVar[SizeSource | None] = ContextVar("size_source", default=None)
+"""What new unknown sizes are named after."""
+
+
 @dataclass(frozen=True, order=True)
 class _Atom:
     text: str
@@ -31,6 +46,8 @@ class _Atom:
     from_sizes: bool = field(default=True, compare=False)
     limit: Dim | None = field(default=None, compare=False)
     """For a size that depends on data, the size that it can't pass."""
+    source: tuple[str, int] | None = field(default=None, compare=False)
+    """For an unknown size, the node that it comes from, and its number among those of that node."""
 
 
 _Product: TypeAlias = tuple[_Atom, ...]
@@ -71,12 +88,18 @@ class Expression:
     def __repr__(self) -> str:
         return self._text
 
+    def __format__(self, spec: str) -> str:
+        return format(self._written(_readable), spec)
+
     @cached_property
     def _text(self) -> str:
+        return self._written(lambda atom: atom.text)
+
+    def _written(self, name_of: Callable[[_Atom], str]) -> str:
         text = ""
         for product, factor in sorted(self.terms, key=lambda term: (not term[0], term[1] < 0)):
             alone = len(product) == 1 and factor == 1
-            names = [a.text if alone or a.kind != "div" else f"({a.text})" for a in product]
+            names = [name_of(a) if alone or a.kind != "div" else f"({name_of(a)})" for a in product]
             body = "*".join(names if abs(factor) == 1 and names else [str(abs(factor)), *names])
             if factor < 0:
                 text += "-"
@@ -96,17 +119,41 @@ def symbol(name: str) -> Expression:
 
 
 def fresh_size() -> Expression:
-    return symbol(f"?{next(_fresh_numbers)}")
+    return _fresh("symbol", 0, math.inf)
 
 
 def fresh_size_up_to(limit: Dim) -> Expression:
     """Return a new symbol for a number of elements that data picks out of `limit`."""
-    return _of(_Atom(f"?{next(_fresh_numbers)}", high=bounds(limit)[1], limit=limit))
+    return _fresh("symbol", 0, bounds(limit)[1], limit=limit)
 
 
 def fresh_integer(name: str | None = None) -> Expression:
     """Return a symbol for a value read from a tensor, which unlike a size may be negative."""
-    return _of(_Atom(name or f"?{next(_fresh_numbers)}", "integer", low=-math.inf, from_sizes=False))
+    if name:
+        return _of(_Atom(name, "integer", low=-math.inf, from_sizes=False))
+    return _fresh("integer", -math.inf, math.inf, from_sizes=False)
+
+
+def _fresh(kind: str, low: float, high: float, *, from_sizes: bool = True, limit: Dim | None = None) -> Expression:
+    place = None
+    if source := size_source.get():
+        source.count += 1
+        place = source.name, source.count
+    return _of(_Atom(f"?{next(_fresh_numbers)}", kind, (), low, high, from_sizes, limit, place))
+
+
+def _readable(atom: _Atom) -> str:
+    if atom.source:
+        name, number = atom.source
+        return f"?({name})" if number == 1 else f"?({name} #{number})"
+    if "?" not in atom.text or not atom.arguments:
+        return atom.text
+    a, b = atom.arguments
+    if atom.kind == "div":
+        return f"{_grouped(a, format)}//{_grouped(b, format)}"
+    if atom.kind == "max" and b == 0 and is_symbol(a):  # This is an unknown number, used as a size.
+        return f"{a}"
+    return f"{atom.kind}({a}, {b})"
 
 
 def bounds(dim: Dim, ranges: Mapping[str, tuple[float, float]] | None = None) -> tuple[float, float]:
@@ -290,14 +337,14 @@ def is_from_sizes(dim: Dim) -> bool:
 def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> Expression:
     from_sizes = is_from_sizes(a) and is_from_sizes(b)
     if len(text) > _LONGEST_TEXT:
-        return _of(_Atom(f"?{next(_fresh_numbers)}", "symbol", (), low, high, from_sizes))
+        return _fresh("symbol", low, high, from_sizes=from_sizes)
     return _of(_Atom(text, kind, (a, b), low, high, from_sizes))
 
 
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), str(dim)))
     low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
-    return _compound(kind, f"{kind}({a}, {b})", a, b, low, high)
+    return _compound(kind, f"{kind}({a!s}, {b!s})", a, b, low, high)
 
 
 def _exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -349,6 +396,6 @@ def _floor_div_by_constant(a: Dim, b: int) -> Dim:
     return whole + _compound("div", f"{_grouped(rest)}//{b}", rest, b, low, high)
 
 
-def _grouped(dim: Dim) -> str:
+def _grouped(dim: Dim, write: Callable[[Dim], str] = str) -> str:
     atom = _lone_atom(dim)
-    return str(dim) if isinstance(dim, int) or (atom and atom.kind != "div") else f"({dim})"
+    return write(dim) if isinstance(dim, int) or (atom and atom.kind != "div") else f"({write(dim)})"

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from workbench.network.dtypes import Array
+from workbench.network.phrases import Mention, joined
 from workbench.network.types import TensorType, show
 
 Axes: TypeAlias = tuple[int, ...]
@@ -26,17 +27,23 @@ class Choice(Enum):
         return self.name
 
 
+def _describe_by_settings(layer: Layer, *inputs: Mention | None) -> str:
+    return f"run on {joined(filter(None, inputs))}, with {layer.settings_text or 'its defaults'}"
+
+
 @dataclass(frozen=True)
 class Layer:
     """One of TensorRT's layers. Its fields carry TensorRT's property names.
 
-    A subclass defines two methods, which take the layer's inputs in order, with None for an absent one:
+    A subclass defines three methods, which take the layer's inputs in order, with None for an absent one:
     `infer` maps their types to the type of each output, and raises where TensorRT would refuse;
-    `run` maps arrays to arrays. It sees low-precision floats widened, and its results are rounded afterwards.
+    `run` maps arrays to arrays. It sees low-precision floats widened, and its results are rounded afterwards;
+    `describe` maps their mentions to what the layer does, as a student would say it.
     """
 
     infer: ClassVar[Callable[..., Any]]
     run: ClassVar[Callable[..., Any]]
+    describe: ClassVar[Callable[..., str]] = _describe_by_settings
 
     size_inputs: ClassVar[tuple[int, ...]] = ()
     """The inputs whose values decide the shape of an output."""

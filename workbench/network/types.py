@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import final
@@ -86,10 +87,26 @@ def object_array(entries: Sequence[Dim]) -> Array:
 
 
 def show(shape: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return f"[{', '.join(map(format, shape))}]"
+
+
+_checked: ContextVar[list[tuple[TensorType, Collection[DType]]] | None] = ContextVar("checked", default=None)
+
+
+def dtypes_required(rule: Callable[[], object], x: TensorType) -> Collection[DType]:
+    """Run a type rule, and return the element types that it allows for `x`, or none if it doesn't ask."""
+    checked: list[tuple[TensorType, Collection[DType]]] = []
+    token = _checked.set(checked)
+    try:
+        rule()
+    finally:
+        _checked.reset(token)
+    return next((allowed for each, allowed in checked if each is x), ())
 
 
 def require_dtype(x: TensorType, allowed: Collection[DType], layer: object) -> None:
+    if (checked := _checked.get()) is not None:
+        checked.append((x, allowed))
     if x.dtype not in allowed:
         names = ", ".join(dtype.name for dtype in allowed)
         raise Unsupported(

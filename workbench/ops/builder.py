@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,17 +24,37 @@ from workbench.support.notes import Note
 from workbench.targets.limits import require_within_limits
 from workbench.targets.target import Target
 
+_TOO_LARGE_TO_FOLD = "The layer reads only constants, but is not folded, as its result would take much more room."
+
+Wording: TypeAlias = str | Callable[[], str]
+"""A sentence, or a function that makes it when the log is read, which few logs ever are."""
+
+
+class Reason(NamedTuple):
+    """A reason is a sentence of a node's log: a decision, the purpose of a helper layer, or what would be refused."""
+
+    kind: Literal["decision", "purpose", "limit"]
+    wording: Wording
+    value: Value | None = None
+    """If this is given, the sentence holds only while a layer of the node gives that value."""
+
+    @property
+    def text(self) -> str:
+        return self.wording if isinstance(self.wording, str) else self.wording()
+
 
 class Mark(NamedTuple):
     calls: int
     conditions: int
+    notes: int
 
 
 @dataclass
 class Builder:
     target: Target = field(default_factory=Target)
     calls: list[Call] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note | Reason] = field(default_factory=list)
+    """What has been said of the nodes that are under way, the outermost first."""
     origin: int = 0
     conditions: list[Condition] = field(default_factory=list)
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -59,6 +79,8 @@ class Builder:
             self.varying.update(outputs)
         self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
         self.positions.follow(self.calls[-1])
+        if outputs and layer.foldable and all(x is None or x.weights is not None for x in inputs):
+            self.notes.append(Reason("decision", _TOO_LARGE_TO_FOLD, outputs[0]))
         return outputs
 
     def count_folded(self, results: Iterable[Array | None], source: Array | None = None) -> None:
@@ -68,10 +90,10 @@ class Builder:
                 self.folding_room -= y.size
 
     def mark(self) -> Mark:
-        return Mark(len(self.calls), len(self.conditions))
+        return Mark(len(self.calls), len(self.conditions), len(self.notes))
 
     def roll_back(self, mark: Mark) -> None:
-        del self.calls[mark.calls :], self.conditions[mark.conditions :]
+        del self.calls[mark.calls :], self.conditions[mark.conditions :], self.notes[mark.notes :]
 
     def _require_steady_sizes(self, layer: Layer, inputs: Sequence[Value | None]) -> None:
         if any(value in self.varying for slot, value in enumerate(inputs) if slot in layer.size_inputs):
@@ -111,9 +133,21 @@ def current() -> Builder:
     return builder
 
 
-def note(text: str) -> None:
-    """Say in the node's log what the importer decided, and why."""
-    current().notes.append(Note.info("importer-decision", text))
+def note(text: Wording) -> None:
+    """Say in the node's log what the importer decided, and why.
+
+    Args:
+        text: A sentence, or a function without arguments that returns one when the log is read.
+
+    Example:
+        >>> ops.note(f"The {groups} groups are shuffled by a transpose between two reshapes.")
+    """
+    current().notes.append(Reason("decision", text))
+
+
+def limit(text: Wording) -> None:
+    """Say in the node's log what would have made the node fail."""
+    current().notes.append(Reason("limit", text))
 
 
 def warn(text: str) -> None:

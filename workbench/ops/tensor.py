@@ -14,7 +14,7 @@ from workbench.network.graph import Value
 from workbench.network.layer import Layer
 from workbench.network.layers.layout import Unsqueeze
 from workbench.network.layers.pointwise import Cast, ElementWise, ElementWiseOperation, Unary, UnaryOperation
-from workbench.ops.builder import current
+from workbench.ops.builder import Reason, Wording, current
 from workbench.support.errors import InvalidModel, Unsupported
 
 Operand: TypeAlias = "Tensor | Array | float | Sequence[float]"
@@ -123,6 +123,25 @@ def add_many(layer: Layer, *inputs: Tensor | None) -> tuple[Tensor, ...]:
 def add(layer: Layer, *inputs: Tensor | None) -> Tensor:
     (result,) = add_many(layer, *inputs)
     return result
+
+
+def serves(y: Tensor, text: Wording) -> Tensor:
+    """Say in the node's log why the layer that gives `y` serves the operator, unless it is folded. Return `y`."""
+    if y.value.weights is None:
+        current().notes.append(Reason("decision", text, y.value))
+    return y
+
+
+def helps(y: Tensor, text: Wording) -> Tensor:
+    """Say why the helper layer that gives `y` is there, unless it is folded. A caller's word replaces this one."""
+    if y.value.weights is None:
+        current().notes.append(Reason("purpose", text, y.value))
+    return y
+
+
+def cast_for(x: Tensor, dtype: DType, text: Wording) -> Tensor:
+    """Return `x` in `dtype`, and say why if that takes a layer."""
+    return x if x.dtype == dtype else helps(x.astype(dtype), text)
 
 
 def constant(values: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -50,4 +50,4 @@ def _unconverted(node: ir.Node, holder: Step) -> Step:
         text = f"It has no step of its own. See '{holder.node}'."
     status: Status = "native" if holder.converted else "blocked"
     name = node.name or ""
-    return Step(name, node.op_type, holder.index, status, notes=(Note.info("no-step", text, [name]),))
+    return Step(name, node.op_type, holder.index, status, remarks=(Note.info("no-step", text, [name]),))

@@ -97,25 +97,24 @@ class Converter:
     def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
         """Return the step of `node`, and the values that now stand for its outputs. A failure leaves no layer."""
         calls = self.builder.calls
-        outer_notes = self.builder.notes
         mark = self.builder.mark()
-        notes = list[Note]()
+        notes = self.builder.notes
         inputs = list(node.inputs)
         names = [value.name or "" for value in node.outputs]
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
-        self.builder.notes = notes
         try:
             self._settle(node, outcome)
         finally:
             self._open.pop()
-            self.builder.notes = outer_notes
+            remarks = notes[mark.notes :]
+            del notes[mark.notes :]
         status = self._status(outcome, mark.calls)
         if status in ("unsupported", "invalid", "blocked"):
             self.builder.roll_back(mark)
             outcome.inner = [_without_layers(step) for step in outcome.inner]
         elif len(calls) == mark.calls and not outcome.inner and node.op_type != "Constant":
-            notes.append(Note.info("no-layer", self._why_no_layer(outcome.outputs), [node.name or ""]))
+            remarks.append(Note.info("no-layer", self._why_no_layer(outcome.outputs), [node.name or ""]))
         step = Step(
             node.name or "",
             node.op_type,
@@ -124,7 +123,7 @@ class Converter:
             tuple(self._port(value.name if value else "", value) for value in inputs),
             tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
             tuple(calls[mark.calls :]),
-            tuple(notes),
+            tuple(remarks),
             outcome.refusal.diagnostic if outcome.refusal else None,
             outcome.change,
             tuple(outcome.inner),

@@ -177,6 +177,7 @@ class NodeRewriter:
         """Try rules on a node that is converted already, and return whether one was applied."""
         calls = self.builder.calls[mark.calls :]
         conditions = self.builder.conditions[mark.conditions :]
+        notes = self.builder.notes[mark.notes :]
         self.builder.roll_back(mark)
         outcome.refusal = reason
         for rule in rules:
@@ -187,6 +188,7 @@ class NodeRewriter:
         outcome.refusal = None
         self.builder.calls += calls
         self.builder.conditions += conditions
+        self.builder.notes += notes
         return False
 
     def inline(self, function: ir.Function, node: ir.Node, outcome: Outcome) -> None:

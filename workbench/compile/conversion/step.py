@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from workbench.compile.conversion.layer_lines import LayerLine, LayerWriter, typed
 from workbench.network.conditions import Condition
+from workbench.network.dtypes import FLOATS, INDICES
 from workbench.network.graph import Call, Value
-from workbench.network.layers.control import bodies_of, nested_calls
-from workbench.network.types import TensorType, show
+from workbench.network.layers.control import nested_calls
+from workbench.network.phrases import elements_text, joined
+from workbench.network.types import dtypes_required
+from workbench.ops.builder import Reason
 from workbench.rewrites.registry import Change
 from workbench.support.errors import Diagnostic
-from workbench.support.notes import Note
+from workbench.support.notes import Note, distinct
+from workbench.support.wording import counted
 
 Status = Literal["native", "rewritten", "plugin", "unsupported", "invalid", "blocked"]
 CONVERTED: tuple[Status, ...] = ("native", "rewritten", "plugin")
 
-_MOST_ELEMENTS_SHOWN = 8
+_MOST_CONDITIONS_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +43,13 @@ class Port:
     @property
     def elements(self) -> str:
         """The elements as text, if they are known and few."""
-        return _elements(self.value.type) if self.value else ""
+        return elements_text(self.value.type) if self.value else ""
 
     @property
     def type_text(self) -> str:
         """The type of a known value, with its elements."""
         assert self.value is not None
-        return f"{self.value.type} = {self.elements}" if self.elements else str(self.value.type)
+        return typed(self.value.type)
 
 
 @dataclass(frozen=True, repr=False, slots=True)
@@ -58,7 +63,8 @@ class Step:
     outputs: tuple[Port, ...] = ()
     calls: tuple[Call, ...] = ()
     """The layers added, those of inner steps included."""
-    notes: tuple[Note, ...] = ()
+    remarks: tuple[Note | Reason, ...] = ()
+    """What was said while the node was converted. `notes`, `limits` and `lines` put it into words."""
     diagnostic: Diagnostic | None = None
     """Why the node failed, or why it had to be rewritten."""
     change: Change | None = None
@@ -68,6 +74,8 @@ class Step:
     """What the node's layers need of the sizes. Those of a body have guards that say where it runs."""
     source: str = ""
     """The node in a body of the user's model that this one is, or came from."""
+    outer: tuple[Port, ...] = ()
+    """The values that the node's bodies read from around it."""
 
     @property
     def converted(self) -> bool:
@@ -81,19 +89,55 @@ class Step:
         return self.diagnostic.hint if self.diagnostic else ""
 
     @property
+    def notes(self) -> tuple[Note, ...]:
+        """Return what was decided for the node and why, and then the other notes on it."""
+        decisions = (Note.info("importer-decision", text) for text, _ in self._said("decision"))
+        return distinct((*decisions, *(each for each in self.remarks if isinstance(each, Note))))
+
+    @property
+    def limits(self) -> list[str]:
+        """Return what would have made the node fail, and what its layers need of sizes at run time."""
+        if not self.calls:
+            return []
+        found = [text for text, _ in self._said("limit")]
+        served = {value for _, value in self._said("decision")}
+        found += [_type_limit(call) for call in self.calls if not served.isdisjoint(call.outputs)]
+        if not self.inner:
+            demands = list(dict.fromkeys(condition.demand for condition in self.conditions))
+            found += demands[:_MOST_CONDITIONS_SHOWN]
+            if len(demands) > _MOST_CONDITIONS_SHOWN:
+                found.append(f"It has {counted(len(demands) - _MOST_CONDITIONS_SHOWN, 'more condition')} on sizes.")
+        return list(dict.fromkeys(filter(None, found)))
+
+    @property
     def layers(self) -> list[str]:
         """Return one line for each TensorRT layer that the node added."""
         lines = self._lines()
-        return [lines[call] for call in self.calls]
+        return [str(lines[call]) for call in self.calls]
+
+    @property
+    def lines(self) -> list[LayerLine]:
+        """Return each layer with its reason and its exact properties. Those of a body follow the one that holds it."""
+        return list(self._lines().values())
 
     @property
     def outline(self) -> list[str]:
         """Return the lines of `layers`, with those of a loop's body or of a branch indented below their own."""
-        return list(self._lines().values())
+        return [str(line) for line in self.lines]
 
-    def _lines(self) -> dict[Call, str]:
-        names = {port.value: f"'{port.name}'" for port in (*self.inputs, *self.outputs) if port.value is not None}
-        return dict(_outline(self.calls, names, ""))
+    def _said(self, kind: str) -> list[tuple[str, Value | None]]:
+        """Return the reasons of one kind that hold for the layers that are left, each with its value."""
+        made = {None, *(value for call in nested_calls(self.calls) for value in call.outputs)}
+        reasons = (each for each in self.remarks if isinstance(each, Reason) and each.kind == kind)
+        said = ((each.text, each.value) for each in reasons if each.value in made)
+        return [(text, value) for text, value in said if text]
+
+    def _lines(self) -> dict[Call, LayerLine]:
+        scope = self.node.rpartition("/")[0]
+        ports = (*self.outer, *self.outputs, *self.inputs)
+        names = {port.value: _quoted(port.name, scope) for port in ports if port.value is not None}
+        purposes = {value: text for step in self.walk() for text, value in step._said("purpose")}
+        return dict(LayerWriter(names, purposes).lines(self.calls))
 
     @property
     def log(self) -> str:
@@ -111,7 +155,12 @@ class Step:
             lines.append(f"{label:8} {note}")
         lines += [step.log for step in self.inner if step.op != "Constant"]
         in_inner = {call for step in self.inner for call in nested_calls(step.calls)}
-        lines += [f"layer    {line}" for call, line in self._lines().items() if call not in in_inner]
+        for call, line in self._lines().items():
+            if call not in in_inner:
+                lines.append(f"layer    {line}")
+                if line.why:
+                    lines.append(f"  why    {'  ' * line.depth}{line.why}")
+        lines += [f"limit    {text}" for text in self.limits]
         lines += [f"output {position} {port}" for position, port in enumerate(self.outputs)]
         return f"'{self.node}' ({self.op}): {self.status}\n" + textwrap.indent("\n".join(lines), "  ")
 
@@ -125,32 +174,20 @@ class Step:
         return self.log
 
 
-def _elements(x: TensorType) -> str:
-    if x.contents is None or x.contents.size > _MOST_ELEMENTS_SHOWN:
+def _quoted(name: str, scope: str) -> str:
+    """Return a tensor's name in quotes, without the scope that it shares with the node."""
+    if scope and name.startswith(f"{scope}/"):
+        return f"'…{name.removeprefix(scope)}'"
+    return f"'{name}'"
+
+
+def _type_limit(call: Call) -> str:
+    """Return the types that a layer's own rule allows for its first input, unless those are all usual numbers."""
+    types = [None if x is None else x.type for x in call.inputs]
+    if not types or types[0] is None or call.layer.is_plugin:
         return ""
-    entries = [f"{float(entry):.6g}" if "float" in x.dtype.name else str(entry) for entry in x.contents.flat]
-    if not x.is_known and all(entry.startswith("?") for entry in entries):
+    allowed = dtypes_required(lambda: call.layer.infer(*types), types[0])
+    if not allowed or {*FLOATS, *INDICES} <= set(allowed):
         return ""
-    return show(entries) if x.rank else entries[0]
-
-
-def _outline(calls: Sequence[Call], names: dict[Value, str], indent: str) -> Iterator[tuple[Call, str]]:
-    for call in calls:
-        names.update((value, f"%{len(names)}") for value in call.outputs if value not in names)
-        yield call, indent + _describe(call, names)
-        for body in bodies_of(call.layer):
-            names.update((value, f"%{len(names)}") for value in body.parameters if value not in names)
-            yield from _outline(body.calls, names, indent + "  ")
-
-
-def _describe(call: Call, names: Mapping[Value, str]) -> str:
-    def name(value: Value | None) -> str:
-        if value is None:
-            return "-"
-        if value in names:
-            return names[value]
-        elements = "" if value.weights is None else _elements(value.type)
-        return elements or str(value.type)
-
-    results = ", ".join(f"{names[value]} {value.type}" for value in call.outputs)
-    return f"{call.layer} of {', '.join(map(name, call.inputs)).rstrip(', -')} -> {results}"
+    names = joined((dtype.name for dtype in allowed), "or")
+    return f"This {type(call.layer).__name__} layer takes only {names}, and here it gets {types[0].dtype.name}."

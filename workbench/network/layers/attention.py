@@ -11,6 +11,7 @@ from workbench.network import dims
 from workbench.network.conditions import require
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -47,6 +48,14 @@ class Attention(Layer):
     causal_kind: CausalMaskKind = CausalMaskKind.NONE
     decomposable: bool = True
     """Whether the builder may use several kernels where it has no fused one."""
+
+    def describe(self, query: Mention, key: Mention, value: Mention, mask: Mention | None = None) -> str:
+        text = f"let the queries {query} attend to the keys {key} and the values {value}"
+        if mask:
+            text += f", under the mask {mask}"
+        if self.causal_kind is not CausalMaskKind.NONE:
+            text += ", each seeing no later position"
+        return text
 
     def infer(
         self, query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None = None
@@ -113,6 +122,10 @@ class RotaryEmbedding(Layer):
     rotary_embedding_dim: int = 0
     """How many leading features turn; 0 for all."""
 
+    def describe(self, x: Mention, cos: Mention, sin: Mention, positions: Mention | None = None) -> str:
+        text = f"rotate pairs of features of {x} by the cosines {cos} and the sines {sin}"
+        return f"{text}, looked up at {positions}" if positions else text
+
     def infer(self, x: TensorType, cos: TensorType, sin: TensorType, positions: TensorType | None = None) -> TensorType:
         require_dtype(x, FLOATS, self)
         _require_heads(x, "input")
@@ -160,6 +173,9 @@ class KVCacheUpdate(Layer):
 
     cache_mode: KVCacheMode = KVCacheMode.LINEAR
 
+    def describe(self, cache: Mention, update: Mention, starts: Mention) -> str:
+        return f"write {update} into the cache {cache}, from the positions {starts} on"
+
     def infer(self, cache: TensorType, update: TensorType, starts: TensorType) -> TensorType:
         require_dtype(cache, FLOATS, self)
         _require_heads(update, "update")
@@ -187,6 +203,9 @@ class KVCacheUpdate(Layer):
 @dataclass(frozen=True)
 class RaggedSoftMax(Layer):
     """A softmax over the first few elements of each row, as many as its bound says. The rest become 0."""
+
+    def describe(self, x: Mention, bounds: Mention) -> str:
+        return f"take the softmax of each row of {x}, up to its length in {bounds}"
 
     def infer(self, x: TensorType, bounds: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)

@@ -18,6 +18,7 @@ from workbench.network.dtypes import BOOL, INDICES, MOVABLE, Array
 from workbench.network.evaluation import Executor, array_of
 from workbench.network.graph import Call, Value, weight_bytes
 from workbench.network.layer import Layer
+from workbench.network.phrases import Mention, joined
 from workbench.network.types import TensorType, common_dtype, require_dtype, show
 from workbench.support import progress
 from workbench.support.errors import InvalidModel, Unsupported
@@ -94,6 +95,9 @@ class If(Layer):
     def weight_bytes(self) -> int:
         return self.then_branch.weight_bytes + self.else_branch.weight_bytes
 
+    def describe(self, condition: Mention, *arguments: Mention) -> str:
+        return f"run a branch of {self.then_branch} if {condition} is true, and else one of {self.else_branch}"
+
     def infer(self, condition: TensorType, *arguments: TensorType) -> tuple[TensorType, ...]:
         require_dtype(condition, (BOOL,), self)
         pairs = zip(self.then_branch.results, self.else_branch.results, strict=True)
@@ -158,6 +162,19 @@ class Loop(Layer):
         """Split the body's parameters or arguments into the states, the iterators and the rest."""
         end = self.states + len(self.iterators)
         return items[: self.states], items[self.states : end], items[end:]
+
+    def describe(self, count: Mention | None, *arguments: Mention) -> str:
+        text = f"repeat a body of {self.body}"
+        if count:
+            text += f", {count.values} times"
+        if self.while_state is not None:
+            text += ", while its condition holds"
+        states, iterated, _ = self.split(arguments)
+        if states:
+            text += f", starting from {joined(states)}"
+        if iterated:
+            text += f", along {joined(iterated)}"
+        return text
 
     def infer(self, count: TensorType | None, *arguments: TensorType) -> tuple[TensorType, ...]:
         results = [value.type for value in self.body.results]
@@ -282,6 +299,9 @@ class Assertion(Layer):
     """A layer that stops the run unless every element of its input, a boolean shape tensor, is true."""
 
     message: str = ""
+
+    def describe(self, condition: Mention) -> str:
+        return f"stop the run unless {condition} is true"
 
     def infer(self, condition: TensorType) -> tuple[()]:
         require_dtype(condition, (BOOL,), self)

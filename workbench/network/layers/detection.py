@@ -10,6 +10,7 @@ import numpy as np
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT16, FLOAT32, INT32, MOVABLE, Array, DType
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention
 from workbench.network.types import TensorType, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel
 
@@ -17,6 +18,9 @@ from workbench.support.errors import InvalidModel
 @dataclass(frozen=True)
 class NonZero(Layer):
     indices_type: DType = INT32
+
+    def describe(self, x: Mention) -> str:
+        return f"list the positions where {x} is not 0"
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, MOVABLE, self)
@@ -42,6 +46,9 @@ class NMS(Layer):
     topk_box_limit: int = 5000
     """How many of a sample's best candidates are looked at."""
     indices_type: DType = INT32
+
+    def describe(self, boxes: Mention, scores: Mention, *limits: Mention | None) -> str:
+        return f"keep the best of the boxes {boxes} by the scores {scores}, and drop those that overlap them"
 
     def infer(self, boxes: TensorType, scores: TensorType, *limits: TensorType | None) -> tuple[TensorType, TensorType]:
         for x in (boxes, scores):

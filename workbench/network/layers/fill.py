@@ -14,6 +14,7 @@ from workbench.network import dims
 from workbench.network.allowance import require_room
 from workbench.network.dtypes import FLOAT16, FLOAT32, INDICES, Array, DType
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention
 from workbench.network.types import TensorType, require_dtype, show
 from workbench.support.errors import InvalidModel
 
@@ -51,6 +52,13 @@ class Fill(Layer):
     @property
     def foldable(self) -> bool:
         return self.operation is FillOperation.LINSPACE
+
+    def describe(self, shape: Mention, alpha: Mention, beta: Mention) -> str:
+        if self.operation is FillOperation.LINSPACE:
+            return f"count from {alpha} in steps of {beta}, to fill the shape {shape.values}"
+        if self.operation is FillOperation.RANDOM_UNIFORM:
+            return f"fill the shape {shape.values} with uniform noise from {alpha} to {beta}"
+        return f"fill the shape {shape.values} with normal noise of mean {alpha} and deviation {beta}"
 
     def infer(self, shape: TensorType, alpha: TensorType, beta: TensorType) -> TensorType:
         sizes = shape.entries()

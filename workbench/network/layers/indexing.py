@@ -14,6 +14,7 @@ from workbench.network.allowance import require_room
 from workbench.network.conditions import require
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, MOVABLE, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention
 from workbench.network.types import (
     TensorType,
     broadcast,
@@ -65,6 +66,14 @@ class Gather(Layer):
     num_elementwise_dims: int = 0
     """The number of leading axes that the data and the indices share."""
 
+    def describe(self, data: Mention, indices: Mention) -> str:
+        if self.mode is GatherMode.ND:
+            return f"look up {data} at the coordinates {indices}"
+        if self.mode is GatherMode.ELEMENT:
+            return f"pick one element of {data} along axis {self.axis} for each index in {indices}"
+        what = f"the entries at {indices.values}" if indices.type.rank else f"entry {indices.values}"
+        return f"take {what} of {data}" if data.type.rank == 1 else f"take {what} along axis {self.axis} of {data}"
+
     def infer(self, data: TensorType, indices: TensorType) -> TensorType:
         require_dtype(data, MOVABLE, self)
         require_dtype(indices, INDICES, self)
@@ -111,6 +120,10 @@ class Scatter(Layer):
     mode: ScatterMode
     axis: int = 0
 
+    def describe(self, data: Mention, indices: Mention, updates: Mention) -> str:
+        where = "the coordinates" if self.mode is ScatterMode.ND else f"the positions on axis {self.axis} in"
+        return f"copy {data}, and write {updates} at {where} {indices}"
+
     def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         require_dtype(data, MOVABLE, self)
         require_dtype(indices, INDICES, self)
@@ -140,6 +153,9 @@ class OneHot(Layer):
 
     size_inputs = (2,)
 
+    def describe(self, indices: Mention, values: Mention, depth: Mention) -> str:
+        return f"mark each of {indices} on a new axis {self.axis} of size {depth}, with the values {values.values}"
+
     def infer(self, indices: TensorType, values: TensorType, depth: TensorType) -> TensorType:
         require_dtype(indices, INDICES, self)
         require_dtype(values, (*FLOATS, *INDICES, BOOL), self)
@@ -163,6 +179,9 @@ class ReverseSequence(Layer):
 
     batch_axis: int = 1
     sequence_axis: int = 0
+
+    def describe(self, x: Mention, lengths: Mention) -> str:
+        return f"reverse {x} along axis {self.sequence_axis}, each row up to its length in {lengths}"
 
     def infer(self, x: TensorType, lengths: TensorType) -> TensorType:
         require_dtype(x, MOVABLE, self)

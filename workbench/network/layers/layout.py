@@ -17,6 +17,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
 from workbench.network.layer import Axes, Choice, Layer, Moving
+from workbench.network.phrases import Mention, axes_text, joined
 from workbench.network.types import (
     TensorType,
     common_dtype,
@@ -34,6 +35,9 @@ _MOST_ELEMENTS_COPIED = 2**16
 
 @dataclass(frozen=True)
 class Shape(Layer):
+    def describe(self, x: Mention) -> str:
+        return f"read the sizes of {x}"
+
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(INT64, (x.rank,))
 
@@ -61,6 +65,16 @@ class Shuffle(Moving):
     zero_is_placeholder: bool = True
 
     size_inputs = (1,)
+
+    def describe(self, x: Mention, shape: Mention | None = None) -> str:
+        parts = []
+        if self.first_transpose is not None:
+            parts.append(f"put the axes of {x} in the order {show(self.first_transpose)}")
+        if shape is not None:
+            parts.append(f"reshape {'it' if parts else x} to {shape.values}")
+        if self.second_transpose is not None:
+            parts.append(f"put the axes of {'it' if parts else x} in the order {show(self.second_transpose)}")
+        return ", then ".join(parts) or f"pass {x} on"
 
     def infer(self, x: TensorType, shape: TensorType | None = None) -> TensorType:
         if not x.is_known or x.dtype not in (INT4, FLOAT4, FLOAT8):
@@ -107,6 +121,9 @@ class Shuffle(Moving):
 
 @dataclass(frozen=True)
 class Squeeze(Moving):
+    def describe(self, x: Mention, axes: Mention | None = None) -> str:
+        return f"drop {axes_text(axes.entries or [axes]) if axes else 'each axis of size 1'} of {x}"
+
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
         require_dtype(x, MOVABLE, self)
         if axes is None:
@@ -124,6 +141,9 @@ class Squeeze(Moving):
 
 @dataclass(frozen=True)
 class Unsqueeze(Moving):
+    def describe(self, x: Mention, axes: Mention) -> str:
+        return f"give {x} the new {axes_text(axes.entries or [axes])}, of size 1"
+
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
         require_dtype(x, MOVABLE, self)
         given = axes.integers("the axes")
@@ -144,6 +164,9 @@ class Unsqueeze(Moving):
 @dataclass(frozen=True)
 class Concatenation(Layer):
     axis: int
+
+    def describe(self, *parts: Mention) -> str:
+        return f"join {joined(parts)} along axis {self.axis}"
 
     def infer(self, *parts: TensorType) -> TensorType:
         require_dtype(parts[0], MOVABLE, self)
@@ -173,6 +196,14 @@ class SampleMode(Choice):
     REFLECT = auto()
 
 
+_PAST_THE_ENDS = {
+    SampleMode.STRICT_BOUNDS: "",
+    SampleMode.WRAP: ", wrapping round at its ends",
+    SampleMode.CLAMP: ", repeating the edge past its ends",
+    SampleMode.REFLECT: ", mirrored at its ends",
+}
+
+
 @dataclass(frozen=True)
 class Slice(Moving):
     """A layer that takes `size` elements from `start` by `stride` on each of `axes`. Past an end it pads, by `mode`.
@@ -184,6 +215,27 @@ class Slice(Moving):
     axes: Axes | None = None
 
     size_inputs = (1, 2, 3, 5)
+
+    def describe(
+        self,
+        x: Mention,
+        start: Mention,
+        size: Mention,
+        stride: Mention,
+        fill: Mention | None = None,
+        given_axes: Mention | None = None,
+    ) -> str:
+        axes = self.axes if given_axes is None else given_axes.entries or [given_axes]
+        text = f"take the sizes {size.values} of {x}"
+        if axes is not None:
+            text += f" on {axes_text(axes)}"
+        if set(start.entries) != {"0"}:
+            text += f", starting at {start.values}"
+        if set(stride.entries) != {"1"}:
+            text += f", in steps of {stride.values}"
+        if self.mode is SampleMode.FILL:
+            return f"{text}, with {fill or 0} past its ends"
+        return text + _PAST_THE_ENDS[self.mode]
 
     def infer(
         self,

@@ -14,6 +14,7 @@ import numpy as np
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import FLOATS, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention, joined
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -28,6 +29,10 @@ class MatrixOperation(Choice):
 class MatrixMultiply(Layer):
     op0: MatrixOperation = MatrixOperation.NONE
     op1: MatrixOperation = MatrixOperation.NONE
+
+    def describe(self, a: Mention, b: Mention) -> str:
+        roles = {MatrixOperation.TRANSPOSE: "the transpose of ", MatrixOperation.VECTOR: "the vector "}
+        return f"take the matrix product of {roles.get(self.op0, '')}{a} and {roles.get(self.op1, '')}{b}"
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_dtype(a, FLOATS, self)
@@ -74,6 +79,9 @@ def _split(x: TensorType, op: MatrixOperation) -> tuple[Shape, Shape]:
 @dataclass(frozen=True)
 class Einsum(Layer):
     equation: str
+
+    def describe(self, *operands: Mention) -> str:
+        return f"sum products of {joined(operands)} by the equation {self.equation}"
 
     def infer(self, *operands: TensorType) -> TensorType:
         terms, result = subscripts(self.equation, [x.rank for x in operands])

@@ -16,6 +16,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.layer import Choice, Layer, Moving
+from workbench.network.phrases import Mention, joined, words_of
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
 from workbench.support.errors import InvalidModel
 
@@ -65,6 +66,22 @@ _ACTIVATIONS: dict[str, Callable[[Array, float, float], Array]] = {
     "GELU_ERF": lambda x, a, b: 0.5 * x * (1 + _erf(x * math.sqrt(0.5))),
     "GELU_TANH": lambda x, a, b: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
 }
+_FORMULAS = {
+    "RELU": "ReLU, max(x, 0)",
+    "SIGMOID": "the sigmoid, 1 / (1 + exp(-x))",
+    "TANH": "the hyperbolic tangent, tanh(x)",
+    "LEAKY_RELU": "leaky ReLU, {a:g} * x below 0",
+    "ELU": "ELU, {a:g} * (exp(x) - 1) below 0",
+    "SELU": "SELU, {b:g} times an ELU with the factor {a:g}",
+    "SOFTSIGN": "softsign, x / (1 + |x|)",
+    "SOFTPLUS": "softplus, {a:g} * log(1 + exp({b:g} * x))",
+    "CLIP": "a clip, from {a:g} to {b:g}",
+    "HARD_SIGMOID": "the hard sigmoid, {a:g} * x + {b:g} clipped to 0 and 1",
+    "SCALED_TANH": "a scaled tanh, {a:g} * tanh({b:g} * x)",
+    "THRESHOLDED_RELU": "a thresholded ReLU, 0 up to {a:g}",
+    "GELU_ERF": "GELU, in its exact form with erf",
+    "GELU_TANH": "GELU, approximated with tanh",
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +89,9 @@ class Activation(Layer):
     type: ActivationType
     alpha: float = 0.0
     beta: float = 0.0
+
+    def describe(self, x: Mention) -> str:
+        return f"apply {_FORMULAS[self.type.name].format(a=self.alpha, b=self.beta)}, to {x}"
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, NUMBERS if self.type is ActivationType.RELU else FLOATS, self)
@@ -116,6 +136,21 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "ERF": _erf,
     "NOT": np.logical_not,
 }
+_UNARY_ACTIONS = {
+    "EXP": "raise e to the power of {}",
+    "LOG": "take the logarithm of {}",
+    "SQRT": "take the square root of {}",
+    "RECIP": "divide 1 by {}",
+    "ABS": "take the absolute value of {}",
+    "NEG": "negate {}",
+    "CEIL": "round {} up",
+    "FLOOR": "round {} down",
+    "ROUND": "round {} to the nearest whole number",
+    "ERF": "take the error function of {}",
+    "NOT": "swap true and false in {}",
+    "ISINF": "test whether {} is infinite",
+    "ISNAN": "test whether {} is NaN",
+}
 _UNARY_DTYPES = {"ABS": NUMBERS, "NEG": NUMBERS, "SIGN": NUMBERS, "NOT": (BOOL,)}
 _UNARY_TRACES: dict[str, Callable[[Dim], Dim]] = {
     "NEG": operator.neg,
@@ -127,6 +162,9 @@ _UNARY_TRACES: dict[str, Callable[[Dim], Dim]] = {
 @dataclass(frozen=True)
 class Unary(Layer):
     op: UnaryOperation
+
+    def describe(self, x: Mention) -> str:
+        return _UNARY_ACTIONS.get(self.op.name, f"take the {words_of(self.op)} of {{}}").format(x)
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, _UNARY_DTYPES.get(self.op.name, FLOATS), self)
@@ -206,6 +244,22 @@ _BINARY: dict[str, tuple[Callable[[Array, Array], Any], Callable[[Dim, Dim], Dim
     "GREATER": (np.greater, lambda a, b: _less(b, a)),
     "LESS": (np.less, _less),
 }
+_BINARY_ACTIONS = {
+    "SUM": "add {0} and {1}",
+    "PROD": "multiply {0} by {1}",
+    "MAX": "take the larger of {0} and {1}",
+    "MIN": "take the smaller of {0} and {1}",
+    "SUB": "subtract {1} from {0}",
+    "DIV": "divide {0} by {1}",
+    "POW": "raise {0} to the power of {1}",
+    "FLOOR_DIV": "divide {0} by {1}, and round down",
+    "AND": "test whether both {0} and {1} are true",
+    "OR": "test whether {0} or {1} is true",
+    "XOR": "test whether just one of {0} and {1} is true",
+    "EQUAL": "test whether {0} equals {1}",
+    "GREATER": "test whether {0} is greater than {1}",
+    "LESS": "test whether {0} is less than {1}",
+}
 _BINARY_DTYPES = {"AND": (BOOL,), "OR": (BOOL,), "XOR": (BOOL,), "EQUAL": MOVABLE, "POW": (*FLOATS, *INDICES)}
 
 
@@ -216,6 +270,9 @@ def _never_negative(a: Dim, b: Dim) -> bool:
 @dataclass(frozen=True)
 class ElementWise(Layer):
     op: ElementWiseOperation
+
+    def describe(self, a: Mention, b: Mention) -> str:
+        return _BINARY_ACTIONS[self.op.name].format(a, b)
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         dtype = common_dtype(a, b)
@@ -239,6 +296,9 @@ class ElementWise(Layer):
 
 @dataclass(frozen=True)
 class Select(Layer):
+    def describe(self, condition: Mention, then: Mention, otherwise: Mention) -> str:
+        return f"take {then} where {condition} is true, and {otherwise} elsewhere"
+
     def infer(self, condition: TensorType, then: TensorType, otherwise: TensorType) -> TensorType:
         require_dtype(condition, (BOOL,), self)
         require_dtype(then, MOVABLE, self)
@@ -260,6 +320,9 @@ class Select(Layer):
 class Cast(Layer):
     to_type: DType
 
+    def describe(self, x: Mention) -> str:
+        return f"convert {x} to {self.to_type.name}"
+
     def infer(self, x: TensorType) -> TensorType:
         result = TensorType(self.to_type, x.shape)
         for end in (x, result):
@@ -279,6 +342,9 @@ class Cast(Layer):
 
 @dataclass(frozen=True)
 class Identity(Moving):
+    def describe(self, x: Mention) -> str:
+        return f"pass {x} on"
+
     def infer(self, x: TensorType) -> TensorType:
         return x
 
@@ -288,6 +354,9 @@ class Identity(Moving):
 
 @dataclass(frozen=True)
 class ParametricReLU(Layer):
+    def describe(self, x: Mention, slopes: Mention) -> str:
+        return f"multiply the negative elements of {x} by {slopes}"
+
     def infer(self, x: TensorType, slopes: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)
         return TensorType(common_dtype(x, slopes), broadcast(x.shape, slopes.shape))
@@ -308,6 +377,12 @@ class Scale(Layer):
 
     mode: ScaleMode
     channel_axis: int = 1
+
+    def describe(self, x: Mention, shift: Mention | None, scale: Mention | None, power: Mention | None) -> str:
+        actions = (("multiply by", scale), ("add", shift), ("raise to the power of", power))
+        parts = [f"{verb} {given}" for verb, given in actions if given] or ["change nothing"]
+        where = "each channel" if self.mode is ScaleMode.CHANNEL else "each element"
+        return f"in {where} of {x}, {joined(parts)}"
 
     def infer(self, x: TensorType, *coefficients: TensorType | None) -> TensorType:
         require_dtype(x, FLOATS, self)

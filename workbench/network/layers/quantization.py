@@ -10,6 +10,7 @@ import numpy as np
 from workbench.network import dims
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, INT8, Array, DType, is_float
 from workbench.network.layer import Layer
+from workbench.network.phrases import Mention, extent_text
 from workbench.network.types import TensorType, normal_axis, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -96,6 +97,9 @@ class _Scaling(Layer):
 
 @dataclass(frozen=True)
 class Quantize(_Scaling):
+    def describe(self, x: Mention, scale: Mention, zero_point: Mention | None = None) -> str:
+        return f"divide {x} by the scale {scale}, and round to {self.to_type.name}"
+
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
         require_dtype(x, FLOATS, self)
         result = TensorType(self.to_type, x.shape)
@@ -109,6 +113,9 @@ class Quantize(_Scaling):
 
 @dataclass(frozen=True)
 class Dequantize(_Scaling):
+    def describe(self, x: Mention, scale: Mention, zero_point: Mention | None = None) -> str:
+        return f"convert {x} to {self.to_type.name}, and multiply by the scale {scale}"
+
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType | None = None) -> TensorType:
         require_dtype(x, QUANTIZED, self)
         result = TensorType(self.to_type, x.shape)
@@ -137,6 +144,10 @@ class DynamicQuantize(Layer):
     @property
     def foldable(self) -> bool:
         return False
+
+    def describe(self, x: Mention, outer_scale: Mention | None = None) -> str:
+        block = extent_text(self.block_shape) if self.block_shape else self.block_size
+        return f"find a scale for each block of {block} in {x}, and round the block to {self.to_type.name}"
 
     def infer(self, x: TensorType, outer_scale: TensorType | None = None) -> tuple[TensorType, TensorType]:
         require_dtype(x, FLOATS, self)

@@ -12,6 +12,7 @@ from workbench.network import dims
 from workbench.network.conditions import require
 from workbench.network.dtypes import FLOATS, INDICES, INT32, NUMBERS, Array, DType
 from workbench.network.layer import Axes, Choice, Layer
+from workbench.network.phrases import Mention, axes_text
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -26,11 +27,17 @@ class ReduceOperation(Choice):
     AVG = auto()
 
 
+_RESULTS = {"SUM": "sum", "PROD": "product", "MAX": "maximum", "MIN": "minimum", "AVG": "mean"}
+
+
 @dataclass(frozen=True)
 class Reduce(Layer):
     op: ReduceOperation
     axes: Axes
     keep_dims: bool
+
+    def describe(self, x: Mention) -> str:
+        return f"take the {_RESULTS[self.op.name]} of {x} over {axes_text(self.axes)}"
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, (*FLOATS, *INDICES) if self.op is ReduceOperation.AVG else NUMBERS, self)
@@ -59,6 +66,9 @@ class Reduce(Layer):
 class SoftMax(Layer):
     axes: Axes
 
+    def describe(self, x: Mention) -> str:
+        return f"take the softmax of {x} along {axes_text(self.axes)}"
+
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)
         return x
@@ -77,6 +87,10 @@ class Normalization(Layer):
     axes: Axes
     epsilon: float = 1e-5
     num_groups: int = 1
+
+    def describe(self, x: Mention, scale: Mention, bias: Mention) -> str:
+        groups = f" in {self.num_groups} groups of channels" if self.num_groups > 1 else ""
+        return f"standardize {x} over {axes_text(self.axes)}{groups}, multiply by {scale} and add {bias}"
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)
@@ -110,6 +124,14 @@ class Cumulative(Layer):
     exclusive: bool = False
     reverse: bool = False
 
+    def describe(self, x: Mention, axis: Mention) -> str:
+        text = f"take running sums of {x} along axis {axis.values}"
+        if self.reverse:
+            text += ", from the end"
+        if self.exclusive:
+            text += ", each without its own element"
+        return text
+
     def infer(self, x: TensorType, axis: TensorType) -> TensorType:
         require_dtype(x, (*FLOATS, *INDICES), self)
         axis.integers("the axis")
@@ -133,6 +155,10 @@ class TopK(Layer):
     indices_type: DType = INT32
 
     size_inputs = (1,)
+
+    def describe(self, x: Mention, k: Mention) -> str:
+        kind = "largest" if self.op is TopKOperation.MAX else "smallest"
+        return f"find the {k.values} {kind} of {x} along {axes_text(self.axes)}, with their positions"
 
     def infer(self, x: TensorType, k: TensorType) -> tuple[TensorType, TensorType]:
         require_dtype(x, NUMBERS, self)

@@ -16,6 +16,7 @@ from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT8, FLOATS, INDICES, INT8, Array
 from workbench.network.layer import Choice, Layer
 from workbench.network.layers.layout import SampleMode
+from workbench.network.phrases import Mention, words_of
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -80,6 +81,10 @@ class Resize(Layer):
     exclude_outside: bool = False
 
     size_inputs = (1,)
+
+    def describe(self, x: Mention, shape: Mention | None = None) -> str:
+        goal = f"to {shape.values}" if shape else f"by the scales {show(f'{scale:g}' for scale in self.scales or ())}"
+        return f"resize {x} {goal}, with {words_of(self.resize_mode)} interpolation"
 
     def infer(self, x: TensorType, shape: TensorType | None = None) -> TensorType:
         require_dtype(x, (*FLOATS, INT8, FLOAT8), self)
@@ -155,6 +160,9 @@ class GridSample(Layer):
     interpolation_mode: InterpolationMode = InterpolationMode.LINEAR
     align_corners: bool = False
     sample_mode: SampleMode = SampleMode.FILL
+
+    def describe(self, x: Mention, grid: Mention) -> str:
+        return f"read {x} at the places in {grid}, with {words_of(self.interpolation_mode)} interpolation"
 
     def infer(self, x: TensorType, grid: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)

@@ -16,6 +16,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Shape
 from workbench.network.dtypes import FLOATS, INT8, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.phrases import Mention, extent_text
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -41,6 +42,15 @@ class Windowed(Layer):
     pre_padding: tuple[int, ...]
     post_padding: tuple[int, ...]
     padding_mode: PaddingMode = PaddingMode.EXPLICIT_ROUND_DOWN
+
+    def _sliding_text(self, edges: str) -> str:
+        """Return the stride and the padding, where there are any. `edges` is "padded" or "cropped"."""
+        text = f", in steps of {extent_text(self.stride_nd)}" if max(self.stride_nd) > 1 else ""
+        if self.padding_mode in (PaddingMode.SAME_UPPER, PaddingMode.SAME_LOWER):
+            return f"{text}, {edges} as SAME"
+        if self.pre_padding != self.post_padding:
+            return f"{text}, {edges} by {show(self.pre_padding)} before and {show(self.post_padding)} after"
+        return f"{text}, {edges} by {show(self.pre_padding)}" if any(self.pre_padding) else text
 
     def _check(self, x: TensorType, window: Sequence[int]) -> None:
         require_dtype(x, (*FLOATS, INT8) if isinstance(self, Pooling) and len(window) == 2 else FLOATS, self)
@@ -100,6 +110,14 @@ class _Filtering(Windowed):
     dilation_nd: tuple[int, ...]
     num_groups: int = 1
 
+    def _filtering_text(self, action: str, bias: Mention | None, edges: str) -> str:
+        text = action + self._sliding_text(edges)
+        if max(self.dilation_nd) > 1:
+            text += f", dilated by {extent_text(self.dilation_nd)}"
+        if self.num_groups > 1:
+            text += f", in {self.num_groups} groups"
+        return f"{text}, and add a bias" if bias else text
+
     def _kernel_shape(self, x: TensorType, kernel: TensorType) -> tuple[int, ...]:
         if kernel.static_shape is None:
             raise Unsupported(
@@ -141,6 +159,11 @@ class Convolution(_Filtering):
     It takes the input, a kernel of shape (maps, channels / groups, window...) and an optional bias.
     """
 
+    def describe(self, x: Mention, kernel: Mention, bias: Mention | None = None) -> str:
+        count, _, *size = kernel.type.shape
+        filters = "1 filter" if count == 1 else f"{count} filters"
+        return self._filtering_text(f"slide {filters} of {extent_text(size)} over {x}", bias, "padded")
+
     def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
         maps, channels, *window = self._kernel_shape(x, kernel)
         self._check_channels(x, bias, channels * self.num_groups, maps)
@@ -167,6 +190,10 @@ class Deconvolution(_Filtering):
     It takes the input, a kernel of shape (channels, maps / groups, window...) and an optional bias.
     Each input element adds a scaled copy of the kernel to the output. Padding crops that output.
     """
+
+    def describe(self, x: Mention, kernel: Mention, bias: Mention | None = None) -> str:
+        size = extent_text(kernel.type.shape[2:])
+        return self._filtering_text(f"spread each element of {x} over a window of {size}", bias, "cropped")
 
     def infer(self, x: TensorType, kernel: TensorType, bias: TensorType | None = None) -> TensorType:
         channels, maps, *window = self._kernel_shape(x, kernel)
@@ -218,6 +245,11 @@ class Pooling(Windowed):
     window_size_nd: tuple[int, ...]
     average_count_excludes_padding: bool = True
     blend_factor: float = 0.0
+
+    def describe(self, x: Mention) -> str:
+        results = {PoolingType.MAX: "the maximum", PoolingType.AVERAGE: "the mean"}
+        result = results.get(self.type, "a blend of the maximum and the mean")
+        return f"take {result} of each {extent_text(self.window_size_nd)} window of {x}{self._sliding_text('padded')}"
 
     def infer(self, x: TensorType) -> TensorType:
         self._check(x, self.window_size_nd)
@@ -278,6 +310,9 @@ class Padding(Layer):
     pre_padding_nd: tuple[int, ...]
     post_padding_nd: tuple[int, ...]
 
+    def describe(self, x: Mention) -> str:
+        return f"pad {x} with zeros, {show(self.pre_padding_nd)} before and {show(self.post_padding_nd)} after"
+
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, (*FLOATS, INT8), self)
         if x.rank < 4 or not len(self.pre_padding_nd) == len(self.post_padding_nd) == 2:
@@ -304,6 +339,9 @@ class LRN(Layer):
     alpha: float
     beta: float
     k: float
+
+    def describe(self, x: Mention) -> str:
+        return f"scale each element of {x} down by the squares in the {self.window_size} channels around it"
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, FLOATS, self)
