@@ -105,10 +105,10 @@ def _log(step: Step) -> list[str]:
     lines += [note.line for note in step.notes]
     if inner := [each.op for each in step.inner if each.op != "Constant"]:
         lines.append(f"Converted as {', '.join(inner)}"[:_MOST_CHARACTERS])
-    if step.calls:
-        inside = len(list(nested_calls(step.calls))) - len(step.calls)
+    if step.kept:
+        inside = len(list(nested_calls(step.kept))) - len(step.kept)
         bodies = f", with {inside:,} more inside" if inside else ""
-        lines.append(f"Added {counted(len(step.calls), 'layer')}{bodies}.")
+        lines.append(f"Added {counted(len(step.kept), 'layer')}{bodies}.")
     return lines or ["No layer was added. The conversion goes on from the types of its outputs."]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -12,37 +12,70 @@ from workbench import ops
 from workbench.importers.convolution_bias import refuse_uniform_addend
 from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
+from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INDICES, is_float
+from workbench.network.phrases import joined
+from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import limit
+from workbench.ops.tensor import cast_for, serves
 from workbench.support.errors import Unsupported
 
+_BROADCAST_RULE = "On each axis the sizes must be equal, or one of them 1."
 
-def _register_fold(op: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+
+def _register_fold(op: str, combine: Callable[[Tensor, Tensor], Tensor], way: str) -> None:
     @importer(op, since=7)
     def fold(first: Tensor, *others: Tensor, node: Node) -> Tensor:
-        refuse_uniform_addend(node, (first, *others))
-        return reduce(combine, others, first)
+        operands = (first, *others)
+        refuse_uniform_addend(node, operands)
+        if not others:
+            return first
+        y = reduce(combine, others, first)
+        if op == "Div" and not is_float(y.dtype):
+            return _of_each_element(y, operands, f"{way}, which rounds integers towards zero as ONNX does")
+        return _of_each_element(y, operands, way)
 
 
-_COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": operator.add,
-    "Sum": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Div": operator.truediv,
-    "Max": ops.maximum,
-    "Min": ops.minimum,
-    "And": operator.and_,
-    "Or": operator.or_,
-    "Xor": operator.xor,
-    "Equal": ops.equal,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
+def _of_each_element(y: Tensor, operands: Sequence[Tensor], way: str) -> Tensor:
+    """Say in which `way` the operands are combined into `y`, and which of them are broadcast."""
+
+    def sentence() -> str:
+        spread = [x.phrase for x in operands if x.shape != y.shape]
+        if spread:
+            verb = "is" if len(spread) == 1 else "are"
+            return f"{way}. Here {joined(spread)} {verb} broadcast to {show(y.shape)}."
+        if y.rank:
+            return f"{way}. Each input has the shape {show(y.shape)}, so nothing is broadcast."
+        return f"{way}. The inputs are {joined(x.phrase for x in operands)}."
+
+    limit(lambda: _BROADCAST_RULE if sum(dims.volume(x.shape) != 1 for x in operands) > 1 else "")
+    return serves(y, sentence)
+
+
+def _by_one_layer(operation: str) -> str:
+    return f"TensorRT's ElementWise layer does this, as its operation {operation}"
+
+
+_COMBINATIONS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], str]] = {
+    "Add": (operator.add, _by_one_layer("SUM")),
+    "Sum": (operator.add, "An ElementWise layer adds two tensors, so there is one for each further input"),
+    "Sub": (operator.sub, _by_one_layer("SUB")),
+    "Mul": (operator.mul, _by_one_layer("PROD")),
+    "Div": (operator.truediv, _by_one_layer("DIV")),
+    "Max": (ops.maximum, "An ElementWise layer takes the larger of two, so there is one for each further input"),
+    "Min": (ops.minimum, "An ElementWise layer takes the smaller of two, so there is one for each further input"),
+    "And": (operator.and_, _by_one_layer("AND")),
+    "Or": (operator.or_, _by_one_layer("OR")),
+    "Xor": (operator.xor, _by_one_layer("XOR")),
+    "Equal": (ops.equal, _by_one_layer("EQUAL")),
+    "Less": (operator.lt, _by_one_layer("LESS")),
+    "LessOrEqual": (operator.le, "TensorRT compares only by <, > and ==, so <= is put together from those"),
+    "Greater": (operator.gt, _by_one_layer("GREATER")),
+    "GreaterOrEqual": (operator.ge, "TensorRT compares only by <, > and ==, so >= is put together from those"),
 }
-for _op, _combine in _COMBINATIONS.items():
-    _register_fold(_op, _combine)
+for _op, _combination in _COMBINATIONS.items():
+    _register_fold(_op, *_combination)
 
 
 @importer("Pow", since=7)
@@ -53,12 +86,14 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
             "power in floats, which round integers above 2^24.",
             hint="Cast the exponent to the type of the base, or the base to that of the exponent.",
         )
-    return base ** exponent.astype(base.dtype)
+    y = base ** cast_for(exponent, base.dtype, "ONNX lets the exponent have a type of its own, but TensorRT does not.")
+    return _of_each_element(y, (base, exponent), _by_one_layer("POW"))
 
 
 @importer("Where")
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return ops.where(condition, x, y)
+    way = "A Select layer picks each element from one of two tensors, which are both computed in full"
+    return _of_each_element(ops.where(condition, x, y), (condition, x, y), way)
 
 
 @importer("Mean", since=6)
@@ -68,14 +103,18 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
             f"The inputs are {first.dtype.name}, and NVIDIA's parser then multiplies their sum by a wrong factor.",
             hint="Use Sum and Div.",
         )
-    return reduce(operator.add, others, first) / (1 + len(others)) if others else first
+    if not others:
+        return first
+    y = reduce(operator.add, others, first) / (1 + len(others))
+    return _of_each_element(
+        y, (first, *others), "TensorRT has no Mean, so the inputs are added, and the sum is divided"
+    )
 
 
 @importer("Mod", since=10)
 def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
     require_parsed_type(a, f"Mod with fmod={fmod:d}", (*FLOATS, *INDICES) if fmod else INDICES)
     rounding = "towards zero" if fmod else "down"
-    ops.note(f"TensorRT has no remainder, so this is a - b * q, where q is a / b rounded {rounding}.")
     if is_float(a.dtype) and not _divides_exactly(b):
         raise Unsupported(
             "NVIDIA's parser rounds a / b and b * q, so its remainder may be off by as much as b, and is NaN for an "
@@ -83,7 +122,8 @@ def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
             at=b,
             hint="Take the remainder of integers.",
         )
-    return ops.fmod(a, b) if fmod else ops.floor_mod(a, b)
+    y = ops.fmod(a, b) if fmod else ops.floor_mod(a, b)
+    return serves(y, lambda: f"TensorRT has no remainder, so this is a - b * q, where q is a / b rounded {rounding}.")
 
 
 def _divides_exactly(divisor: Tensor) -> bool:

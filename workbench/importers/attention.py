@@ -12,7 +12,8 @@ from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32
 from workbench.network.layers.attention import Attention, CausalMaskKind, KVCacheUpdate, RotaryEmbedding
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
-from workbench.ops.tensor import add, to_rank
+from workbench.ops.builder import limit, lowers_as
+from workbench.ops.tensor import add, helps, serves, to_rank
 from workbench.support.errors import InvalidModel, Unsupported
 
 FUSED_HEAD_SIZES = range(9, 257)
@@ -64,11 +65,13 @@ def attention(
     q = _split_heads(query, q_num_heads)
     k = _split_heads(key, kv_num_heads)
     v = _split_heads(value, kv_num_heads)
-    ops.note("The layer has no scale of its own. Q and K each take its square root, so that neither overflows.")
     root = _root_of_scale(q, scale)
     layer = Attention(causal_kind=CausalMaskKind.UPPER_LEFT if is_causal else CausalMaskKind.NONE)
     signed = -root if scale is not None and scale < 0 else root
-    result = add(layer, q * signed, k * root, v, None if mask is None else to_rank(mask, 4))
+    why = "The layer has no scale of its own. Q and K each take its square root, so that neither overflows."
+    result = add(layer, helps(q * signed, why), k * root, v, None if mask is None else to_rank(mask, 4))
+    serves(result, lambda: f"One Attention layer does it all, for {q.shape[1]} heads of {q.shape[3]} features.")
+    limit("A cache, a softcap or a second output would be refused: the layer takes only Q, K, V and a mask.")
     # Between the reshapes of the 3-D form, TensorRT-RTX finds a kernel for plain attention in any type.
     is_plain_3d = query.rank == 3 and mask is None and not is_causal and q_num_heads == kv_num_heads
     if not TRT_decomposable and not (is_plain_3d and node.target.library == "rtx"):
@@ -100,11 +103,14 @@ def _split_heads(x: Tensor, heads: int) -> Tensor:
         raise InvalidModel(
             f"The shape {show(x.shape)} needs 4 axes, or 3 and a number of heads that divides the last.", at=x
         )
-    return ops.transpose(ops.reshape(x, [0, 0, heads, ops.dim(x, 2) // heads], zero_copies=True), [0, 2, 1, 3])
+    split = ops.reshape(x, [0, 0, heads, ops.dim(x, 2) // heads], zero_copies=True)
+    helps(split, lambda: f"The layer needs an axis for the heads, so the features are split into {heads}.")
+    return helps(ops.transpose(split, [0, 2, 1, 3]), "The layer wants the heads before the positions.")
 
 
 def _join_heads(x: Tensor) -> Tensor:
-    return ops.reshape(ops.transpose(x, [0, 2, 1, 3]), [0, 0, ops.size(x, [1, 3])], zero_copies=True)
+    y = ops.reshape(ops.transpose(x, [0, 2, 1, 3]), [0, 0, ops.size(x, [1, 3])], zero_copies=True)
+    return helps(y, "The heads are joined again, as in the node's input.")
 
 
 @importer("RotaryEmbedding", since=23)
@@ -118,9 +124,9 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    if x.rank == 3:
-        ops.note(f"The layer needs an axis for the heads, so the features are split into {num_heads} and joined again.")
     result = add(RotaryEmbedding(interleaved, rotary_embedding_dim), _split_heads(x, num_heads), cos, sin, positions)
+    pairs = "neighbouring features" if interleaved else "the two halves of the rotated features"
+    serves(result, lambda: f"TensorRT has a RotaryEmbedding layer, which here pairs {pairs} in each head.")
     return result if x.rank == 4 else _join_heads(result)
 
 
@@ -148,7 +154,8 @@ def tensor_scatter(
         )
     if update.is_constant:
         raise Unsupported("The update is a constant, but TensorRT needs it computed.", at=update, hint=_SCATTER_INSTEAD)
-    ops.note("The engine writes into the cache itself: bind this input and this output to the same memory.")
+    lowers_as("A KVCacheUpdate layer writes into the cache itself: bind this input and this output to the same memory.")
+    limit("The cache must be an input of the model, and the result an output.")
     return add(
         KVCacheUpdate(),
         cache,

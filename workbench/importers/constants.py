@@ -11,10 +11,13 @@ from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
 from workbench.model.schemas import numpy_dtype, onnx_dtype
 from workbench.network.dtypes import FLOAT32, INDICES, MOVABLE, Array
+from workbench.network.phrases import extent_text
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import lowers_as
 from workbench.ops.layout import Sizes
-from workbench.ops.making import diagonals
+from workbench.ops.making import diagonals, scalar
+from workbench.ops.tensor import serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -31,14 +34,29 @@ def constant(**forms: Any) -> Tensor:
 
 @importer("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
-    return ops.full(shape, np.zeros((), np.float32) if value is None else value)
+    filling = scalar(np.zeros((), np.float32) if value is None else value)
+    y = ops.full(shape, filling)
+    return serves(
+        y,
+        lambda: (
+            f"The shape {show(y.shape)} is {'large' if shape.is_constant else 'known only at run time'}, so only "
+            f"{filling.phrase} is stored. A Slice with a step of 0 repeats it."
+        ),
+    )
 
 
 @importer("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     del stash_type  # It concerns 16-bit floats.
     require_parsed_type(start, "Range", (FLOAT32, *INDICES))
-    return ops.arange(start, limit, delta)
+    y = ops.arange(start, limit, delta)
+    return serves(
+        y,
+        lambda: (
+            f"A Fill layer in its LINSPACE mode counts at run time, from {start.phrase} to {limit.phrase}. "
+            f"The length comes to {y.shape[0]}."
+        ),
+    )
 
 
 @importer("EyeLike", since=9)
@@ -52,7 +70,8 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
             at=x,
             hint="Compare a Range of the rows with a Range of the columns.",
         )
-    return ops.equal(diagonals(x), k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
+    y = ops.equal(diagonals(x), k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
+    return serves(y, lambda: f"A matrix of {extent_text(x.shape)} is too large to store, so diagonal {k} is marked.")
 
 
 @importer("RandomUniform")
@@ -82,6 +101,8 @@ def random_normal_like(x: Tensor, *, dtype: int | None = None, **settings: Any) 
 
 
 def _warn_of_noise(seed: float | None) -> None:
-    ops.note("The values are random, so neither this result nor later ones can match another runtime's.")
+    lowers_as(
+        "A Fill layer draws new noise at each run, so neither this result nor later ones can match another runtime's."
+    )
     if seed is not None:
         ops.warn(f"The seed {seed:g} is ignored: TensorRT's Fill layer takes none.")

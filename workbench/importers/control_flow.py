@@ -13,11 +13,13 @@ from workbench.model.structure import outer_values
 from workbench.network.layers.control import Sweep
 from workbench.network.types import show
 from workbench.ops import Tensor, control
-from workbench.ops.builder import current
+from workbench.ops.builder import current, limit, lowers_as
 from workbench.ops.control import Iteration
 from workbench.support.errors import Cancelled, InvalidModel, Unsupported, WorkbenchError
+from workbench.support.wording import counted
 
 _SCOPED = ("If", "Loop", "Scan", "RNN", "GRU", "LSTM")
+_STATES_KEEP_SHAPES = "A state must keep its shape from one iteration to the next."
 TRIMMED = "workbench.scans_are_trimmed"
 """The key of a Loop's metadata which says that its scan outputs are cut to the number of iterations afterwards."""
 
@@ -31,7 +33,14 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
         return then_branch() if taken else else_branch()
     _require_fixed_shape(condition, "condition")
     if condition.is_constant:
-        ops.note("The condition is known before the model runs, so only the layers of one branch are kept.")
+        kept = "then" if condition.numpy().all() else "else"
+        ops.note(
+            f"The condition is known before the model runs, so only the layers of the {kept} branch are kept. "
+            "It is not stored in the model, so NVIDIA's parser reads both branches, and both must convert."
+        )
+    else:
+        ops.note("The condition is known only at run time, so both branches become layers, and one of them runs.")
+        limit("Each output must have one type and one rank in both branches.")
 
     def then() -> list[Tensor]:
         try:
@@ -85,6 +94,12 @@ def loop(
             hint="Count the iterations in a state, and cut the scan outputs to that length.",
             fix="trim-scan-outputs",
         )
+    ends = "until its condition is false" if ends_early and condition is not None else "for its whole trip count"
+    lowers_as(
+        f"TensorRT has loops, so the body is converted once, and runs {ends}. It carries "
+        f"{counted(len(states), 'state')}, and stacks {counted(len(scans), 'scan output')}."
+    )
+    limit(_STATES_KEEP_SHAPES)
     return [*finals, *scans]
 
 
@@ -125,6 +140,11 @@ def scan(
     sequences = list(zip(inputs[kept:], reads, strict=True))
     with inside("Scan"):
         finals, scans = control.loop(step, inputs[:kept], sequences=sequences, scans=writes.__getitem__)
+    lowers_as(
+        f"A loop of TensorRT's runs the body once for each of the {inputs[kept].shape[reads[0].axis]} slices along "
+        f"{reads[0]}, and carries {counted(kept, 'state')}."
+    )
+    limit(_STATES_KEEP_SHAPES)
     return [*finals, *scans]
 
 

@@ -11,16 +11,19 @@ from workbench.network.dtypes import FLOAT32, INT32, INT64
 from workbench.network.layers.detection import NMS, BoundingBoxFormat, NonZero
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import limit
 from workbench.ops.making import scalar
-from workbench.ops.tensor import add, add_many
+from workbench.ops.tensor import add, add_many, cast_for, helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
+
+_INT32_POSITIONS = "The layer gives its positions as int32, and ONNX as int64."
 
 
 @importer("NonZero", since=9)
 def non_zero(x: Tensor) -> Tensor:
     positions = add(NonZero(), x)
-    ops.note("The size of the result is known only once the layer has run, so the engine waits for the GPU here.")
-    return positions.astype(INT64)
+    serves(positions, "A NonZero layer lists the positions. Only then is their number known, so the engine waits here.")
+    return cast_for(positions, INT64, _INT32_POSITIONS)
 
 
 @importer("NonMaxSuppression", since=10)
@@ -42,7 +45,8 @@ def non_max_suppression(
         scalar(0 if overlap is None else overlap, FLOAT32),
         scalar(0 if least_score is None else least_score, FLOAT32),
     )
-    selected, _ = add_many(layer, boxes, ops.transpose(scores, [0, 2, 1]), *limits)
+    by_box = helps(ops.transpose(scores, [0, 2, 1]), "ONNX lists the scores by class, and the layer by box.")
+    selected, _ = add_many(layer, boxes, by_box, *limits)
     if least_score is None:
         raise Unsupported(
             "The node has no score_threshold. ONNX then keeps any score, but NVIDIA's parser only those above 0.",
@@ -56,4 +60,6 @@ def non_max_suppression(
         )
     if NMS_LIMIT_ACCEPTED not in node.source.metadata_props and (fault := unseen_scores(scores)):
         raise Unsupported(f"TensorRT {fault}", at=scores, hint="Keep the best boxes with TopK first.")
-    return selected.astype(INT64)
+    serves(selected, lambda: f"An NMS layer picks among {boxes.shape[1]} boxes. With one class, its order is ONNX's.")
+    limit("Several classes, or no score_threshold, would be refused, as TensorRT's result then differs from ONNX's.")
+    return cast_for(selected, INT64, _INT32_POSITIONS)

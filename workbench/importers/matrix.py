@@ -7,6 +7,8 @@ from workbench.importers.parameters import require_broadcasts_to
 from workbench.importers.registry import Node, importer
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import limit
+from workbench.ops.tensor import helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 _GEMM_OF_ANY_RANK = 29
@@ -22,7 +24,21 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             at=a,
             hint="Make the vector a matrix of one row.",
         )
-    return product
+    limit(lambda: f"The inner sizes must be equal. Here they are {a.shape[-1]} and {b.shape[-min(b.rank, 2)]}.")
+    return serves(product, lambda: _what_is_multiplied(a, b, product))
+
+
+def _what_is_multiplied(a: Tensor, b: Tensor, product: Tensor) -> str:
+    if b.is_constant and b.rank == 2:
+        rows, columns = b.shape
+        return (
+            f"A MatrixMultiply layer maps {rows} features to {columns} in each row of {show(a.shape)}. "
+            "The second matrix is a constant, so it is stored in the engine as weights."
+        )
+    text = f"A MatrixMultiply layer multiplies {a.phrase} by {b.phrase}."
+    if min(a.rank, b.rank) > 1 and product.rank > 2:
+        text += f" The last two axes are the matrices, and {show(product.shape[:-2])} is a batch of them."
+    return text
 
 
 @importer("Gemm", since=7)
@@ -45,16 +61,19 @@ def gemm(
         )
     if a.rank != 2 or b.rank != 2:
         raise InvalidModel(f"Gemm multiplies two matrices, but its operands have {a.rank} and {b.rank} dimensions.")
-    if transA or transB:
-        ops.note("MatrixMultiply can read an operand transposed, so no Shuffle is needed.")
     product = ops.matmul(a, b, transpose_a=transA, transpose_b=transB)
+    serves(product, lambda: f"TensorRT has no Gemm, so a MatrixMultiply layer multiplies {a.phrase} by {b.phrase}.")
+    if transA or transB:
+        serves(product, "It can read an operand transposed, so no Shuffle is needed.")
+    limit("NVIDIA's parser takes only matrices in a Gemm.")
+    y = product
     if alpha != 1:
-        product = product * alpha
+        y = helps(product * alpha, "MatrixMultiply has no factor of its own, so alpha takes a layer.")
     if c is None or beta == 0:
-        return product
+        return y
     require_broadcasts_to(c, product, "C")
-    ops.note("TensorRT has no Gemm: the bias is a layer of its own, which the builder fuses into the product.")
-    return product + (c if beta == 1 else c * beta)
+    bias = c if beta == 1 else helps(c * beta, "The factor beta takes a layer too.")
+    return serves(y + bias, "The bias is added by a layer of its own, which the builder can fuse into the product.")
 
 
 @importer("Einsum", since=12)
@@ -73,4 +92,7 @@ def einsum(first: Tensor, *others: Tensor, equation: str) -> Tensor:
             f"'...' stands for {' and '.join(map(str, sorted(spans)))} axes, but NVIDIA's parser needs one number.",
             hint="Name those axes with letters.",
         )
-    return result
+    limit("NVIDIA's parser takes only the letters a to z in an equation.")
+    return serves(
+        result, lambda: f"TensorRT has an Einsum layer, which takes '{equation}' and gives {show(result.shape)}."
+    )

@@ -14,9 +14,11 @@ from workbench.network.conditions import require
 from workbench.network.dtypes import FLOAT16, FLOAT32, is_float
 from workbench.network.layers.pointwise import Scale, ScaleMode
 from workbench.network.layers.reduction import Normalization
+from workbench.network.phrases import axes_text
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
-from workbench.ops.tensor import add, aligned
+from workbench.ops.builder import limit, lowers_as
+from workbench.ops.tensor import add, aligned, cast_for, helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -45,15 +47,17 @@ def batch_normalization(
             hint="Write it as a Mul and an Add.",
         )
     _require_one_each(_channels(x), "channel", scale, bias, mean, variance)
+    limit("training_mode would be refused: TensorRT applies only stored statistics.")
     scale, bias, mean, variance = (p.astype(FLOAT32) for p in (scale, bias, mean, variance))
     factor = scale / ops.sqrt(variance + epsilon)
     narrow_factor = factor.astype(x.dtype)
     shift = (bias - mean * factor).astype(x.dtype)
     if narrow_factor.is_constant and shift.is_constant and x.rank >= 4:
-        ops.note("Scale, bias, mean and variance are constants, so they become one Scale layer.")
-        return add(Scale(ScaleMode.CHANNEL), x, shift, narrow_factor, None)
-    ops.note("A Scale layer needs constant coefficients and 4 dimensions, so this multiplies and adds.")
-    return x * _along_channels(narrow_factor, x) + _along_channels(shift, x)
+        y = add(Scale(ScaleMode.CHANNEL), x, shift, narrow_factor, None)
+        return serves(y, "Scale, bias, mean and variance are constants, so they become one Scale layer.")
+    lacking = f"4 axes, and the input has {x.rank}" if x.rank < 4 else "constants, and these coefficients are computed"
+    y = x * _along_channels(narrow_factor, x) + _along_channels(shift, x)
+    return serves(y, lambda: f"A Scale layer needs {lacking}, so ElementWise layers multiply and add.")
 
 
 @importer("InstanceNormalization", since=6)
@@ -61,7 +65,14 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
     if x.rank < 3:
         raise InvalidModel(f"The input needs a batch, channels and more axes, but its shape is {show(x.shape)}.", at=x)
     _require_one_each(_channels(x), "channel", scale, bias)
-    return add(Normalization(tuple(range(2, x.rank)), epsilon), x, _along_channels(scale, x), _along_channels(bias, x))
+    y = add(Normalization(tuple(range(2, x.rank)), epsilon), x, _along_channels(scale, x), _along_channels(bias, x))
+    return serves(
+        y,
+        lambda: (
+            f"A Normalization layer over {axes_text(range(2, x.rank))} gives each of the {x.shape[1]} channels of "
+            "each sample a mean and a variance of its own."
+        ),
+    )
 
 
 @importer("GroupNormalization", since=18)
@@ -83,7 +94,8 @@ def group_normalization(
             hint="Use a LayerNormalization over all axes but the batch.",
         )
     layer = Normalization(tuple(range(2, x.rank)), epsilon, num_groups)
-    return add(layer, x, _along_channels(scale, x), _along_channels(bias, x))
+    y = add(layer, x, _along_channels(scale, x), _along_channels(bias, x))
+    return serves(y, lambda: f"A Normalization layer standardizes the {x.shape[1]} channels in {num_groups} groups.")
 
 
 @importer("LayerNormalization")
@@ -92,11 +104,18 @@ def layer_normalization(
 ) -> Tensor:
     del stash_type  # TensorRT keeps the statistics in float32.
     if bias is None:
-        ops.note("There is no bias, but the Normalization layer needs one, so it gets zeros.")
+        lowers_as("There is no bias, but the Normalization layer needs one, so it gets zeros.")
         bias = ops.zeros_like(scale)
     require_broadcasts_to(scale, x, "the scale")
     require_broadcasts_to(bias, x, "the bias")
-    return add(Normalization(tuple(range(normal_axis(axis, x.rank), x.rank)), epsilon), *aligned(x, scale, bias))
+    axes = tuple(range(normal_axis(axis, x.rank), x.rank))
+    return serves(
+        add(Normalization(axes, epsilon), *aligned(x, scale, bias)),
+        lambda: (
+            f"One Normalization layer does it all: it standardizes {show(x.shape)} over {axes_text(axes)}, with "
+            f"{epsilon:g} added to the variance, and then scales and shifts."
+        ),
+    )
 
 
 @importer("RMSNormalization", since=23)
@@ -104,13 +123,13 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     require_broadcasts_to(scale, x, "the scale")
-    ops.note("The Normalization layer always subtracts the mean, so this is spelled out; the builder fuses it.")
     stash = numpy_dtype(stash_type)
     if not is_float(stash):
         raise InvalidModel(f"stash_type is {stash.name}, but it must be a float type.")
-    wide = x.astype(stash)
+    wide = cast_for(x, stash, "stash_type asks for the statistics in this type.")
     mean_square = ops.reduce("mean", wide * wide, range(normal_axis(axis, x.rank), x.rank), keepdims=True)
-    return (wide / ops.sqrt(mean_square + epsilon)).astype(x.dtype).astype(scale.dtype) * scale
+    y = (wide / ops.sqrt(mean_square + epsilon)).astype(x.dtype).astype(scale.dtype) * scale
+    return serves(y, "The Normalization layer always subtracts the mean, so this is spelled out; the builder fuses it.")
 
 
 @importer("MeanVarianceNormalization", since=9)
@@ -121,7 +140,14 @@ def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), e
         )
     require_parsed_type(x, "MeanVarianceNormalization", (FLOAT32,))
     centred = x - ops.reduce("mean", x, axes or None, keepdims=True)
-    return centred / (ops.sqrt(ops.reduce("mean", centred * centred, axes or None, keepdims=True)) + epsilon)
+    y = centred / (ops.sqrt(ops.reduce("mean", centred * centred, axes or None, keepdims=True)) + epsilon)
+    return serves(
+        y,
+        lambda: (
+            f"This is spelled out over {axes_text(axes or range(x.rank))}, as it adds epsilon to the deviation, "
+            "and the Normalization layer to the variance."
+        ),
+    )
 
 
 @importer("LpNormalization")
@@ -131,7 +157,10 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     require_parsed_type(x, "LpNormalization", (FLOAT32, FLOAT16))
     total = ops.reduce("sum", abs(x) if p == 1 else x * x, axis, keepdims=True)
     norm = total if p == 1 else ops.sqrt(total)
-    return x / ops.where(ops.equal(norm, 0), 1, norm)
+    divisor = helps(ops.where(ops.equal(norm, 0), 1, norm), "A norm of 0 becomes 1, so that zeros stay zeros.")
+    return serves(
+        x / divisor, lambda: f"TensorRT has no such layer, so the L{p} norm along axis {axis} is spelled out."
+    )
 
 
 def _channels(x: Tensor) -> dims.Dim:
@@ -149,4 +178,7 @@ def _require_one_each(count: dims.Dim, what: str, *coefficients: Tensor) -> None
 
 
 def _along_channels(coefficients: Tensor, x: Tensor) -> Tensor:
-    return ops.expand_dims(coefficients, [0, *range(2, x.rank)]) if x.rank > 1 else coefficients
+    if x.rank < 2:
+        return coefficients
+    spread = ops.expand_dims(coefficients, [0, *range(2, x.rank)])
+    return helps(spread, "The coefficients must have the input's rank, and lie along its channels.")

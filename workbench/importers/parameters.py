@@ -6,9 +6,11 @@ from collections.abc import Collection
 
 from workbench.network import dims
 from workbench.network.conditions import require
-from workbench.network.dtypes import Array, DType
+from workbench.network.dtypes import FLOAT16, INT32, Array, DType
+from workbench.network.phrases import joined
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import limit
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -21,6 +23,7 @@ def initializer(x: Tensor, what: str) -> Array:
             at=x,
             hint="Fold those nodes into an initializer.",
         )
+    limit(lambda: f"NVIDIA's parser needs {what} stored in the model, as here, and refuses a value that nodes compute.")
     return values
 
 
@@ -56,6 +59,8 @@ def require_parsed_type(x: Tensor, op: str, dtypes: Collection[DType]) -> None:
             at=x,
             hint="Cast to one of those types around this node.",
         )
+    if INT32 not in dtypes or FLOAT16 not in dtypes:
+        limit(lambda: f"In this {op} NVIDIA's parser takes only {joined((each.name for each in dtypes), 'or')}.")
 
 
 def require_parsed_rank(x: Tensor, op: str, least: int) -> None:
@@ -65,3 +70,5 @@ def require_parsed_rank(x: Tensor, op: str, least: int) -> None:
             at=x,
             hint="Add an axis of size 1 before this node, and remove it after.",
         )
+    if least > 1:
+        limit(lambda: f"In this {op} NVIDIA's parser needs a rank of {least} or more, and here it is {x.rank}.")

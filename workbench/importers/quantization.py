@@ -10,6 +10,7 @@ from workbench.network.dtypes import E8M0, FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4
 from workbench.network.layers.quantization import QUANTIZED, Dequantize, DynamicQuantize, Quantize
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
+from workbench.ops.builder import limit, lowers_as
 from workbench.ops.tensor import add, add_many
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -57,11 +58,15 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    axis = _checked_axis(x, scale, zero_point, x.dtype, axis, block_size)
     if x.is_constant:
-        ops.note(f"The weights stay {x.dtype.name} in the engine: folding this layer would undo the quantization.")
+        lowers_as(
+            lambda: f"The weights stay {x.dtype.name} in the engine: folding this layer would undo the quantization."
+        )
     else:
-        ops.note(f"The builder fuses this layer into its consumer, which then reads {x.dtype.name} where it can.")
+        lowers_as(
+            lambda: f"The builder fuses this layer into its consumer, which then reads {x.dtype.name} where it can."
+        )
+    axis = _checked_axis(x, scale, zero_point, x.dtype, axis, block_size)
     if output_dtype:
         dtype = numpy_dtype(output_dtype)
     elif scale.dtype in FLOATS:
@@ -72,15 +77,17 @@ def dequantize_linear(
 
 
 def _quantize(x: Tensor, scale: Tensor, zero_point: Tensor | None, code: DType, axis: int, block_size: int) -> Tensor:
+    lowers_as(lambda: f"A Quantize layer marks where the engine goes from {x.dtype.name} to {code.name}.")
     axis = _checked_axis(x, scale, zero_point, code, axis, block_size)
     if x.rank == 0:
-        ops.note("TensorRT gives a quantized scalar one dimension, so it is reshaped back.")
+        lowers_as("TensorRT gives a quantized scalar one dimension, so it is reshaped back.")
         return ops.reshape(add(Quantize(code, axis), ops.reshape(x, [1]), scale), [])
     return add(Quantize(code, axis), x, scale)
 
 
 def _checked_axis(x: Tensor, scale: Tensor, zero_point: Tensor | None, code: DType, axis: int, block_size: int) -> int:
     _require_symmetric(code, zero_point)
+    limit("A zero point other than 0 would be refused, as TensorRT quantizes symmetrically.")
     if scale.is_constant and code != INT4 and not (widened(scale.numpy()) > 0).all():
         raise Unsupported(
             f"A scale is {widened(scale.numpy()).min()}, but TensorRT's scales for {code.name} must be above 0.",
@@ -94,14 +101,14 @@ def _checked_axis(x: Tensor, scale: Tensor, zero_point: Tensor | None, code: DTy
             hint="Store them as float32.",
         )
     if scale.shape in ((), (1,)):
-        ops.note("One scale serves the whole tensor.")
+        lowers_as("One scale serves the whole tensor.")
         return 1
     axis = normal_axis(axis, x.rank)
     if block_size:
         _check_blocks(x, scale, axis, block_size)
-        ops.note(f"Each block of {block_size} along axis {axis} has its own scale.")
+        lowers_as(lambda: f"Each block of {block_size} along axis {axis} has its own scale.")
     elif scale.rank == 1:
-        ops.note(f"Each of the {scale.shape[0]} channels along axis {axis} has its own scale.")
+        lowers_as(lambda: f"Each of the {scale.shape[0]} channels along axis {axis} has its own scale.")
     else:
         raise InvalidModel(f"Without a block_size the scale is a scalar or a list, not {show(scale.shape)}.", at=scale)
     return axis
@@ -192,7 +199,7 @@ _register_pair("MXFP8", FLOAT8)
 def fp4_dynamic_quantize(
     x: Tensor, outer_scale: Tensor, *, axis: int = -1, block_size: int = 16, scale_type: int = 17
 ) -> tuple[Tensor, ...]:
-    ops.note(f"Each block of {block_size} gets its scale at run time, and those scales are quantized in turn.")
+    lowers_as(lambda: f"Each block of {block_size} gets its scale at run time, and those scales are quantized in turn.")
     layer = DynamicQuantize(FLOAT4, numpy_dtype(scale_type), normal_axis(axis, x.rank), block_size)
     return add_many(layer, x, outer_scale)
 
@@ -201,5 +208,5 @@ def fp4_dynamic_quantize(
 def mxfp8_dynamic_quantize(
     x: Tensor, *, axis: int = -1, block_size: int = 32, output_dtype: int = 17
 ) -> tuple[Tensor, ...]:
-    ops.note(f"Each block of {block_size} gets a power of two as its scale, at run time.")
+    lowers_as(lambda: f"Each block of {block_size} gets a power of two as its scale, at run time.")
     return add_many(DynamicQuantize(numpy_dtype(output_dtype), E8M0, normal_axis(axis, x.rank), block_size), x)

@@ -14,7 +14,8 @@ from workbench.network.conditions import require
 from workbench.network.dtypes import INT32
 from workbench.network.types import show
 from workbench.ops import Tensor, control
-from workbench.ops.builder import current
+from workbench.ops.builder import current, limit, lowers_as
+from workbench.ops.tensor import helps
 from workbench.support.errors import InvalidModel, Unsupported
 
 DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
@@ -183,13 +184,16 @@ def _recur(
     for number, reverse in enumerate(_REVERSED[direction]):
         biases = [None if b is None else ops.narrow(ops.take(b, number), 0, at, width) for at in (0, width)]
         given = _biased(ops.matmul(x, ops.take(w, number), transpose_b=True), biases[0])
+        helps(given, "The inputs of all steps are projected at once, which leaves less for the loop.")
         states = [
             ops.full([ops.dim(x, 1), hidden], 0, x.dtype) if first is None else ops.take(first, number)
             for first in firsts
         ]
         step = cell(_Direction(number, hidden, ops.take(r, number), biases[1], gates, plain))
         results.append(_sweep(step, given, states, lengths, reverse=reverse))
-    ops.note(f"TensorRT has no {op} layer, so each direction becomes a loop.")
+    loops = "each direction becomes a loop" if ways > 1 else "it becomes a loop"
+    lowers_as(lambda: f"TensorRT has no {op} layer, so {loops} over {x.shape[0]} steps, with a state of {hidden}.")
+    limit("The sequence must be the first axis: NVIDIA's parser ignores layout=1.")
     every_h, *lasts = zip(*results, strict=True)
     return [ops.stack(every_h, 1), *(ops.stack(last) for last in lasts)]
 
@@ -202,7 +206,8 @@ def _sweep(cell: Cell, given: Tensor, states: list[Tensor], lengths: Tensor | No
     sequences = [given]
     if lengths is not None:
         positions = ops.arange(ops.constant(0), ops.dim(given, 0)).astype(INT32)
-        sequences.append(ops.expand_dims(positions, (1, 2)) < ops.expand_dims(lengths, (0, 2)))
+        is_running = ops.expand_dims(positions, (1, 2)) < ops.expand_dims(lengths, (0, 2))
+        sequences.append(helps(is_running, "This says at each step which rows have not reached their length."))
 
     def step(before: list[Tensor], elements: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         after = cell(elements[0], before)

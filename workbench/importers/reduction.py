@@ -13,17 +13,19 @@ from workbench.importers.registry import importer
 from workbench.network import dims
 from workbench.network.dtypes import FLOAT16, FLOAT32, FLOATS, NUMBERS
 from workbench.network.layers.reduction import MAX_TOP_K
-from workbench.network.types import normal_axes, normal_axis
+from workbench.network.phrases import axes_text
+from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops import Tensor
-from workbench.ops.builder import current
+from workbench.ops.builder import current, limit, lowers_as
 from workbench.ops.making import scalar
+from workbench.ops.tensor import cast_for, helps, serves
 from workbench.support.errors import Unsupported
 from workbench.targets.features import STABLE_LOG_SUM_EXP
 
 Axes = Sequence[int] | None
 
 
-def _register_reduction(op: str, reduction: Callable[..., Tensor]) -> None:
+def _register_reduction(op: str, reduction: Callable[..., Tensor], way: str) -> None:
     @importer(op)
     def reduce(
         x: Tensor,
@@ -37,7 +39,17 @@ def _register_reduction(op: str, reduction: Callable[..., Tensor]) -> None:
         normal_axes(chosen, x.rank)
         require_parsed_type(x, op, FLOATS if op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp") else NUMBERS)
         require_parsed_rank(x, op, 0 if noop_with_empty_axes else 1)
-        return reduction(x, chosen if chosen or noop_with_empty_axes else None, keepdims=keepdims)
+        if not chosen and noop_with_empty_axes:
+            ops.note("No axes are given, and noop_with_empty_axes is set, so no axis is reduced.")
+            return reduction(x, chosen, keepdims=keepdims)
+        y = reduction(x, chosen or None, keepdims=keepdims)
+        return serves(
+            y,
+            lambda: (
+                f"{way} over {axes_text(normal_axes(chosen, x.rank) or range(x.rank))}, which turns "
+                f"{show(x.shape)} into {show(y.shape)}."
+            ),
+        )
 
 
 def _l1(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
@@ -58,11 +70,12 @@ def _log_sum(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
 
 def _log_sum_exp(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
     _require_no_overflow(x, axes)
-    ops.note("The largest element is subtracted before the exponential and added back after, so nothing overflows.")
-    wide = x.astype(FLOAT32)
+    wide = cast_for(x, FLOAT32, "The sum is taken in float32.")
     largest = float(np.finfo(FLOAT32).max)
-    peak = ops.clip(ops.reduce("max", wide, axes, keepdims=True), -largest, largest)  # inf - inf would be NaN.
-    result = _log_sum(ops.exp(wide - peak), axes, keepdims=True) + peak
+    peak = ops.clip(ops.reduce("max", wide, axes, keepdims=True), -largest, largest)
+    helps(peak, "The maximum is kept finite, as inf - inf would be NaN.")
+    shifted = helps(wide - peak, "The largest element is subtracted here and added back after, so nothing overflows.")
+    result = _log_sum(ops.exp(shifted), axes, keepdims=True) + peak
     return (result if keepdims else ops.squeeze(result, range(x.rank) if axes is None else axes)).astype(x.dtype)
 
 
@@ -85,16 +98,20 @@ def _require_no_overflow(x: Tensor, axes: Axes) -> None:
         )
 
 
-_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{f"Reduce{name}": partial(ops.reduce, name.lower()) for name in ("Sum", "Prod", "Mean", "Max", "Min")},
-    "ReduceL1": _l1,
-    "ReduceL2": _l2,
-    "ReduceSumSquare": _sum_square,
-    "ReduceLogSum": _log_sum,
-    "ReduceLogSumExp": _log_sum_exp,
+_REDUCTIONS: dict[str, tuple[Callable[..., Tensor], str]] = {
+    "ReduceSum": (partial(ops.reduce, "sum"), "A Reduce layer sums"),
+    "ReduceProd": (partial(ops.reduce, "prod"), "A Reduce layer multiplies"),
+    "ReduceMean": (partial(ops.reduce, "mean"), "A Reduce layer averages"),
+    "ReduceMax": (partial(ops.reduce, "max"), "A Reduce layer takes the maximum"),
+    "ReduceMin": (partial(ops.reduce, "min"), "A Reduce layer takes the minimum"),
+    "ReduceL1": (_l1, "The Reduce layer has no norms, so absolute values are summed"),
+    "ReduceL2": (_l2, "The Reduce layer has no norms, so this is the root of a sum of squares"),
+    "ReduceSumSquare": (_sum_square, "The Reduce layer can't square, so squares are taken first, and summed"),
+    "ReduceLogSum": (_log_sum, "The Reduce layer has no logarithm, so a Unary layer follows the sum"),
+    "ReduceLogSumExp": (_log_sum_exp, "TensorRT has no such layer, so this is the logarithm of exponentials summed"),
 }
 for _op, _reduction in _REDUCTIONS.items():
-    _register_reduction(_op, _reduction)
+    _register_reduction(_op, *_reduction)
 
 
 def _register_position(op: str, *, largest: bool) -> None:
@@ -102,12 +119,12 @@ def _register_position(op: str, *, largest: bool) -> None:
     def position(x: Tensor, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Tensor:
         axis = normal_axis(axis, x.rank)
         require_parsed_rank(x, op, 2)
-        ops.note(f"TensorRT has no {op}: it is the indices of a TopK with K = 1.")
+        lowers_as(lambda: f"TensorRT has no {op}: it is the indices of a TopK with K = 1, here along axis {axis}.")
         if select_last_index:
-            ops.note("To find the last of equal elements, the axis is searched in reverse.")
+            lowers_as("To find the last of equal elements, the axis is searched in reverse.")
         _, found = ops.top_k(ops.flip(x, axis) if select_last_index else x, 1, axis, largest=largest)
         found = ops.dim(x, axis) - 1 - found if select_last_index else found
-        return found if keepdims else ops.squeeze(found, axis)
+        return found if keepdims else helps(ops.squeeze(found, axis), "TopK keeps the axis, but keepdims is 0.")
 
 
 _register_position("ArgMax", largest=True)
@@ -116,23 +133,36 @@ _register_position("ArgMin", largest=False)
 
 @importer("TopK")
 def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
-    return ops.top_k(x, k, axis)
+    return top_k(x, ops.constant(k), axis=axis)
 
 
 @importer("TopK", since=10)
 def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     del sorted  # TensorRT always sorts, which satisfies both settings.
-    if not k.is_constant:
-        ops.note(f"K is computed at run time, and must then be at most {MAX_TOP_K}.")
-    return ops.top_k(x, k, axis, largest=largest)
+    values, indices = ops.top_k(x, k, axis, largest=largest)
+    limit(f"TensorRT selects at most {MAX_TOP_K} elements.")
+    serves(
+        values,
+        lambda: (
+            f"A TopK layer finds the {values.shape[axis]} {'largest' if largest else 'smallest'} of "
+            f"{x.shape[axis]} elements, and always sorts them. K is {'a constant' if k.is_constant else 'computed'}."
+        ),
+    )
+    return values, indices
 
 
 @importer("CumSum", since=11)
 def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
     totals = partial(ops.cumsum, x, exclusive=exclusive, reverse=reverse)
     if axis.is_constant:
-        return totals(axis.item("the axis"))
-    ops.note("The axis is known only at run time, so every axis is summed and one result is selected.")
+        y = totals(axis.item("the axis"))
+        return serves(
+            y,
+            lambda: (
+                f"The axis is the constant {axis.item()}, so one Cumulative layer sums along it in {show(x.shape)}."
+            ),
+        )
+    lowers_as("The axis is known only at run time, so every axis is summed and one result is selected.")
     result = totals(0)
     chosen = scalar(axis) % x.rank
     for other in range(1, x.rank):

@@ -19,10 +19,10 @@ from workbench.network.layers.resampling import GridSample, InterpolationMode, R
 from workbench.network.layers.resampling import ResizeCoordinateTransformation as Coordinates
 from workbench.network.types import normal_axes, show
 from workbench.ops import Tensor
-from workbench.ops.builder import current
+from workbench.ops.builder import current, limit, lowers_as
 from workbench.ops.layout import vector
 from workbench.ops.slicing import unpack
-from workbench.ops.tensor import add
+from workbench.ops.tensor import add, helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 Setting = TypeVar("Setting")
@@ -65,7 +65,7 @@ def upsample_7(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> 
 @importer("Upsample", since=9)
 @importer("Resize", since=10)
 def upsample(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
-    ops.note("Before opset 11, an output position is divided by the scale and rounded down: pixels have no centres.")
+    lowers_as("Before opset 11, an output position is divided by the scale and rounded down: pixels have no centres.")
     y = _by_scales(Resize(chosen("mode", mode, _OLD_MODES)), x, scales, range(x.rank))
     if mode == "nearest" and (not scales.is_constant or any(n < 1 and 1 / n % 1 for n in scales.numpy().tolist())):
         raise Unsupported(
@@ -112,18 +112,26 @@ def resize(
             f"keep_aspect_ratio_policy is '{keep_aspect_ratio_policy}', but TensorRT only stretches.",
             hint="Compute the final sizes in the model.",
         )
+    limit("Antialiasing, or keeping the aspect ratio, would be refused: the Resize layer has neither.")
     resized = normal_axes(axes, x.rank) or range(x.rank)
     if scales is not None:
         return _by_scales(layer, x, scales, resized)
     assert sizes is not None
-    given = dict(zip(resized, unpack(_one_for_each(sizes, resized, "size")), strict=True))
-    batch = given.get(0)
+    known = dict(zip(resized, _one_for_each(sizes, resized, "size").value.type.entries(), strict=True))
+    batch = known.get(0)
     if x.rank > 3 and isinstance(batch, int):  # ONNX allows it, but it would mix the samples.
         require("equal", x.shape[0], batch, "The batch sizes before and after resizing")
-    ops.note("The sizes are given, so each scale is the ratio of the new size to the old.")
     if tuple(resized) != tuple(range(x.rank)):
+        given = dict(zip(resized, unpack(sizes), strict=True))
         sizes = vector([given[axis] if axis in given else ops.dim(x, axis) for axis in range(x.rank)])
-    return add(layer, x, sizes)
+    y = add(layer, x, sizes)
+    return serves(
+        y,
+        lambda: (
+            f"A Resize layer turns {show(x.shape)} into {show(y.shape)}. The sizes are given, so each scale is "
+            "the ratio of the new size to the old."
+        ),
+    )
 
 
 def _sampling(mode: str, coordinates: str, nearest_mode: str, *, has_sizes: bool) -> Resize:
@@ -144,7 +152,7 @@ def _sampling(mode: str, coordinates: str, nearest_mode: str, *, has_sizes: bool
                 fix=STATE_ROUNDING if mode == "nearest" and nearest_mode in HALF_A_PIXEL_ON else "",
             )
         rounding = _ROUNDINGS[HALF_A_PIXEL_ON[nearest_mode]]
-        ops.note(f"tf_half_pixel_for_nn with {nearest_mode} picks the same pixels as HALF_PIXEL with {rounding}.")
+        lowers_as(f"tf_half_pixel_for_nn with {nearest_mode} picks the same pixels as HALF_PIXEL with {rounding}.")
     selector = ResizeSelector.UPPER if coordinates == "pytorch_half_pixel" else ResizeSelector.FORMULA
     return Resize(interpolation, None, transformation, selector, rounding)
 
@@ -161,7 +169,9 @@ def _by_scales(layer: Resize, x: Tensor, scales: Tensor, axes: Sequence[int]) ->
         _require_no_float_input(scales)
         _require_scales_unneeded(layer, scales)
         factors = ops.take(ops.concatenate([scales, ops.constant([1.0])]), places)
-        return add(layer, x, ops.floor(ops.shape(x).astype(FLOAT32) * factors).astype(INT64))
+        sizes = ops.floor(ops.shape(x).astype(FLOAT32) * factors).astype(INT64)
+        helps(sizes, "The layers up to here multiply each size by its scale, and round down.")
+        return serves(add(layer, x, sizes), "The Resize layer stores only constant scales, so it gets sizes instead.")
     known = tuple(np.append(scales.numpy(), 1)[places].tolist())
     if layer.resize_mode is InterpolationMode.CUBIC and any(scale != 1 for scale in known[:-MAX_CUBIC_AXES]):
         raise Unsupported(
@@ -172,8 +182,7 @@ def _by_scales(layer: Resize, x: Tensor, scales: Tensor, axes: Sequence[int]) ->
     y = add(replace(layer, scales=known), x)
     if not scales.is_initializer and not all(map(_scales_to_whole, x.shape, known)):
         _require_scales_unneeded(layer, scales)
-    ops.note("The scales are constants, so they are stored in the layer and suit any input size.")
-    return y
+    return serves(y, "The scales are constants, so they are stored in the Resize layer and suit any input size.")
 
 
 def _scales_to_whole(size: dims.Dim, scale: float) -> bool:
@@ -214,5 +223,8 @@ def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: bool = False, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
     outside = chosen("padding_mode", padding_mode, _PADDINGS)
-    ops.note(f"Places outside the image are read in TensorRT's sample mode {outside}.")
-    return add(GridSample(chosen("mode", mode, _OLD_MODES), align_corners, outside), x, grid)
+    y = add(GridSample(chosen("mode", mode, _OLD_MODES), align_corners, outside), x, grid)
+    return serves(
+        y,
+        lambda: f"TensorRT has a GridSample layer. Its sample mode {outside} serves for the padding '{padding_mode}'.",
+    )

@@ -15,7 +15,9 @@ from workbench.network.allowance import require_room
 from workbench.network.dtypes import FLOAT32, INDICES
 from workbench.network.types import show
 from workbench.ops import Tensor
+from workbench.ops.builder import lowers_as
 from workbench.ops.making import scalar
+from workbench.ops.tensor import helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 # The transform is a matrix of this many rows, which past here takes gigabytes.
@@ -37,7 +39,8 @@ def _register_window(op: str, level: float, *weights: float) -> None:
         period = (count if periodic else count - 1).astype(FLOAT32)
         angle = ops.arange(0, count).astype(FLOAT32) * (2 * math.pi / period)
         waves = (ops.unary("cos", angle * harmonic) * weight for harmonic, weight in enumerate(weights, 1))
-        return sum(waves, ops.constant(level))
+        y = sum(waves, ops.constant(level))
+        return serves(y, lambda: f"TensorRT has no {op}, so {y.shape[0]} points of its cosines are computed.")
 
 
 for _op, _weights in COSINE_WEIGHTS.items():
@@ -77,7 +80,7 @@ def stft(
     length = _frame_length(signal, window, frame_length)
     if length < 1 or dims.at_most(signal.shape[1] + 1, length):
         raise InvalidModel(f"{signal.shape[1]} samples can't be cut into frames of {length} with a step of {step}.")
-    ops.note("TensorRT has no Fourier transform, so each frame is multiplied by a matrix of cosines and sines.")
+    lowers_as(f"TensorRT has no Fourier transform, so each frame of {length} is multiplied by cosines and sines.")
     bins = length // 2 + 1 if onesided else length
     require_room((length, bins, 2), 8)
     angles = -2 * np.pi / length * (np.outer(np.arange(length), np.arange(bins)) % length)
@@ -85,6 +88,7 @@ def stft(
     if window is not None:
         basis = basis * ops.expand_dims(window, 1)
     frames = ops.sliding_window(ops.squeeze(signal, range(2, signal.rank)), 1, [length], [step])
+    helps(frames, f"The layers up to here cut the signal into frames, one every {step} samples.")
     return ops.reshape(ops.matmul(frames, basis), [ops.shape(frames, (0, 1)), bins, 2])
 
 

@@ -11,10 +11,10 @@ from workbench.network.conditions import require
 from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops import Tensor
 from workbench.ops.blocks import split_sizes
-from workbench.ops.builder import current
+from workbench.ops.builder import current, limit, lowers_as
 from workbench.ops.layout import Size, Sizes, vector
 from workbench.ops.slicing import BEYOND_ANY_AXIS, unpack
-from workbench.ops.tensor import Operand
+from workbench.ops.tensor import Operand, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -22,18 +22,32 @@ from workbench.support.errors import InvalidModel, Unsupported
 def slice_by_attributes(
     x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
-    return ops.strided_slice(x, starts, ends, axes=axes)
+    return _sliced(x, ops.strided_slice(x, starts, ends, axes=axes))
+
+
+def _sliced(x: Tensor, y: Tensor) -> Tensor:
+    """Say how `y` is cut from `x`."""
+    if y is x:
+        ops.note("The bounds take in all of each axis.")
+    return serves(y, lambda: _what_is_cut(x, y))
+
+
+def _what_is_cut(x: Tensor, y: Tensor) -> str:
+    if x.rank == 1:
+        text = f"A Slice layer keeps {y.shape[0]} of the {x.shape[0]} entries of {x.phrase}."
+    else:
+        text = f"A Slice layer cuts a part of shape {show(y.shape)} out of {x.phrase}."
+    return f"{text} It takes a start and a number of elements, where ONNX has a start and an end."
 
 
 @importer("Slice", since=10)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
-    if not all(bound.is_constant for bound in (starts, ends)):
-        ops.note("The Slice layer takes a start and a size, so the bounds are wrapped and clamped by other layers.")
     if axes is not None and not axes.is_constant:
-        ops.note("The axes are known only at run time, so every axis is sliced, most of them from end to end.")
+        lowers_as("The axes are known only at run time, so every axis is sliced, most of them from end to end.")
         first = _on_every_axis(x, axes, starts, 0)
         last = _on_every_axis(x, axes, ends, BEYOND_ANY_AXIS)
-        return ops.strided_slice(x, first, last, None if steps is None else _on_every_axis(x, axes, steps, 1))
+        strides = None if steps is None else _on_every_axis(x, axes, steps, 1)
+        return _sliced(x, ops.strided_slice(x, first, last, strides))
     result = ops.strided_slice(x, starts, ends, steps, None if axes is None else axes.numpy().ravel().tolist())
     if axes is None and (count := dims.volume(starts.shape)) != x.rank:
         raise Unsupported(
@@ -41,7 +55,9 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
             at=starts,
             hint="Name the axes.",
         )
-    return result
+    if not (starts.is_constant and ends.is_constant):
+        limit("A bound may follow from shapes and short integer inputs, but not from other data.")
+    return _sliced(x, result)
 
 
 @importer("Split", since=2)
@@ -59,7 +75,9 @@ def split(
     sizes = unpack(split if split_input is None else split_input)
     if num_outputs is not None and (sizes or num_outputs != count):
         raise InvalidModel(f"num_outputs is {num_outputs}, so the node must have that many outputs, and no sizes.")
-    ops.note("TensorRT has no Split, so each output is a Slice of its own.")
+    lowers_as(
+        lambda: f"TensorRT has no Split, so each of the {count} outputs is a Slice of axis {axis} of {show(x.shape)}."
+    )
     if not sizes and num_outputs is None:
         return ops.split(x, count, axis)
     if not sizes:
@@ -96,8 +114,16 @@ def _pad(x: Tensor, pads: Sizes, axes: Sizes, mode: str, value: Operand) -> Tens
     after = vector(_on_every_axis(x, axes, amounts[count:], 0))
     if mode in ("reflect", "wrap"):
         _require_no_crop_and_pad(before, after, mode)
-    ops.note("Padding is a Slice that starts before the tensor and ends after it; its mode says what is read there.")
-    return ops.pad(x, before, after, mode=mode, value=value)
+    y = ops.pad(x, before, after, mode=mode, value=value)
+    if y is x:
+        ops.note("All the amounts are 0.")
+    return serves(
+        y,
+        lambda: (
+            f"Padding is a Slice that reaches past the ends of its input, here from {show(x.shape)} to "
+            f"{show(y.shape)}. The layer's mode says what is read there, as '{mode}' does in ONNX."
+        ),
+    )
 
 
 def _on_every_axis(x: Tensor, axes: Sizes, settings: Sizes, otherwise: int) -> list[Size]:

@@ -10,7 +10,7 @@ from workbench.importers import windows
 from workbench.importers.parameters import initializer, integer, require_choice
 from workbench.importers.registry import ANY_DOMAIN, importer
 from workbench.network.dtypes import INT32
-from workbench.network.layer import Choice
+from workbench.network.layer import Choice, Layer
 from workbench.network.layers import resampling
 from workbench.network.layers.attention import RaggedSoftMax
 from workbench.network.layers.indexing import Gather
@@ -21,7 +21,7 @@ from workbench.network.layers.windows import PoolingType
 from workbench.network.types import normal_axis
 from workbench.ops import Tensor
 from workbench.ops.layout import vector
-from workbench.ops.tensor import add, to_rank
+from workbench.ops.tensor import add, serves, to_rank
 from workbench.support.errors import InvalidModel, Unsupported
 
 Kind = TypeVar("Kind", bound=Choice)
@@ -36,6 +36,11 @@ importer("TRT_MaxAverageBlendPool", domain=ANY_DOMAIN)(windows.pool_importer(Poo
 def _member(kind: type[Kind], attribute: str, text: str) -> Kind:
     require_choice(attribute, text, *(member.name.lower() for member in kind))
     return kind[text.upper()]
+
+
+def _spelled_out(layer: Layer, *inputs: Tensor | None) -> Tensor:
+    kind = type(layer).__name__
+    return serves(add(layer, *inputs), f"The operator is TensorRT's own, and spells out one {kind} layer.")
 
 
 def _require_computed(*inputs: Tensor) -> None:
@@ -60,7 +65,7 @@ def scale_(
     given = {
         name: ops.constant(initializer(c, f"the {name}"), x.dtype) for name, c in zip(named, coefficients, strict=True)
     }
-    return add(Scale(_member(ScaleMode, "mode", mode)), x, *map(given.get, ("shift", "scale", "power")))
+    return _spelled_out(Scale(_member(ScaleMode, "mode", mode)), x, *map(given.get, ("shift", "scale", "power")))
 
 
 @importer("TRT_Shuffle", domain=ANY_DOMAIN)
@@ -76,7 +81,9 @@ def shuffle(
     if shape is None and reshape_dims is not None:
         shape = vector(reshape_dims)
     rank = x.rank if shape is None else len(shape.value.type.entries())
-    return add(Shuffle(_order(first_perm, x.rank), _order(second_perm, rank), bool(zero_is_placeholder)), x, shape)
+    return _spelled_out(
+        Shuffle(_order(first_perm, x.rank), _order(second_perm, rank), bool(zero_is_placeholder)), x, shape
+    )
 
 
 def _order(permutation: Sequence[int], rank: int) -> tuple[int, ...]:
@@ -87,6 +94,7 @@ def _order(permutation: Sequence[int], rank: int) -> tuple[int, ...]:
 @importer("TRT_TopK_Min", domain=ANY_DOMAIN)
 def top_k_min(x: Tensor, k: Tensor, *, axis: int = -1) -> tuple[Tensor, Tensor]:
     values, indices = ops.top_k(x, integer(k, "K"), axis, largest=False)
+    serves(values, "The operator is TensorRT's own, and spells out a TopK layer that finds the smallest.")
     return values, indices.astype(INT32)
 
 
@@ -96,13 +104,13 @@ def matrix_multiply(a: Tensor, b: Tensor, *, op_0: str, op_1: str) -> Tensor:
     layer = MatrixMultiply(_member(MatrixOperation, "op_0", op_0), _member(MatrixOperation, "op_1", op_1))
     ranks = [1 if role is MatrixOperation.VECTOR else 2 for role in (layer.op0, layer.op1)]
     batch = max(a.rank - ranks[0], b.rank - ranks[1], 0)
-    return add(layer, to_rank(a, batch + ranks[0]), to_rank(b, batch + ranks[1]))
+    return _spelled_out(layer, to_rank(a, batch + ranks[0]), to_rank(b, batch + ranks[1]))
 
 
 @importer("TRT_RaggedSoftmax", domain=ANY_DOMAIN)
 def ragged_softmax(x: Tensor, bounds: Tensor) -> Tensor:
     _require_computed(x, bounds)
-    return add(RaggedSoftMax(), x, bounds)
+    return _spelled_out(RaggedSoftMax(), x, bounds)
 
 
 @importer("TRT_Gather", domain=ANY_DOMAIN)
@@ -111,7 +119,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0, nbElementWiseDims: int 
     axis = normal_axis(axis, x.rank)
     if not 0 <= nbElementWiseDims <= min(axis, indices.rank, 1):
         raise InvalidModel(f"nbElementWiseDims is {nbElementWiseDims}, but it must be 0, or 1 with an axis above 0.")
-    return add(Gather(axis=axis, num_elementwise_dims=nbElementWiseDims), x, indices)
+    return _spelled_out(Gather(axis=axis, num_elementwise_dims=nbElementWiseDims), x, indices)
 
 
 @importer("TRT_Slice", domain=ANY_DOMAIN)
@@ -122,7 +130,7 @@ def slice_(
         raise InvalidModel(
             f"The start, size and stride are all attributes or all inputs, but {len(computed)} are inputs."
         )
-    return add(Slice(), x, *map(vector, computed or (start, size, stride)))
+    return _spelled_out(Slice(), x, *map(vector, computed or (start, size, stride)))
 
 
 @importer("TRT_Resize", domain=ANY_DOMAIN)
@@ -146,9 +154,9 @@ def resize(
         _member(resampling.ResizeSelector, "resizeSelector", resizeSelector),
         _member(resampling.ResizeRoundMode, "round_mode", round_mode),
     )
-    return add(layer, x, shape)
+    return _spelled_out(layer, x, shape)
 
 
 @importer("TRT_FloorDiv", domain=ANY_DOMAIN)
 def floor_div(a: Tensor, b: Tensor) -> Tensor:
-    return ops.floor_div(a, b)
+    return serves(ops.floor_div(a, b), "The operator is TensorRT's own, and spells out ElementWise's FLOOR_DIV.")

@@ -8,15 +8,23 @@ from workbench import ops
 from workbench.importers.parameters import integer
 from workbench.importers.registry import Node, importer
 from workbench.model.schemas import numpy_dtype, onnx_dtype
-from workbench.network.dtypes import BOOL
+from workbench.network.dtypes import BOOL, DType, is_float
 from workbench.ops import Tensor
+from workbench.ops.builder import limit
+from workbench.ops.tensor import serves
 from workbench.support.errors import Unsupported
 
 
 def _register_unary(op: str, operation: str) -> None:
     @importer(op)
     def unary(x: Tensor) -> Tensor:
-        return ops.unary(operation, x)
+        return serves(
+            ops.unary(operation, x),
+            lambda: (
+                f"{op} is the operation {operation.upper()} of TensorRT's Unary layer, which maps each element of "
+                f"{x.phrase} by itself."
+            ),
+        )
 
 
 _SAME_NAME = (
@@ -30,11 +38,34 @@ _register_unary("Reciprocal", "recip")
 @importer("Cast", since=6)
 def cast(x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
     del saturate, round_mode  # They concern 8-bit floats, which the Cast layer refuses.
-    return x.astype(numpy_dtype(to))
+    y = x.astype(numpy_dtype(to))
+    if y is x:
+        ops.note(lambda: f"The input is {x.dtype.name} already.")
+        return x
+    limit("A type that TensorRT lacks, such as float64 or int16, would be refused.")
+    return serves(
+        y, lambda: f"A Cast layer turns {x.dtype.name} into {y.dtype.name}. {_effect(x.dtype, y.dtype)}".strip()
+    )
+
+
+def _effect(source: DType, result: DType) -> str:
+    """Return what a Cast does to the values, if there is something to know."""
+    if result == BOOL:
+        return "All but 0 becomes true."
+    if source == BOOL:
+        return "True becomes 1, and false 0."
+    if is_float(source) and not is_float(result):
+        return "Fractions are cut off."
+    if not is_float(result):
+        return f"The values must fit {result.name}." if result.itemsize < source.itemsize else ""
+    if result.itemsize > source.itemsize:
+        return "No value changes."
+    return "Values are rounded to the new type." if is_float(source) else "Large integers are rounded."
 
 
 @importer("Identity")
 def identity(x: Tensor) -> Tensor:
+    ops.note("Identity only gives its input another name.")
     return x
 
 
@@ -46,9 +77,11 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str
 @importer("IsInf", since=10)
 def is_inf(x: Tensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
     if detect_negative and detect_positive:
-        return ops.unary("isinf", x)
+        return serves(ops.unary("isinf", x), "Both signs count, so this is the operation ISINF of the Unary layer.")
     if detect_negative or detect_positive:
-        return ops.equal(x, math.inf if detect_positive else -math.inf)
+        infinity = math.inf if detect_positive else -math.inf
+        return serves(ops.equal(x, infinity), f"ISINF finds both signs, so the input is compared with {infinity}.")
+    ops.note("Neither sign counts, so the result is false everywhere.")
     return ops.full(ops.shape(x), False)
 
 

@@ -21,9 +21,11 @@ from workbench.network.layers.windows import (
     PoolingType,
     Windowed,
 )
+from workbench.network.phrases import extent_text
 from workbench.network.types import show
 from workbench.ops import Tensor
-from workbench.ops.tensor import add
+from workbench.ops.builder import limit, lowers_as
+from workbench.ops.tensor import add, helps, serves
 from workbench.support.errors import InvalidModel, Unsupported
 
 _WINDOW_DEFAULTS = {"auto_pad": "NOTSET", "pads": (), "strides": (), "dilations": ()}
@@ -107,10 +109,25 @@ def _lifted(values: Sequence[int], neutral: int) -> tuple[int, ...]:
 
 def _slide(layer: Windowed, x: Tensor, *weights: Tensor | None) -> Tensor:
     if x.rank != 3:
-        return add(layer, x, *weights)
-    ops.note("TensorRT's windows have 2 or 3 dimensions, so this 1-D one gets an extra axis of size 1.")
-    lifted = (w if w is None or w.rank != 3 else ops.expand_dims(w, 3) for w in weights)
-    return ops.squeeze(add(layer, ops.expand_dims(x, 3), *lifted), 3)
+        y = add(layer, x, *weights)
+        return serves(y, lambda: _how_it_slides(layer, x, y, weights))
+    why = "TensorRT's windows have 2 or 3 dimensions, so this 1-D one gets an extra axis of size 1."
+    lifted = [w if w is None or w.rank != 3 else helps(ops.expand_dims(w, 3), why) for w in weights]
+    wide = add(layer, helps(ops.expand_dims(x, 3), why), *lifted)
+    y = helps(ops.squeeze(wide, 3), "The extra axis is dropped again.")
+    serves(wide, lambda: _how_it_slides(layer, x, y, weights))
+    return y
+
+
+def _how_it_slides(layer: Windowed, x: Tensor, y: Tensor, weights: Sequence[Tensor | None]) -> str:
+    kind = type(layer).__name__
+    sizes = "keeps the sizes" if x.shape[2:] == y.shape[2:] else f"turns the sizes {show(x.shape[2:])} into"
+    sizes += f" {show(y.shape[2:])}"
+    if not weights or weights[0] is None:
+        return f"A {kind} layer treats each of the {x.shape[1]} channels by itself, and {sizes}."
+    kernel = "a constant, so it is stored in the layer" if weights[0].is_constant else "computed, so it is an input"
+    channels = "1 channel" if x.shape[1] == 1 else f"{x.shape[1]} channels"
+    return f"A {kind} layer maps {channels} to {y.shape[1]}, and {sizes}. Its kernel is {kernel}."
 
 
 def kernel_size(x: Tensor, kernel: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
@@ -123,10 +140,7 @@ def kernel_size(x: Tensor, kernel: Tensor, kernel_shape: Sequence[int]) -> tuple
         )
     if kernel.rank != x.rank or (kernel_shape and tuple(kernel_shape) != sizes[2:]):
         raise InvalidModel(f"The kernel {kernel.value.type} doesn't suit the input or kernel_shape.", at=kernel)
-    if kernel.is_constant:
-        ops.note("The kernel is a constant, so it is stored in the layer, where the builder can reorder it.")
-    else:
-        ops.note("The kernel is computed, so it is an input of the layer.")
+    limit("The kernel's shape must be fixed, as TensorRT needs it when it builds.")
     return sizes[2:]
 
 
@@ -175,7 +189,7 @@ def conv_transpose(
     layer = Deconvolution(dilation_nd=_lifted(window.dilations, 1), num_groups=group, **window.settings())
     if min(after) >= 0:
         return _slide(layer, x, kernel, bias)
-    ops.note("The output reaches past the last window, but the layer only crops: zeros follow it, and then the bias.")
+    lowers_as("The output reaches past the last window, but the layer only crops: zeros follow it, and then the bias.")
     y = ops.pad(_slide(layer, x, kernel), [0] * x.rank, [0, 0, *(max(-n, 0) for n in after)])
     return y if bias is None else y + ops.reshape(bias, [-1, *[1] * (x.rank - 2)])
 
@@ -243,6 +257,7 @@ def pool_importer(kind: PoolingType) -> Callable[..., Tensor]:
                 f"The dilations are {show(dilations)}, but TensorRT's pooling has none.",
                 hint="Combine strided slices of the input instead.",
             )
+        limit("A dilation would be refused, as TensorRT's pooling has none.")
         if ceil_mode and window.drops_last(x.shape):
             raise Unsupported(
                 "With ceil_mode, the last window may start beyond the input. ONNX drops such a window, but TensorRT "
@@ -250,7 +265,7 @@ def pool_importer(kind: PoolingType) -> Callable[..., Tensor]:
                 hint="Turn ceil_mode off and pad the end instead.",
             )
         if ceil_mode and window.mode not in _SAME:
-            ops.note("ceil_mode keeps a last window that overhangs the end, which TensorRT calls rounding up.")
+            lowers_as("ceil_mode keeps a last window that overhangs the end, which TensorRT calls rounding up.")
             window = replace(window, mode=PaddingMode.EXPLICIT_ROUND_UP)
         layer = Pooling(
             type=kind,
@@ -279,7 +294,7 @@ def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **window: Any
             "The window has 1 dimension, but NVIDIA's parser takes an LpPool only with 2 or 3.",
             hint="Add an axis of size 1.",
         )
-    ops.note("TensorRT has no pooling that sums, so an average is multiplied by the size of the window.")
+    lowers_as("TensorRT has no pooling that sums, so an average is multiplied by the size of the window.")
     if window.get("ceil_mode"):
         edges = Window.of(x.shape, kernel_shape, *(window.get(n, default) for n, default in _WINDOW_DEFAULTS.items()))
         if edges.overhangs(x.shape):
@@ -293,7 +308,9 @@ def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **window: Any
 
 
 def _whole_image(x: Tensor) -> range:
-    ops.note("The window is the whole image, so a Reduce layer does it at any size.")
+    lowers_as(
+        lambda: f"The window is the whole image, {extent_text(x.shape[2:])}, so a Reduce layer does it at any size."
+    )
     return range(2, x.rank)
 
 
@@ -327,4 +344,5 @@ def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
             f"The input has {x.rank} axes, so its channels aren't the third-last, where TensorRT's LRN looks for them.",
             hint="Merge the spatial axes into two.",
         )
-    return add(LRN(size, alpha, beta, bias), x)
+    y = add(LRN(size, alpha, beta, bias), x)
+    return serves(y, lambda: f"TensorRT has an LRN layer, which here looks at {size} neighbouring channels.")

@@ -21,6 +21,9 @@ import numpy as np
 # Longer expressions teach nothing and cost time, so they become a fresh symbol.
 _LONGEST_TEXT = 160
 _MOST_FACTORS = 1024
+_LONGEST_SHOWN = 48
+"""A longer formula is read under the name of the node that first needed it."""
+_MOST_CASE_SPLITS = 1
 _fresh_numbers = itertools.count(1)
 
 
@@ -29,7 +32,13 @@ class SizeSource:
     """A size source is a node or an input, and counts the unknown sizes that come from it."""
 
     name: str
+    formulas: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The name of each long formula. The sources of one conversion share these."""
     count: int = 0
+
+    def next_name(self) -> tuple[str, int]:
+        self.count += 1
+        return self.name, self.count
 
 
 size_source: ContextVar[SizeSource | None] = ContextVar("size_source", default=None)
@@ -89,7 +98,11 @@ class Expression:
         return self._text
 
     def __format__(self, spec: str) -> str:
-        return format(self._written(_readable), spec)
+        text = self._written(_readable)
+        cases = sorted(_cases_of_minimum(self), key=lambda case: isinstance(case, int))
+        if cases and isinstance(cases[1], int):
+            text = min(text, f"min({cases[0]}, {cases[1]})", key=len)
+        return format(text, spec)
 
     @cached_property
     def _text(self) -> str:
@@ -135,10 +148,8 @@ def fresh_integer(name: str | None = None) -> Expression:
 
 
 def _fresh(kind: str, low: float, high: float, *, from_sizes: bool = True, limit: Dim | None = None) -> Expression:
-    place = None
-    if source := size_source.get():
-        source.count += 1
-        place = source.name, source.count
+    source = size_source.get()
+    place = source.next_name() if source else None
     return _of(_Atom(f"?{next(_fresh_numbers)}", kind, (), low, high, from_sizes, limit, place))
 
 
@@ -146,7 +157,7 @@ def _readable(atom: _Atom) -> str:
     if atom.source:
         name, number = atom.source
         return f"?({name})" if number == 1 else f"?({name} #{number})"
-    if "?" not in atom.text or not atom.arguments:
+    if not atom.arguments:
         return atom.text
     a, b = atom.arguments
     if atom.kind == "div":
@@ -192,6 +203,13 @@ def symbols_in(*sizes: Dim) -> set[str]:
     return {name for atom in atoms for name in (symbols_in(*atom.arguments) if atom.arguments else [atom.text])}
 
 
+def names_in(*sizes: Dim) -> list[str]:
+    """Return the symbols in these sizes once each, as they are read."""
+    atoms = (atom for dim in sizes for product, _ in _terms(dim) for atom in product)
+    found = (names_in(*atom.arguments) if atom.arguments else [_readable(atom)] for atom in atoms)
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
 def is_symbol(dim: Dim) -> bool:
     atom = _lone_atom(dim)
     return atom is not None and not atom.arguments
@@ -213,12 +231,33 @@ def is_size(dim: Dim) -> bool:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Return whether `a <= b` is certain."""
-    if bounds(b - a)[0] >= 0:
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    if _is_never_negative(b - a, _MOST_CASE_SPLITS):
         return True
     if (atom := _lone_atom(a)) and atom.kind == "min" and any(at_most(x, b) for x in atom.arguments):
         return True
     atom = _lone_atom(b)
     return atom is not None and atom.kind == "max" and any(at_most(a, x) for x in atom.arguments)
+
+
+def _is_never_negative(dim: Dim, splits: int) -> bool:
+    """Tell from the bounds, or else by trying both cases of a maximum that is subtracted or a minimum that is added."""
+    low, high = bounds(dim)
+    if low >= 0 or high < 0 or not splits:
+        return low >= 0
+    cases = _cases_of_minimum(dim)
+    return bool(cases) and all(_is_never_negative(case, splits - 1) for case in cases)
+
+
+def _cases_of_minimum(dim: Dim) -> list[Dim]:
+    """Return two sizes of which `dim` is the smaller, or none. Those of `n - max(a, b)` are `n - a` and `n - b`."""
+    terms = _terms(dim)
+    for product, factor in terms if len(terms) > 1 else ():
+        if len(product) == 1 and product[0].kind == ("min" if factor > 0 else "max"):
+            rest = _collect(term for term in terms if term[0] != product)
+            return [rest + factor * argument for argument in product[0].arguments]
+    return []
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -338,7 +377,12 @@ def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> 
     from_sizes = is_from_sizes(a) and is_from_sizes(b)
     if len(text) > _LONGEST_TEXT:
         return _fresh("symbol", low, high, from_sizes=from_sizes)
-    return _of(_Atom(text, kind, (a, b), low, high, from_sizes))
+    place = None
+    if len(text) > _LONGEST_SHOWN and (source := size_source.get()):
+        if text not in source.formulas:
+            source.formulas[text] = source.next_name()
+        place = source.formulas[text]
+    return _of(_Atom(text, kind, (a, b), low, high, from_sizes, None, place))
 
 
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:

@@ -53,7 +53,9 @@ def tensor_text(x: TensorType) -> str:
     """Return a phrase for a tensor that has no name, such as "the constant 0.5" or "a tensor of shape [batch, 3]"."""
     elements = elements_text(x)
     if elements and x.rank < 2:
-        return f"the constant {elements}" if x.is_known else f"the run-time value {elements}"
+        if x.is_known:
+            return f"the constant {elements}"
+        return f"the computed {'list' if x.rank else 'number'} {elements}"
     kind = "constant" if x.is_known else "tensor"
     return f"a {kind} of shape {show(x.shape)}" if x.rank else "a scalar"
 

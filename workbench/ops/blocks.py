@@ -13,7 +13,7 @@ from workbench.network.types import normal_axis, show
 from workbench.ops.indexing import take
 from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, moveaxis, reshape, shape, transpose, vector
 from workbench.ops.slicing import BEYOND_ANY_AXIS, narrow, pad, strided_slice, unpack
-from workbench.ops.tensor import Tensor, add, to_rank
+from workbench.ops.tensor import Tensor, add, helps, to_rank
 from workbench.support.errors import InvalidModel, Unsupported
 
 
@@ -44,11 +44,13 @@ def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
 
 def tile(x: Tensor, counts: Sizes) -> Tensor:
     """Repeat all of `x` `counts` times along each axis, as NumPy's `tile` does."""
-    given = unpack(counts)
+    listed = vector(counts)
+    given = listed.value.type.entries()
     x = to_rank(x, len(given))
-    if all(isinstance(count, int) and count == 1 for count in given):
+    if all(count == 1 for count in given):
         return x
-    sizes = shape(x) * vector([*[1] * (x.rank - len(given)), vector(counts)])
+    sizes = shape(x) * vector([*[1] * (x.rank - len(given)), listed])
+    helps(sizes, "These are the sizes of the result: the input's, times the counts.")
     return add(Slice(SampleMode.WRAP), x, vector([0] * x.rank), sizes, vector([1] * x.rank))
 
 
@@ -162,4 +164,8 @@ def _divided(x: Tensor, axis: int, parts: int) -> Size:
         raise InvalidModel(f"Axis {axis} of {show(x.shape)} can't be divided evenly by {parts}.")
     size = x.shape[axis]
     require("equal", size, size // parts * parts, f"The size of axis {axis} and that of {parts} equal parts")
-    return length if parts == 1 else length // parts
+    if parts == 1:
+        return length
+    if isinstance(length, int):
+        return length // parts
+    return helps(length // parts, lambda: f"Axis {axis} falls into {parts} equal parts, of this size.")

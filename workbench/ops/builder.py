@@ -31,9 +31,11 @@ Wording: TypeAlias = str | Callable[[], str]
 
 
 class Reason(NamedTuple):
-    """A reason is a sentence of a node's log: a decision, the purpose of a helper layer, or what would be refused."""
+    """A reason is a sentence of a node's log."""
 
-    kind: Literal["decision", "purpose", "limit"]
+    kind: Literal["decision", "way", "purpose", "limit"]
+    """A decision always holds. The way in which layers serve the node, the purpose of a helper layer and what would
+    have been refused are said only of a node that has layers."""
     wording: Wording
     value: Value | None = None
     """If this is given, the sentence holds only while a layer of the node gives that value."""
@@ -46,15 +48,16 @@ class Reason(NamedTuple):
 class Mark(NamedTuple):
     calls: int
     conditions: int
-    notes: int
+    reasons: int
 
 
 @dataclass
 class Builder:
     target: Target = field(default_factory=Target)
     calls: list[Call] = field(default_factory=list)
-    notes: list[Note | Reason] = field(default_factory=list)
-    """What has been said of the nodes that are under way, the outermost first."""
+    notes: list[Note] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+    """Those of the nodes that are under way. They are rolled back with the layers."""
     origin: int = 0
     conditions: list[Condition] = field(default_factory=list)
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -80,7 +83,7 @@ class Builder:
         self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
         self.positions.follow(self.calls[-1])
         if outputs and layer.foldable and all(x is None or x.weights is not None for x in inputs):
-            self.notes.append(Reason("decision", _TOO_LARGE_TO_FOLD, outputs[0]))
+            self.reasons.append(Reason("purpose", _TOO_LARGE_TO_FOLD, outputs[0]))
         return outputs
 
     def count_folded(self, results: Iterable[Array | None], source: Array | None = None) -> None:
@@ -90,10 +93,10 @@ class Builder:
                 self.folding_room -= y.size
 
     def mark(self) -> Mark:
-        return Mark(len(self.calls), len(self.conditions), len(self.notes))
+        return Mark(len(self.calls), len(self.conditions), len(self.reasons))
 
     def roll_back(self, mark: Mark) -> None:
-        del self.calls[mark.calls :], self.conditions[mark.conditions :], self.notes[mark.notes :]
+        del self.calls[mark.calls :], self.conditions[mark.conditions :], self.reasons[mark.reasons :]
 
     def _require_steady_sizes(self, layer: Layer, inputs: Sequence[Value | None]) -> None:
         if any(value in self.varying for slot, value in enumerate(inputs) if slot in layer.size_inputs):
@@ -142,12 +145,17 @@ def note(text: Wording) -> None:
     Example:
         >>> ops.note(f"The {groups} groups are shuffled by a transpose between two reshapes.")
     """
-    current().notes.append(Reason("decision", text))
+    current().reasons.append(Reason("decision", text))
+
+
+def lowers_as(text: Wording) -> None:
+    """Say in the node's log which layers serve the operator and why, unless they are all folded."""
+    current().reasons.append(Reason("way", text))
 
 
 def limit(text: Wording) -> None:
     """Say in the node's log what would have made the node fail."""
-    current().notes.append(Reason("limit", text))
+    current().reasons.append(Reason("limit", text))
 
 
 def warn(text: str) -> None:

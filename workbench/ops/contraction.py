@@ -10,6 +10,8 @@ from workbench.ops.layout import reshape, shape, size, transpose
 from workbench.ops.tensor import Tensor, add, to_rank
 from workbench.support.errors import InvalidModel
 
+_EQUAL_BATCHES = "MatrixMultiply needs as many batch axes on one side as on the other."
+
 
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """Return the matrix product, as NumPy does: leading axes broadcast, and a 1-D operand is a vector."""
@@ -17,7 +19,7 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
         raise InvalidModel("A matrix product can't take a scalar.")
     batch = max(a.rank, b.rank, 2) - 2
     layer = MatrixMultiply(_role(a, transpose_a), _role(b, transpose_b))
-    return add(layer, *(to_rank(x, batch + min(x.rank, 2)) for x in (a, b)))
+    return add(layer, *(to_rank(x, batch + min(x.rank, 2), _EQUAL_BATCHES) for x in (a, b)))
 
 
 def tensordot(a: Tensor, b: Tensor, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Tensor:

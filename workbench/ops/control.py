@@ -16,7 +16,7 @@ from workbench.network.types import TensorType, normal_axis, same_size, show
 from workbench.ops.builder import current
 from workbench.ops.layout import dim, reshape
 from workbench.ops.pointwise import clip
-from workbench.ops.tensor import Tensor, add_many, as_tensor, constant
+from workbench.ops.tensor import Tensor, add_many, as_tensor, cast_for, constant, helps
 from workbench.support.errors import InvalidModel, Unsupported
 from workbench.targets.features import UNEQUAL_BRANCHES
 from workbench.targets.limits import release_refusal
@@ -118,7 +118,9 @@ def loop(
         stops = not (always(proceed) and always(made.proceed))
         if stops:
             threads.append(_condition_state(proceed, made.proceed))
-        counter = _LoopState(constant(0), index, index + 1)
+        counter = _LoopState(
+            constant(0), index, helps(index + 1, "A loop has no index, so a state counts the iterations.")
+        )
     conditions[mark:] = _over_iterations(conditions[mark:], index, count, stops=stops)
     wanted = _results(threads, made.scans)
     if index.value in free_values(needed_calls(calls, wanted), wanted):
@@ -179,7 +181,7 @@ def always(condition: Tensor | None) -> bool:
 def scalar(x: Tensor, what: str) -> Tensor:
     if dims.differ(dims.volume(x.shape), 1):
         raise InvalidModel(f"{what} must have one element, but has the shape {show(x.shape)}.", at=x)
-    return reshape(x, [])
+    return helps(reshape(x, []), f"{what} must be a scalar in TensorRT.") if x.rank else x
 
 
 @contextmanager
@@ -234,5 +236,5 @@ def _trip_count(count: Tensor | None) -> Tensor | None:
     if dims.at_most(MAX_TRIP_COUNT, known):  # Exporters write a while loop with the largest integer.
         return None
     if not dims.is_size(known):
-        count = clip(count, 0, MAX_TRIP_COUNT)
-    return count.astype(INT32)
+        count = helps(clip(count, 0, MAX_TRIP_COUNT), "The trip count must not be negative, and must fit int32.")
+    return cast_for(count, INT32, "A loop takes its trip count as int32.")

@@ -11,9 +11,10 @@ from workbench.network.dtypes import INT64
 from workbench.network.layers import layout
 from workbench.network.layers.indexing import Gather
 from workbench.network.layers.reduction import Reduce, ReduceOperation
+from workbench.network.phrases import axes_text
 from workbench.network.types import normal_axes, normal_axis, show
 from workbench.ops.pointwise import maximum, minimum
-from workbench.ops.tensor import Tensor, add, constant, to_rank
+from workbench.ops.tensor import Tensor, add, cast_for, constant, helps, to_rank
 from workbench.support.errors import InvalidModel
 
 Size: TypeAlias = int | Tensor
@@ -26,20 +27,25 @@ def shape(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     chosen = range(x.rank) if axes is None else [normal_axis(axis, x.rank) for axis in axes]
     if all(isinstance(x.shape[axis], int) for axis in chosen):
         return constant([x.shape[axis] for axis in chosen], INT64)
-    whole = add(layout.Shape(), x)
-    return whole if list(chosen) == list(range(x.rank)) else add(Gather(), whole, constant(list(chosen)))
+    whole = helps(add(layout.Shape(), x), "A size that is needed is dynamic, so it is read at run time.")
+    if list(chosen) == list(range(x.rank)):
+        return whole
+    return helps(add(Gather(), whole, constant(list(chosen))), lambda: f"Only the sizes on {axes_text(chosen)} count.")
 
 
 def dim(x: Tensor, axis: int) -> Size:
     """Return one size of `x`: an int where it is static, or else a scalar tensor."""
     axis = normal_axis(axis, x.rank)
     known = x.shape[axis]
-    return known if isinstance(known, int) else add(Gather(), shape(x), constant(axis))
+    if isinstance(known, int):
+        return known
+    return helps(add(Gather(), shape(x), constant(axis)), lambda: f"This is the size of axis {axis}.")
 
 
 def size(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Return the number of elements of `x`, or along some of its axes, as a scalar tensor."""
-    return add(Reduce(ReduceOperation.PROD, (0,), keep_dims=False), shape(x, axes))
+    product = add(Reduce(ReduceOperation.PROD, (0,), keep_dims=False), shape(x, axes))
+    return helps(product, "The number of elements is the product of the sizes.")
 
 
 def vector(sizes: Sizes) -> Tensor:
@@ -48,11 +54,18 @@ def vector(sizes: Sizes) -> Tensor:
         sizes = [sizes]
     if not any(isinstance(entry, Tensor) for entry in sizes):
         return constant(list(sizes), INT64)
-    parts = [to_rank(x.astype(INT64), 1) if isinstance(x, Tensor) else constant([x], INT64) for x in sizes]
+    parts = [_as_list(x) if isinstance(x, Tensor) else constant([x], INT64) for x in sizes]
     for part in parts:
         if part.rank > 1:
             raise InvalidModel(f"A list of sizes must have one dimension, not the shape {show(part.shape)}.")
-    return concatenate(parts)
+    if len(parts) == 1:
+        return parts[0]
+    return helps(concatenate(parts), "A layer takes its sizes as one list, so they are joined.")
+
+
+def _as_list(sizes: Tensor) -> Tensor:
+    wide = cast_for(sizes, INT64, "Sizes are worked out in int64.")
+    return to_rank(wide, 1, "A layer takes its sizes as a list, and this one is a scalar.")
 
 
 def reshape(x: Tensor, sizes: Sizes, *, zero_copies: bool = False) -> Tensor:
@@ -108,7 +121,7 @@ def expand(x: Tensor, sizes: Sizes) -> Tensor:
     if missing > 0:
         wanted = vector([*[1] * missing, wanted])
     targets = wanted.value.type.entries()
-    x = to_rank(x, len(targets))
+    x = to_rank(x, len(targets), "A Slice keeps the rank, so the input first gets all the axes of the result.")
     pairs = list(zip(x.shape, targets, strict=True))
     if any(isinstance(a, int) and isinstance(b, int) and (b < 0 or (1 not in (a, b) and a != b)) for a, b in pairs):
         raise InvalidModel(f"The shape {show(x.shape)} doesn't broadcast to {show(targets)}.")
@@ -116,11 +129,13 @@ def expand(x: Tensor, sizes: Sizes) -> Tensor:
         require("broadcast", length, target, f"The size of axis {axis} and the size to expand it to")
     if all(target in (1, length) for length, target in pairs):
         return x
-    # A stride of 0 repeats an axis of size 1.
     strides = minimum(abs(shape(x) - 1), 1)
+    helps(strides, "The layers up to here work out the Slice's steps: 0 where the input's size is 1, and else 1.")
     if not all(length in (1, target) for length, target in pairs):
         wanted = _broadcast_sizes(x, wanted)
-    return add(layout.Slice(), x, vector([0] * x.rank), wanted, strides)
+        helps(wanted, "These are the sizes of the result: where a 1 is asked for, the input's own size stays.")
+    repeated = add(layout.Slice(), x, vector([0] * x.rank), wanted, strides)
+    return helps(repeated, "TensorRT has no layer that repeats, but a step of 0 reads one element again and again.")
 
 
 def _broadcast_sizes(x: Tensor, wanted: Tensor) -> Tensor:
@@ -129,12 +144,13 @@ def _broadcast_sizes(x: Tensor, wanted: Tensor) -> Tensor:
         if target in (1, length) or (isinstance(length, int) and length != 1):
             sizes.append(dim(x, axis))
             continue
-        asked = add(Gather(), wanted, constant(axis))
+        asked = helps(add(Gather(), wanted, constant(axis)), f"This is the size that is asked for on axis {axis}.")
         if length == 1 or dims.differ(target, 1):
             sizes.append(asked)
         else:
             own = dim(x, axis)
-            sizes.append(maximum(own, asked) * minimum(minimum(own, asked), 1))
+            larger = maximum(own, asked) * minimum(minimum(own, asked), 1)
+            sizes.append(helps(larger, "Either size may be the 1, so the larger counts, unless one of them is 0."))
     return vector(sizes)
 
 

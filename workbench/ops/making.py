@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from workbench.network.dtypes import FLOAT32, INDICES, INT64, is_float
@@ -12,8 +13,10 @@ from workbench.network.layers.indexing import OneHot
 from workbench.network.types import normal_axis, show
 from workbench.ops.layout import Size, Sizes, dim, expand, expand_dims, reshape, shape, vector
 from workbench.ops.pointwise import ceil, equal, maximum, where
-from workbench.ops.tensor import Operand, Tensor, add, aligned, as_tensor, constant
+from workbench.ops.tensor import Operand, Tensor, add, aligned, as_tensor, cast_for, constant, helps
 from workbench.support.errors import InvalidModel
+
+_FILL_TYPES = "A Fill counts only in float32, int32 or int64."
 
 
 def scalar(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -21,7 +24,9 @@ def scalar(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
     tensor = as_tensor(x, dtype)
     if any(isinstance(length, int) and length != 1 for length in tensor.shape):
         raise InvalidModel(f"One value is needed, but the tensor has the shape {show(tensor.shape)}.", at=tensor)
-    return reshape(tensor if dtype is None else tensor.astype(dtype), [])
+    if dtype is not None:
+        tensor = cast_for(tensor, np.dtype(dtype), "The layer that reads this value needs it in that type.")
+    return helps(reshape(tensor, []), "One value is needed, with no axes.") if tensor.rank else tensor
 
 
 def full(sizes: Sizes, value: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -41,7 +46,8 @@ def arange(start: Operand, stop: Operand, step: Operand = 1) -> Tensor:
         raise InvalidModel("The step of a range can't be 0.")
     dtype = first.dtype
     if dtype not in (FLOAT32, *INDICES):
-        first, limit, delta = (x.astype(FLOAT32 if is_float(dtype) else INT64) for x in (first, limit, delta))
+        wide = FLOAT32 if is_float(dtype) else INT64
+        first, limit, delta = (cast_for(x, wide, _FILL_TYPES) for x in (first, limit, delta))
     distance = limit if first.is_constant and first.item() == 0 else limit - first
     if is_float(dtype):
         count = ceil(distance / delta).astype(INT64)
@@ -50,20 +56,30 @@ def arange(start: Operand, stop: Operand, step: Operand = 1) -> Tensor:
     else:
         count = -(-distance // delta)
     layer = Fill(FillOperation.LINSPACE, first.dtype)
-    return add(layer, vector([maximum(count, 0)]), first, reshape(delta, [1])).astype(dtype)
+    length = helps(maximum(count, 0), "A Fill takes a length and not an end. It is 0 if the range is empty.")
+    steps = helps(reshape(delta, [1]), "A Fill takes a list of steps, one for each axis.")
+    numbers = helps(
+        add(layer, vector([length]), first, steps), "The length is dynamic or large, so this is not stored."
+    )
+    if length.is_constant and not (first.is_constant and delta.is_constant):
+        helps(numbers, "The start or the step is computed, so the numbers can't be stored.")
+    return cast_for(numbers, dtype, _FILL_TYPES)
 
 
 def positions(x: Tensor, axis: int) -> Tensor:
     """Return 0, 1, 2... along one axis of `x`, shaped to broadcast against it."""
     axis = normal_axis(axis, x.rank)
-    return expand_dims(arange(0, dim(x, axis)), [other for other in range(x.rank) if other != axis])
+    numbers = expand_dims(arange(0, dim(x, axis)), [other for other in range(x.rank) if other != axis])
+    return helps(numbers, lambda: f"These are the positions along axis {axis}, shaped to broadcast.")
 
 
 def diagonals(x: Tensor) -> Tensor:
     """Return the diagonal of each element of the matrices `x`: 0 is the main one, and those above are positive."""
     if x.rank < 2:
         raise InvalidModel(f"Matrices are needed, but the tensor has the shape {show(x.shape)}.", at=x)
-    return positions(x, -1) - positions(x, -2)
+    return helps(
+        positions(x, -1) - positions(x, -2), "Its column minus its row says on which diagonal an element lies."
+    )
 
 
 def meshgrid(*vectors: Tensor, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:

@@ -13,11 +13,13 @@ from workbench.network.types import normal_axes, normal_axis
 from workbench.ops.layout import Size, Sizes, dim, expand_dims, shape, vector
 from workbench.ops.making import scalar
 from workbench.ops.pointwise import maximum, minimum, where
-from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant
+from workbench.ops.tensor import Operand, Tensor, add, as_tensor, constant, helps
 from workbench.support.errors import InvalidModel
 
 # Exporters write "to the end" as the largest int32 or int64; no axis is that long.
 BEYOND_ANY_AXIS = 2**31 - 1
+
+_ENTRY_AT_RUN_TIME = "This entry of the list is known only at run time."
 
 _PAD_MODES = {
     "constant": SampleMode.FILL,
@@ -40,7 +42,7 @@ def unpack(sizes: Sizes) -> list[Size]:
         return list(sizes)
     flat = vector(sizes)
     return [
-        entry if isinstance(entry, int) else add(Gather(), flat, constant(position))
+        entry if isinstance(entry, int) else helps(add(Gather(), flat, constant(position)), _ENTRY_AT_RUN_TIME)
         for position, entry in enumerate(flat.value.type.entries())
     ]
 
@@ -114,7 +116,12 @@ def flip(x: Tensor, axes: int | Sequence[int]) -> Tensor:
     """Reverse the order along `axes`."""
     chosen = tuple(sorted(normal_axes([axes] if isinstance(axes, int) else axes, x.rank)))
     sizes = shape(x, chosen)
-    return add(Slice(axes=chosen), x, sizes - 1, sizes, vector([-1] * len(chosen))) if chosen else x
+    if not chosen:
+        return x
+    last = helps(sizes - 1, "This is the last position, where the reversed Slice starts.")
+    return helps(
+        add(Slice(axes=chosen), x, last, sizes, vector([-1] * len(chosen))), "A step of -1 reverses the order."
+    )
 
 
 def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value: Operand = 0) -> Tensor:
@@ -133,7 +140,10 @@ def pad(x: Tensor, before: Sizes, after: Sizes, *, mode: str = "constant", value
     fill = scalar(value, x.dtype) if mode == "constant" else None
     if fill is not None and fill.is_constant and fill.item() == 0:
         fill = None
-    return add(Slice(_PAD_MODES[mode]), x, -lead, shape(x) + lead + trail, vector([1] * x.rank), fill)
+    start = helps(-lead, "The Slice starts as far before the tensor as the padding reaches.")
+    sizes = helps(shape(x) + lead + trail, "These are the sizes of the result: the input's, plus both paddings.")
+    padded = add(Slice(_PAD_MODES[mode]), x, start, sizes, vector([1] * x.rank), fill)
+    return helps(padded, "A Slice pads where it reaches past the ends of its input.")
 
 
 def _require_room_to_mirror(x: Tensor, amounts: Tensor) -> None:
@@ -170,7 +180,10 @@ def _cut(length: Tensor, start: Size, end: Size, step: Size) -> tuple[Size, Size
     last = _position(end, length, low, high)
     distance = last if _known(first) == 0 else last - first
     count = distance if _known(stride) == 1 else (distance + stride - 1 + 2 * backwards) // stride
-    return first, _larger(count, constant(0)), stride
+    size = _larger(count, constant(0))
+    if size is not last:
+        helps(size, "A Slice takes the number of elements and not an end, and that can't be below 0.")
+    return first, size, stride
 
 
 def _position(index: Size, length: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -181,10 +194,14 @@ def _position(index: Size, length: Tensor, low: Tensor, high: Tensor) -> Tensor:
     if dims.at_most(known, -BEYOND_ANY_AXIS):
         return _smaller(low, high)
     if dims.at_most(known, -1):
-        position = position + length
+        position = helps(position + length, "A negative position counts from the end of the axis.")
     elif not dims.at_most(0, known):
         position = where(position < 0, position + length, position)
-    return _smaller(_larger(position, low), high)
+        helps(position, "The position may be negative, and then counts from the end of the axis.")
+    on_axis = _smaller(_larger(position, low), high)
+    if on_axis is position:
+        return position
+    return helps(on_axis, "ONNX lets a bound lie outside the axis, but a Slice must stay on it.")
 
 
 def _larger(a: Tensor, b: Tensor) -> Tensor:

@@ -14,10 +14,13 @@ from workbench.network.graph import Value
 from workbench.network.layer import Layer
 from workbench.network.layers.layout import Unsqueeze
 from workbench.network.layers.pointwise import Cast, ElementWise, ElementWiseOperation, Unary, UnaryOperation
+from workbench.network.phrases import tensor_text
 from workbench.ops.builder import Reason, Wording, current
 from workbench.support.errors import InvalidModel, Unsupported
 
 Operand: TypeAlias = "Tensor | Array | float | Sequence[float]"
+
+_EQUAL_RANKS = "ONNX broadcasts between any ranks, but TensorRT only between equal ones."
 
 
 def _operator(operation: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -52,6 +55,11 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         return self.value.weights is not None
+
+    @property
+    def phrase(self) -> str:
+        """What a log calls the tensor, such as "the constant 0.5" or "a tensor of shape [batch, 3]"."""
+        return tensor_text(self.value.type)
 
     def numpy(self, what: str = "this input") -> Array:
         """Return the values of a constant. Refuse the node, naming `what`, if they are computed at run time."""
@@ -100,11 +108,16 @@ class Tensor:
         return self - self // other * other
 
     def __le__(self, other: Operand) -> Tensor:
-        # "Not greater" would be true of NaN.
-        return (self < other) | elementwise("EQUAL", self, other) if is_float(self.dtype) else ~(self > other)
+        return self._or_equal("LESS", "GREATER", other)
 
     def __ge__(self, other: Operand) -> Tensor:
-        return (self > other) | elementwise("EQUAL", self, other) if is_float(self.dtype) else ~(self < other)
+        return self._or_equal("GREATER", "LESS", other)
+
+    def _or_equal(self, operation: str, opposite: str, other: Operand) -> Tensor:
+        if is_float(self.dtype):
+            strict = helps(elementwise(operation, self, other), "The opposite test, negated, would be true of NaN.")
+            return strict | helps(elementwise("EQUAL", self, other), "So equality has a test of its own.")
+        return ~helps(elementwise(opposite, self, other), "Integers have no NaN, so the opposite test will do.")
 
     def __neg__(self) -> Tensor:
         return add(Unary(UnaryOperation.NEG), self)
@@ -128,14 +141,14 @@ def add(layer: Layer, *inputs: Tensor | None) -> Tensor:
 def serves(y: Tensor, text: Wording) -> Tensor:
     """Say in the node's log why the layer that gives `y` serves the operator, unless it is folded. Return `y`."""
     if y.value.weights is None:
-        current().notes.append(Reason("decision", text, y.value))
+        current().reasons.append(Reason("way", text, y.value))
     return y
 
 
 def helps(y: Tensor, text: Wording) -> Tensor:
     """Say why the helper layer that gives `y` is there, unless it is folded. A caller's word replaces this one."""
     if y.value.weights is None:
-        current().notes.append(Reason("purpose", text, y.value))
+        current().reasons.append(Reason("purpose", text, y.value))
     return y
 
 
@@ -157,21 +170,21 @@ def as_tensor(x: Operand, dtype: DTypeLike | None = None) -> Tensor:
     return x if isinstance(x, Tensor) else constant(x, dtype)
 
 
-def to_rank(x: Tensor, rank: int) -> Tensor:
-    """Return `x` with leading axes of size 1: TensorRT broadcasts only between equal ranks."""
+def to_rank(x: Tensor, rank: int, why: Wording = _EQUAL_RANKS) -> Tensor:
+    """Return `x` with leading axes of size 1, up to `rank` axes in all."""
     missing = rank - x.rank
     if missing <= 0:
         return x
     if x.is_constant:
         return constant(x.numpy()[(None,) * missing])
-    return add(Unsqueeze(), x, constant(list(range(missing))))
+    return helps(add(Unsqueeze(), x, constant(list(range(missing)))), why)
 
 
 def aligned(*operands: Operand) -> list[Tensor]:
     """Return the operands as tensors of one rank. Plain numbers take the type of the first tensor."""
     dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), None)
     for x in operands:
-        if dtype is not None and dtype.kind in "iub" and not isinstance(x, Tensor) and np.any(np.mod(x, 1)):
+        if dtype is not None and dtype.kind in "iub" and not isinstance(x, Tensor | int) and np.any(np.mod(x, 1)):
             raise TypeError(f"{x} would lose its fraction beside a tensor of {dtype.name}: cast the tensor first.")
     tensors = [as_tensor(x, dtype) for x in operands]
     rank = max(x.rank for x in tensors)

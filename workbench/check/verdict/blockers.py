@@ -11,18 +11,20 @@ import onnx_ir as ir
 from workbench.check.verdict.parser_answers import ACCEPTED, ParserAnswer
 from workbench.compile.conversion.bodies import copies_in
 from workbench.compile.conversion.conversion import Conversion
-from workbench.compile.conversion.step import Step
+from workbench.compile.conversion.step import Port, Step
 from workbench.model.scopes import recorded_modules
+from workbench.rewrites.blocks.widening import WIDER_TYPES
 from workbench.support.wording import counted, listed
 
 UNFIXED = frozenset({"unsupported", "invalid"})
 
+_WIDENING_RULES = ("widen-types", "cast-in-wider-type")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
 
 
 @dataclass(frozen=True, repr=False)
 class Blocker:
-    """The nodes that share one cause. The reason and the source are those of the first."""
+    """The nodes that share one cause. The operator, the reason and the source are those of the first."""
 
     op: str
     status: str
@@ -35,12 +37,16 @@ class Blocker:
     nvidia: str
     source: str
     """The PyTorch module and source line, where the exporter recorded them."""
+    inheriting: tuple[str, ...] = ()
+    """Those of `nodes` that only read a type which TensorRT lacks, from one of the others."""
 
     def __repr__(self) -> str:
         headline = self.op
         details = {}
         if self.nodes:
-            headline += f", {counted(len(self.nodes), 'node')}"
+            headline += f", {counted(len(self.nodes) - len(self.inheriting), 'node')}"
+            if self.inheriting:
+                headline += f" and {len(self.inheriting):,} after"
             details["nodes"] = listed(self.nodes, most=3)
         details |= {"reason": self.reason, "fix": self.fix, "NVIDIA": self.nvidia, "source": self.source}
         lines = (f"  {label:7}{text}" for label, text in details.items() if text)
@@ -56,21 +62,59 @@ def find_blockers(conversion: Conversion, steps: Sequence[Step], answers: Sequen
     """Return a blocker for each cause. Those that no rewrite fixes come first."""
     groups: dict[Hashable, list[Blocker]] = {}
     nodes = {node.name: node for node in conversion.model.graph.all_nodes()}
+    carriers: dict[tuple[str, str], Hashable] = {}
     for step, answer in zip(steps, answers, strict=True):
-        for cause, found in _blockers_of(step, answer, nodes):
-            groups.setdefault((found.op, found.status, cause), []).append(found)
-    blockers = []
-    for group in groups.values():
-        blockers.append(replace(group[0], nodes=tuple(dict.fromkeys(node for each in group for node in each.nodes))))
+        for cause, found, culprit in _blockers_of(step, answer, nodes):
+            key: Hashable = (found.op, found.status, cause)
+            if found.rule in _WIDENING_RULES:
+                source = _source_of_type(culprit, key, carriers)
+                if source is not None:
+                    key = source
+                    found = replace(found, inheriting=found.nodes)
+            groups.setdefault(key, []).append(found)
+    blockers = [_merged(group) for group in groups.values()]
     for change in conversion.at_load:
         blockers.append(model_blocker("rewritten", change.caveat, f"{change.rule}: {change.summary}"))
     return sorted(blockers, key=lambda blocker: blocker.status == "rewritten")
 
 
+def _source_of_type(step: Step, key: Hashable, carriers: dict[tuple[str, str], Hashable]) -> Hashable | None:
+    """Return the key of the blocker from which `step` inherits a type that TensorRT lacks, if there is one.
+
+    `carriers` has that key for each tensor of such a type so far, by its name and the status of the blocker.
+    """
+    inputs = [(port.name, step.status) for port in step.inputs if _is_lacking(port)]
+    outputs = [(port.name, step.status) for port in step.outputs if _is_lacking(port)]
+    source = next((carriers[tensor] for tensor in inputs if tensor in carriers), None)
+    for tensor in (*inputs, *outputs):
+        carriers.setdefault(tensor, key if source is None else source)
+    return source
+
+
+def _is_lacking(port: Port) -> bool:
+    return port.value is not None and port.value.type.dtype in WIDER_TYPES
+
+
+def _merged(group: Sequence[Blocker]) -> Blocker:
+    first = group[0]
+    nodes = tuple(dict.fromkeys(node for each in group for node in each.nodes))
+    heirs = [each for each in group if each.inheriting]
+    own = {node for each in group if not each.inheriting for node in each.nodes}
+    inheriting = tuple(node for node in nodes if node not in own)
+    if not inheriting:
+        return replace(first, nodes=nodes)
+    ops = listed(dict.fromkeys(each.op for each in heirs))
+    reason = f"{first.reason} The type is only inherited by {counted(len(inheriting), 'later node')}: {ops}."
+    # A later node's rewrite may have a caveat that the source's lacks.
+    fixes = dict.fromkeys(each.fix for each in (first, *heirs))
+    fix = " ".join(each for each in fixes if not any(other != each and other.startswith(each) for other in fixes))
+    return replace(first, nodes=nodes, reason=reason, fix=fix, inheriting=inheriting)
+
+
 def _blockers_of(
     step: Step, answer: ParserAnswer, nodes: dict[str | None, ir.Node]
-) -> Iterator[tuple[Hashable, Blocker]]:
-    """Give the blockers of one step, each with a key that is the same for the same cause."""
+) -> Iterator[tuple[Hashable, Blocker, Step]]:
+    """Give the blockers of one step, each with a key that is the same for the same cause, and the step at fault."""
     causes = list(_causes(step))
     for cause in causes:
         found = cause.diagnostic
@@ -83,7 +127,7 @@ def _blockers_of(
         blocker = Blocker(
             cause.op, cause.status, blamed, found.cause, cause.fix, rule, str(answer), source_of(nodes[name])
         )
-        yield rule or (found.check or found.cause, types), blocker
+        yield rule or (found.check or found.cause, types), blocker, cause
     if not causes and step.converted and answer.objects:
         if answer.kind == "build fails":
             reason = "The workbench converts it, but TensorRT makes no engine that runs."
@@ -92,7 +136,7 @@ def _blockers_of(
             reason = "The workbench converts it, but NVIDIA's parser, which trtexec uses, does not."
             fix = "Build the engine with the workbench, or try a repair."
         source = source_of(nodes[step.node])
-        yield answer.kind, Blocker(step.op, "refused", (step.node,), reason, fix, "", str(answer), source)
+        yield answer.kind, Blocker(step.op, "refused", (step.node,), reason, fix, "", str(answer), source), step
 
 
 def _causes(step: Step) -> Iterator[Step]:

@@ -23,6 +23,7 @@ from workbench.support.wording import counted, listed
 
 MOST_SIZES_TRIED = 2**15
 _MOST_SHOWN = 4
+_GREATEST_STEP = 512
 
 
 def range_faults(conversion: Conversion) -> dict[int, Diagnostic]:
@@ -212,8 +213,7 @@ def _described(fitting: Array, tried: Array) -> str:
     step = int(np.gcd.reduce(np.diff(fitting)))
     inside = tried[(tried >= first) & (tried <= last)]
     if not np.array_equal(inside[(inside - first) % step == 0], fitting):
-        shown = show(fitting[: 2 * _MOST_SHOWN].tolist())
-        return f"one of {shown} and others" if fitting.size > 2 * _MOST_SHOWN else f"one of {shown}"
+        return _irregular(fitting, np.setdiff1d(inside, fitting))
     span = f"from {first} to {last}"
     if step == 1:
         return span
@@ -222,6 +222,18 @@ def _described(fitting: Array, tried: Array) -> str:
     return f"a multiple of {step} {span}"
 
 
+def _irregular(fitting: Array, failing: Array) -> str:
+    """Describe sizes that are not evenly spaced: by the multiples among them, if those all fit, or else by a list."""
+    for step in range(2, _GREATEST_STEP + 1):
+        multiples = fitting[fitting % step == 0]
+        if multiples.size > 2 and (failing % step).all():
+            others = fitting[fitting % step != 0]
+            rest = f"{others[0]}" if others.size == 1 else f"one of {others.size:,} other sizes such as {others[0]}"
+            return f"a multiple of {step} from {multiples[0]} to {multiples[-1]}, or {rest}"
+    shown = show(fitting[: 2 * _MOST_SHOWN].tolist())
+    return f"one of {shown} and others" if fitting.size > 2 * _MOST_SHOWN else f"one of {shown}"
+
+
 def _tie_text(condition: Condition) -> str:
     relation = {"equal": "equals", "at most": "is at most"}.get(condition.relation, "broadcasts with")
-    return f"{spelled(str(condition.a))} {relation} {spelled(str(condition.b))}"
+    return f"{spelled(format(condition.a))} {relation} {spelled(format(condition.b))}"

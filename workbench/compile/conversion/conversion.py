@@ -18,6 +18,7 @@ from workbench.importers.registry import IMPORTERS
 from workbench.model.external import weight_bytes
 from workbench.model.schemas import input_type
 from workbench.model.structure import location_of
+from workbench.network import dims
 from workbench.network.allowance import allowance_for
 from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
@@ -74,7 +75,7 @@ class Conversion:
         self._weight_bytes = weight_bytes(model)
         for value in self.workspace.model.graph.inputs:
             if declared := input_type(value):
-                given = Value(_with_named_elements(declared))
+                given = Value(_with_named_elements(declared, value.name or ""))
                 self.workspace.tensors[value] = Tensor(given)
                 self.sources.add_input(given)
                 add_input(self.positions, self.workspace.model, value, given, self.samples.get(value.name or ""))
@@ -160,6 +161,11 @@ class Conversion:
         return kind(f"The model has {counted(len(self.blockers), 'blocker')}.\n{shown}", hint="support() lists all.")
 
 
-def _with_named_elements(x: TensorType) -> TensorType:
+def _with_named_elements(x: TensorType, name: str) -> TensorType:
     """Give each element of a short input a symbol, so that two sizes made from it are known to agree."""
-    return replace(x, contents=x.symbolic()) if x.could_hold_sizes and x.shape.count(0) == 0 else x
+    if not x.could_hold_sizes or 0 in x.shape:
+        return x
+    token = dims.size_source.set(dims.SizeSource(name))
+    contents = x.symbolic()
+    dims.size_source.reset(token)
+    return replace(x, contents=contents)

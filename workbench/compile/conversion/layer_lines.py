@@ -83,7 +83,8 @@ class LayerWriter:
     def _name(self, value: Value) -> str:
         if value.weights is not None:
             source = next((each for each in self._stored if _holds_same(value, each)), None)
-            if source is not None and value.weights.size > 1:
+            is_plain = value.weights.size == 1 or (value.type.could_hold_sizes and elements_text(value.type))
+            if source is not None and not is_plain:
                 return self._names[source]
             return _constant_text(value)
         if value not in self._names:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
+from workbench.compile.conversion.bodies import kept_inside
 from workbench.compile.conversion.extensions import near_miss
 from workbench.compile.conversion.input_roles import of_merged_steps
 from workbench.compile.conversion.interface import GIVES_OUTPUT
+from workbench.compile.conversion.knowledge import what_is_known
 from workbench.compile.conversion.node_rewriter import NodeRewriter
 from workbench.compile.conversion.outcome import Outcome, as_list, blamed_on
-from workbench.compile.conversion.step import Port, Status, Step
+from workbench.compile.conversion.step import CONVERTED, Port, Status, Step
 from workbench.compile.conversion.workspace import Workspace
 from workbench.data.decoding import StepFlag
 from workbench.data.ranges.size_range import SizeRange
@@ -26,7 +29,8 @@ from workbench.importers.registry import IMPORTERS, Node
 from workbench.importers.releases.gaps import Reading, require_release_reads
 from workbench.model.external import all_tensors
 from workbench.model.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
-from workbench.model.structure import outer_values
+from workbench.model.structure import outer_values, subgraphs
+from workbench.network import dims
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import UINT8, Array
 from workbench.network.graph import Call, Value
@@ -35,8 +39,8 @@ from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
 from workbench.network.types import TensorType, show
 from workbench.ops import Tensor
-from workbench.ops.builder import Builder, Mark
-from workbench.rewrites.editing import INNER_NODE, origin_of
+from workbench.ops.builder import Builder, Mark, Reason
+from workbench.rewrites.editing import INNER_NODE, origin_of, user_node_of
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
 from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
 from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE, export_beside_minus_one
@@ -93,42 +97,57 @@ class Converter:
         self._names = [node.name for node in workspace.model.graph]
         self._open: list[Outcome] = []
         self._within: list[str] = []
+        self._formulas: dict[str, tuple[str, int]] = {}
+        self._size_sources: dict[str, dims.SizeSource] = {}
 
     def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
         """Return the step of `node`, and the values that now stand for its outputs. A failure leaves no layer."""
-        calls = self.builder.calls
-        mark = self.builder.mark()
-        notes = self.builder.notes
+        builder = self.builder
+        outer_notes = builder.notes
+        mark = builder.mark()
+        notes = list[Note]()
         inputs = list(node.inputs)
         names = [value.name or "" for value in node.outputs]
+        outer = [value for graph in subgraphs(node) for value in outer_values(graph)] if node.attributes else ()
+        outer_ports = tuple(map(self._input_port, outer))
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
+        builder.notes = notes
+        token = dims.size_source.set(self._size_source(node))
         try:
             self._settle(node, outcome)
         finally:
+            dims.size_source.reset(token)
             self._open.pop()
-            remarks = notes[mark.notes :]
-            del notes[mark.notes :]
+            builder.notes = outer_notes
         status = self._status(outcome, mark.calls)
-        if status in ("unsupported", "invalid", "blocked"):
-            self.builder.roll_back(mark)
-            outcome.inner = [_without_layers(step) for step in outcome.inner]
-        elif len(calls) == mark.calls and not outcome.inner and node.op_type != "Constant":
-            remarks.append(Note.info("no-layer", self._why_no_layer(outcome.outputs), [node.name or ""]))
+        if status not in CONVERTED:
+            builder.roll_back(mark)
+        calls = tuple(builder.calls[mark.calls :])
+        input_ports = tuple(map(self._input_port, inputs))
+        ports = tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name)
+        reasons = builder.reasons[mark.reasons :]
+        del builder.reasons[mark.reasons :]
+        if outcome.inner:
+            outcome.inner = kept_inside(outcome.inner, calls, node.name or "", has_failed=status not in CONVERTED)
+        elif status in CONVERTED and not outcome.change:
+            reasons.append(Reason("decision", partial(what_is_known, input_ports, ports, has_layers=bool(calls))))
         step = Step(
             node.name or "",
             node.op_type,
-            self.builder.origin,
+            builder.origin,
             status,
-            tuple(self._port(value.name if value else "", value) for value in inputs),
-            tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
-            tuple(calls[mark.calls :]),
-            tuple(remarks),
+            input_ports,
+            ports,
+            calls,
+            tuple(notes),
             outcome.refusal.diagnostic if outcome.refusal else None,
             outcome.change,
             tuple(outcome.inner),
-            tuple(self.builder.conditions[mark.conditions :]),
+            tuple(builder.conditions[mark.conditions :]),
             node.meta.get(INNER_NODE, ""),
+            outer_ports,
+            tuple(reasons),
         )
         return step, outcome.outputs
 
@@ -382,11 +401,19 @@ class Converter:
             return "plugin"
         return "rewritten" if outcome.is_needed and (outcome.change or "rewritten" in inner) else "native"
 
-    def _why_no_layer(self, outputs: Sequence[ir.Value | None]) -> str:
-        results = [self.workspace.tensors.get(value) for value in outputs if value is not None]
-        if all(x is None or x.is_constant for x in results):
-            return "The result is known before the model runs, so it is folded into a constant."
-        return "The result is the input as it is, so no layer is needed."
+    def _size_source(self, node: ir.Node) -> dims.SizeSource:
+        name = user_node_of(node)
+        if name not in self._size_sources:
+            self._size_sources[name] = dims.SizeSource(name, self._formulas)
+        return self._size_sources[name]
+
+    def _input_port(self, value: ir.Value | None) -> Port:
+        if value is None:
+            return Port("", None)
+        if value not in self.workspace.tensors:
+            with suppress(InvalidModel):  # A node may have failed before it read its initializers.
+                self.workspace.tensor_of(value)
+        return self._port(value.name, value)
 
     def _port(self, name: str | None, value: ir.Value | None) -> Port:
         tensor = None if value is None else self.workspace.tensors.get(value)
@@ -423,7 +450,3 @@ def _is_representable(x: TensorType) -> bool:
     except Unsupported:
         return False
     return True
-
-
-def _without_layers(step: Step) -> Step:
-    return replace(step, calls=(), inner=tuple(map(_without_layers, step.inner)))

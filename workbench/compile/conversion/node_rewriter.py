@@ -25,7 +25,7 @@ from workbench.network.graph import Value
 from workbench.network.sources import DataSources
 from workbench.network.types import TensorType
 from workbench.ops import Tensor
-from workbench.ops.builder import Builder, Mark
+from workbench.ops.builder import Builder, Mark, Reason
 from workbench.rewrites.blocks.widening import WIDER_TYPES, stored, widen
 from workbench.rewrites.editing import origin_of
 from workbench.rewrites.inlining import inline_function, inline_subgraph
@@ -177,7 +177,7 @@ class NodeRewriter:
         """Try rules on a node that is converted already, and return whether one was applied."""
         calls = self.builder.calls[mark.calls :]
         conditions = self.builder.conditions[mark.conditions :]
-        notes = self.builder.notes[mark.notes :]
+        reasons = self.builder.reasons[mark.reasons :]
         self.builder.roll_back(mark)
         outcome.refusal = reason
         for rule in rules:
@@ -188,7 +188,7 @@ class NodeRewriter:
         outcome.refusal = None
         self.builder.calls += calls
         self.builder.conditions += conditions
-        self.builder.notes += notes
+        self.builder.reasons += reasons
         return False
 
     def inline(self, function: ir.Function, node: ir.Node, outcome: Outcome) -> None:
@@ -214,7 +214,10 @@ class NodeRewriter:
         if node.op_type != "If" or condition is None or condition.name is None or condition.name not in self._when:
             return False
         mark = len(self.workspace.inserted)
-        branch = node.attributes["then_branch" if self._when[condition.name] else "else_branch"]
+        taken = "then" if self._when[condition.name] else "else"
+        text = f"This engine is for one value of '{condition.name}', so the {taken} branch takes the place of the If."
+        self.builder.reasons.append(Reason("decision", text))
+        branch = node.attributes[f"{taken}_branch"]
         results = inline_subgraph(branch.as_graph(), [], lambda inner: self._insert(inner, node)[1])
         self._replace(node, results, mark, outcome)
         return True

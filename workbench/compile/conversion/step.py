@@ -10,7 +10,7 @@ from typing import Literal
 from workbench.compile.conversion.layer_lines import LayerLine, LayerWriter, typed
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import FLOATS, INDICES
-from workbench.network.graph import Call, Value
+from workbench.network.graph import Call, Value, needed_calls
 from workbench.network.layers.control import nested_calls
 from workbench.network.phrases import elements_text, joined
 from workbench.network.types import dtypes_required
@@ -24,6 +24,7 @@ Status = Literal["native", "rewritten", "plugin", "unsupported", "invalid", "blo
 CONVERTED: tuple[Status, ...] = ("native", "rewritten", "plugin")
 
 _MOST_CONDITIONS_SHOWN = 3
+_UNREAD = "No result of the node needs this in the end, so the engine leaves it out."
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +64,8 @@ class Step:
     outputs: tuple[Port, ...] = ()
     calls: tuple[Call, ...] = ()
     """The layers added, those of inner steps included."""
-    remarks: tuple[Note | Reason, ...] = ()
-    """What was said while the node was converted. `notes`, `limits` and `lines` put it into words."""
+    remarks: tuple[Note, ...] = ()
+    """The notes on the node beside its reasons, and among them all its warnings."""
     diagnostic: Diagnostic | None = None
     """Why the node failed, or why it had to be rewritten."""
     change: Change | None = None
@@ -74,8 +75,12 @@ class Step:
     """What the node's layers need of the sizes. Those of a body have guards that say where it runs."""
     source: str = ""
     """The node in a body of the user's model that this one is, or came from."""
-    outer: tuple[Port, ...] = ()
-    """The values that the node's bodies read from around it."""
+    other_ports: tuple[Port, ...] = ()
+    """The values that the node's bodies read from around it, and the ports of its other copies."""
+    reasons: tuple[Reason, ...] = ()
+    """What its importer decided, and why. `notes`, `limits` and `lines` put these into words."""
+    dropped: frozenset[Call] = frozenset()
+    """Those of `calls` that the node around this one leaves out of the network."""
 
     @property
     def converted(self) -> bool:
@@ -89,20 +94,23 @@ class Step:
         return self.diagnostic.hint if self.diagnostic else ""
 
     @property
+    def kept(self) -> list[Call]:
+        """Return the calls that are in the network."""
+        return [call for call in self.calls if call not in self.dropped]
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         """Return what was decided for the node and why, and then the other notes on it."""
-        decisions = (Note.info("importer-decision", text) for text, _ in self._said("decision"))
-        return distinct((*decisions, *(each for each in self.remarks if isinstance(each, Note))))
+        decisions = (Note.info("importer-decision", text) for text, _ in self._said("decision", "way"))
+        return distinct((*decisions, *self.remarks))
 
     @property
     def limits(self) -> list[str]:
         """Return what would have made the node fail, and what its layers need of sizes at run time."""
-        if not self.calls:
-            return []
         found = [text for text, _ in self._said("limit")]
-        served = {value for _, value in self._said("decision")}
-        found += [_type_limit(call) for call in self.calls if not served.isdisjoint(call.outputs)]
-        if not self.inner:
+        served = {value for _, value in self._said("way")}
+        found += [_type_limit(call) for call in self.kept if not served.isdisjoint(call.outputs)]
+        if self.kept and not self.inner:
             demands = list(dict.fromkeys(condition.demand for condition in self.conditions))
             found += demands[:_MOST_CONDITIONS_SHOWN]
             if len(demands) > _MOST_CONDITIONS_SHOWN:
@@ -113,7 +121,7 @@ class Step:
     def layers(self) -> list[str]:
         """Return one line for each TensorRT layer that the node added."""
         lines = self._lines()
-        return [str(lines[call]) for call in self.calls]
+        return [str(lines[call]) for call in self.kept]
 
     @property
     def lines(self) -> list[LayerLine]:
@@ -125,19 +133,25 @@ class Step:
         """Return the lines of `layers`, with those of a loop's body or of a branch indented below their own."""
         return [str(line) for line in self.lines]
 
-    def _said(self, kind: str) -> list[tuple[str, Value | None]]:
-        """Return the reasons of one kind that hold for the layers that are left, each with its value."""
-        made = {None, *(value for call in nested_calls(self.calls) for value in call.outputs)}
-        reasons = (each for each in self.remarks if isinstance(each, Reason) and each.kind == kind)
+    def _said(self, *kinds: str) -> list[tuple[str, Value | None]]:
+        """Return the reasons of these kinds that hold for the layers that are left, each with its value."""
+        made = {None, *(value for call in nested_calls(self.kept) for value in call.outputs)}
+        wanted = [kind for kind in kinds if self.kept or kind == "decision"]
+        reasons = (each for each in self.reasons if each.kind in wanted)
         said = ((each.text, each.value) for each in reasons if each.value in made)
         return [(text, value) for text, value in said if text]
 
     def _lines(self) -> dict[Call, LayerLine]:
         scope = self.node.rpartition("/")[0]
-        ports = (*self.outer, *self.outputs, *self.inputs)
+        ports = (*self.other_ports, *self.outputs, *self.inputs)
         names = {port.value: _quoted(port.name, scope) for port in ports if port.value is not None}
-        purposes = {value: text for step in self.walk() for text, value in step._said("purpose")}
-        return dict(LayerWriter(names, purposes).lines(self.calls))
+        served = {each.value for step in self.walk() for each in step.reasons if each.kind == "way"}
+        said = (pair for step in self.walk() for pair in step._said("purpose"))
+        purposes = {value: text for text, value in said if value not in served}
+        if self.outputs and not self.inner:
+            needed = needed_calls(self.calls, names)
+            purposes |= {y: _UNREAD for call in set(self.calls).difference(needed) for y in call.outputs}
+        return dict(LayerWriter(names, purposes).lines(self.kept))
 
     @property
     def log(self) -> str:
@@ -182,12 +196,12 @@ def _quoted(name: str, scope: str) -> str:
 
 
 def _type_limit(call: Call) -> str:
-    """Return the types that a layer's own rule allows for its first input, unless those are all usual numbers."""
+    """Return the types that a layer's own rule allows for its first input, unless they go without saying."""
     types = [None if x is None else x.type for x in call.inputs]
     if not types or types[0] is None or call.layer.is_plugin:
         return ""
     allowed = dtypes_required(lambda: call.layer.infer(*types), types[0])
-    if not allowed or {*FLOATS, *INDICES} <= set(allowed):
+    if len(allowed) < 2 or {*FLOATS, *INDICES} <= set(allowed):
         return ""
     names = joined((dtype.name for dtype in allowed), "or")
-    return f"This {type(call.layer).__name__} layer takes only {names}, and here it gets {types[0].dtype.name}."
+    return f"This {type(call.layer).__name__} layer takes only {names}."

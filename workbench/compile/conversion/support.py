@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from workbench.compile.conversion.bodies import NO_STEP
 from workbench.compile.conversion.step import Step
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ def support_table(rows: Sequence[dict[str, str]]) -> pd.DataFrame:
 
 
 def _reason_and_fix(step: Step) -> tuple[str, str]:
-    if not (step.inputs or step.outputs) and step.notes:  # A node of a body that was never converted.
-        return str(step.notes[0]), ""
+    if step.remarks and step.remarks[0].code == NO_STEP:
+        return str(step.remarks[0]), ""
     explained = next((inner for inner in step.walk() if inner.diagnostic), None)
     if step.status == "native" or explained is None or explained.diagnostic is None:
         return "", ""

@@ -17,8 +17,15 @@ from workbench.trt.listing import Boundary, Entry, Listing, Source, Unmodelled
 
 
 class Assembly:
-    def __init__(self, listing: Listing, inputs: Mapping[str, TensorType], origins: Mapping[Entry, int]) -> None:
-        """Assemble the calls. The `inputs` are matched by position, since the parser may rename one."""
+    def __init__(
+        self, listing: Listing, inputs: Mapping[str, TensorType], origins: Mapping[Entry, int], nodes: Sequence[str]
+    ) -> None:
+        """Assemble the calls. The `inputs` are matched by position, since the parser may rename one.
+
+        `origins` are positions among the names in `nodes`.
+        """
+        formulas: dict[str, tuple[str, int]] = {}
+        self._size_sources = [dims.SizeSource(name, formulas) for name in nodes]
         self._listing = listing
         self._origins = origins
         self.values = {name: Value.constant(array) for name, array in listing.constants.items()}
@@ -87,6 +94,7 @@ class Assembly:
         return call
 
     def _call(self, layer: Layer, inputs: list[Value | None], outputs: Sequence[str], origin: int) -> Call:
+        token = dims.size_source.set(self._size_sources[origin] if self._size_sources else None)
         theirs = tuple(map(self._their_type, outputs))
         remark = ""
         try:
@@ -95,6 +103,8 @@ class Assembly:
                 remark = f"TensorRT gives {', '.join(map(str, theirs))}, and our rule {', '.join(map(str, types))}."
         except WorkbenchError as error:
             remark = error.diagnostic.cause
+        finally:
+            dims.size_source.reset(token)
         # A node's layers must not come before those that they read.
         origin = max(origin, *(self._made_by.get(value, 0) for value in inputs), 0)
         call = Call(layer, tuple(inputs), tuple(map(Value, theirs if remark else types)), origin)

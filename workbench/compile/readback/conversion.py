@@ -53,7 +53,7 @@ class ParsedConversion(Conversion):
         if not isinstance(answer, Listing):
             raise self._refused(answer)
         listing = answer
-        self._assembly = Assembly(listing, inputs, origins_of(listing, graph))
+        self._assembly = Assembly(listing, inputs, origins_of(listing, graph), [node.name or "" for node in graph])
         self._parsed = self._assembly.network([value.name or "" for value in copy.graph.outputs])
         self.values = {name: self._assembly.values[theirs] for name, theirs in listing.onnx_values.items()}
         self.values |= {**self._parsed.outputs, **self._parsed.inputs}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import textwrap
+import html
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from workbench.support.wording import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMN_WIDTH = 58
+_CELL_STYLE = "text-align: left; vertical-align: top; width: 50%; white-space: pre-wrap; overflow-wrap: anywhere"
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,15 +31,25 @@ class Lowerings:
         return pd.DataFrame(rows, columns=["workbench", "nvidia"])
 
     def __repr__(self) -> str:
-        columns = (_column("The workbench", self.ours), _column("NVIDIA's parser", self.nvidia))
-        rows = (f"{left:{_COLUMN_WIDTH}} | {right}".rstrip() for left, right in zip_longest(*columns, fillvalue=""))
-        return "\n".join((f"'{self.ours.node}' ({self.ours.op})", *rows))
+        lines = [f"'{self.ours.node}' ({self.ours.op})"]
+        for heading, layers in self._sides():
+            lines += [heading, *(f"  {line}" for line in layers)]
+        return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        """Return two columns, each of which wraps within itself."""
+        headings = ""
+        cells = ""
+        for heading, layers in self._sides():
+            headings += f'<th style="{_CELL_STYLE}">{html.escape(heading)}</th>'
+            items = "".join(f"<li>{html.escape(line)}</li>" for line in layers)
+            cells += f'<td style="{_CELL_STYLE}"><ol>{items}</ol></td>'
+        caption = html.escape(f"'{self.ours.node}' ({self.ours.op})")
+        # The classes keep MathJax from reading a name with dollar signs as a formula.
+        table = '<table class="tex2jax_ignore mathjax_ignore" style="width: 100%; table-layout: fixed">'
+        return f"{table}<caption>{caption}</caption><tr>{headings}</tr><tr>{cells}</tr></table>"
 
-def _column(title: str, step: Step) -> list[str]:
-    layers = step.outline
-    heading = f"{title}: {counted(len(layers), 'layer') if step.converted else step.status}"
-    return [
-        heading,
-        *(part for line in layers for part in textwrap.wrap(line, _COLUMN_WIDTH, subsequent_indent="    ")),
-    ]
+    def _sides(self) -> Iterator[tuple[str, list[str]]]:
+        for title, step in (("The workbench", self.ours), ("NVIDIA's parser", self.nvidia)):
+            layers = step.outline
+            yield f"{title}: {counted(len(layers), 'layer') if step.converted else step.status}", layers

@@ -226,13 +226,17 @@ class Slice(Moving):
         given_axes: Mention | None = None,
     ) -> str:
         axes = self.axes if given_axes is None else given_axes.entries or [given_axes]
-        text = f"take the sizes {size.values} of {x}"
-        if axes is not None:
-            text += f" on {axes_text(axes)}"
-        if set(start.entries) != {"0"}:
-            text += f", starting at {start.values}"
+        is_from_start = set(start.entries) == {"0"}
+        if axes is None and is_from_start and "0" in stride.entries and {*stride.entries} <= {"0", "1"}:
+            return f"repeat {x} to fill the shape {size.values}"
+        if axes is None:
+            text = f"read a block of shape {size.values} from {x}"
+        else:
+            text = f"take {joined(size.entries or [size])} elements of {x} along {axes_text(axes)}"
+        if not is_from_start:
+            text += f", starting at {_one_or_list(start)}"
         if set(stride.entries) != {"1"}:
-            text += f", in steps of {stride.values}"
+            text += f", in steps of {_one_or_list(stride)}"
         if self.mode is SampleMode.FILL:
             return f"{text}, with {fill or 0} past its ends"
         return text + _PAST_THE_ENDS[self.mode]
@@ -305,6 +309,10 @@ class Slice(Moving):
                 period = max(2 * length - 2, 1)
                 return x.take(np.minimum(positions % period, period - positions % period), axis)
         return x.take(positions, axis, mode="wrap" if self.mode is SampleMode.WRAP else "clip")
+
+
+def _one_or_list(x: Mention) -> str:
+    return x.entries[0] if len(x.entries) == 1 else x.values
 
 
 @lru_cache(1024)

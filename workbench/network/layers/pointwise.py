@@ -147,6 +147,8 @@ _UNARY_ACTIONS = {
     "FLOOR": "round {} down",
     "ROUND": "round {} to the nearest whole number",
     "ERF": "take the error function of {}",
+    "SIN": "take the sine of {}",
+    "COS": "take the cosine of {}",
     "NOT": "swap true and false in {}",
     "ISINF": "test whether {} is infinite",
     "ISNAN": "test whether {} is NaN",
