@@ -96,3 +96,17 @@ def test_a_build_error_that_names_no_node_is_traced_to_one():
     finally:
         IMPORTERS.remove(shift)
     assert caught.value.diagnostic.location.node == "shifted"
+
+
+def test_nodes_that_only_inherit_a_type_are_grouped_under_its_source():
+    model = parsed("""g (float[n] x, int16[n] k) => (float[n] y, float[n] z) <double two = {2}> {
+        wide = Cast<to = 11>(x)  a = Mul(wide, two)  b = Sin(a)  c = Add(b, wide)  y = Cast<to = 1>(c)
+        short = Neg(k)  z = Cast<to = 1>(short) }""")
+    doubles, shorts = wb.load(model).verdict(quick=True).blockers
+    assert (doubles.op, doubles.nodes, doubles.inheriting) == (
+        "Cast",
+        ("wide", "a", "b", "c", "y"),
+        ("a", "b", "c", "y"),
+    )
+    assert "overflow or vanish" in doubles.fix  # Only the later nodes' rewrite has this caveat.
+    assert (shorts.op, shorts.nodes, shorts.inheriting) == ("Neg", ("short", "z"), ("z",))

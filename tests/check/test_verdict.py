@@ -197,3 +197,13 @@ def test_the_verdict_is_of_the_loaded_model_though_another_is_exported_over_its_
     verdict = bench.verdict()
     assert verdict.built == verdict.converts == loaded_one_converts
     assert (list(bench.support().nvidia) == ["ok"]) == loaded_one_converts
+
+
+def test_uneven_sizes_are_described_by_the_multiples_among_them():
+    model = parsed("""g (float[1, 1, h, 1] x) => (float[] y) <float[4] up = {1, 1, 8, 1}> {
+        fine = MaxPool<kernel_shape = [1, 1], strides = [4, 1]>(x)
+        coarse = MaxPool<kernel_shape = [1, 1], strides = [32, 1]>(x)
+        back = Resize(coarse, , up)  y = Concat<axis = 1>(fine, back) }""")
+    bench = wb.load(model, {"x": floats(1, 1, 64, 1)}, min_shapes="h=64", max_shapes="h=256")
+    (note,) = [note for note in bench.verdict(quick=True).notes if note.code == "gaps-in-range"]
+    assert "a multiple of 32 from 64 to 256, or one of 18 other sizes such as 93" in note

@@ -173,7 +173,9 @@ def _why_no_activation(x: Tensor, low: Tensor | None, high: Tensor | None) -> st
         return f"The Activation layer clips only floats, and this is {x.dtype.name}"
     if low is None or high is None:
         return f"The Activation layer needs two bounds, and the {'lower' if low is None else 'upper'} one is left out"
-    return f"The Activation layer needs finite constants that rise, and the bounds are {low.phrase} and {high.phrase}"
+    if not (low.is_constant and high.is_constant):
+        return "The Activation layer needs constant bounds, and here one is computed"
+    return f"The Activation layer needs finite bounds that rise, and these are {low.item()} and {high.item()}"
 
 
 @importer("ImageScaler")

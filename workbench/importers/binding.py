@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
 
 from workbench.support.errors import BadInput, InternalError, InvalidModel, Unsupported
+
+_LISTS = frozenset(kind for kind in ir.AttributeType if kind.name.endswith("S"))
 
 
 def plain_attributes(node: ir.Node) -> dict[str, Any]:
@@ -17,9 +20,10 @@ def plain_attributes(node: ir.Node) -> dict[str, Any]:
 
 
 def _plain(attribute: ir.Attr) -> Any:
-    if attribute.type == ir.AttributeType.TENSOR:
+    kind = attribute.type
+    if kind == ir.AttributeType.TENSOR:
         return attribute.value.numpy()
-    return tuple(attribute.value) if attribute.type.name.endswith("S") else attribute.value
+    return tuple(attribute.value) if kind in _LISTS else attribute.value
 
 
 class Binding:
@@ -32,7 +36,7 @@ class Binding:
         self._any_inputs = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self._any_attributes = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
-    @property
+    @cached_property
     def is_ours(self) -> bool:
         return self.function.__module__.startswith(("workbench.importers", "workbench.rewrites"))
 
@@ -56,10 +60,11 @@ class Binding:
         if len(inputs) > len(self._inputs) and not self._any_inputs:
             raise Unsupported(f"The node has {len(inputs)} inputs, but only {len(self._inputs)} can be converted.")
         for position, parameter in enumerate(self._inputs):
+            if position < len(inputs) and inputs[position] is not None:
+                continue
             # An optional input before a required one can have no default, so its annotation tells.
             is_left_out = position < len(inputs) and str(parameter.annotation).endswith("| None")
-            is_missing = position >= len(inputs) or (inputs[position] is None and not is_left_out)
-            if parameter.default is parameter.empty and is_missing:
+            if parameter.default is parameter.empty and not is_left_out:
                 raise InvalidModel(f"The input '{parameter.name}' is missing.")
         keywords = {}
         for name, value in attributes.items():

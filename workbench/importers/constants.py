@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import importer
 from workbench.model.schemas import numpy_dtype, onnx_dtype
 from workbench.network.dtypes import FLOAT32, INDICES, MOVABLE, Array
-from workbench.network.phrases import extent_text
+from workbench.network.phrases import extent_text, joined
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.builder import lowers_as
@@ -50,13 +51,16 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     del stash_type  # It concerns 16-bit floats.
     require_parsed_type(start, "Range", (FLOAT32, *INDICES))
     y = ops.arange(start, limit, delta)
+    computed = [name for name, x in (("start", start), ("end", limit), ("step", delta)) if not x.is_constant]
     return serves(
-        y,
-        lambda: (
-            f"A Fill layer in its LINSPACE mode counts at run time, from {start.phrase} to {limit.phrase}. "
-            f"The length comes to {y.shape[0]}."
-        ),
+        y, lambda: f"{_why_not_stored(computed)}, so a Fill layer counts the numbers out, to the shape {show(y.shape)}."
     )
+
+
+def _why_not_stored(computed: Sequence[str]) -> str:
+    if not computed:
+        return "The range is too long to store"
+    return f"The {joined(computed)} {'is' if len(computed) == 1 else 'are'} known only at run time"
 
 
 @importer("EyeLike", since=9)

@@ -49,9 +49,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return serves(
         ops.gather_nd(x, indices, batch_dims),
-        lambda: (
-            f"A Gather layer in its ND mode reads each row of {indices.shape[-1]} indices as a place in {x.phrase}."
-        ),
+        lambda: f"A Gather layer in its ND mode reads each row of the indices as a place in {x.phrase}.",
     )
 
 

@@ -192,7 +192,7 @@ def _recur(
         step = cell(_Direction(number, hidden, ops.take(r, number), biases[1], gates, plain))
         results.append(_sweep(step, given, states, lengths, reverse=reverse))
     loops = "each direction becomes a loop" if ways > 1 else "it becomes a loop"
-    lowers_as(lambda: f"TensorRT has no {op} layer, so {loops} over {x.shape[0]} steps, with a state of {hidden}.")
+    lowers_as(lambda: f"TensorRT has no {op} layer, so {loops} over the sequence, with {hidden} hidden units.")
     limit("The sequence must be the first axis: NVIDIA's parser ignores layout=1.")
     every_h, *lasts = zip(*results, strict=True)
     return [ops.stack(every_h, 1), *(ops.stack(last) for last in lasts)]

@@ -124,7 +124,7 @@ def _how_it_slides(layer: Windowed, x: Tensor, y: Tensor, weights: Sequence[Tens
     sizes = "keeps the sizes" if x.shape[2:] == y.shape[2:] else f"turns the sizes {show(x.shape[2:])} into"
     sizes += f" {show(y.shape[2:])}"
     if not weights or weights[0] is None:
-        return f"A {kind} layer treats each of the {x.shape[1]} channels by itself, and {sizes}."
+        return f"A {kind} layer treats each channel by itself, and {sizes}."
     kernel = "a constant, so it is stored in the layer" if weights[0].is_constant else "computed, so it is an input"
     channels = "1 channel" if x.shape[1] == 1 else f"{x.shape[1]} channels"
     return f"A {kind} layer maps {channels} to {y.shape[1]}, and {sizes}. Its kernel is {kernel}."

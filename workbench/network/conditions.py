@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -77,7 +76,8 @@ class Condition:
         return f"{self.what} are {self.a} and {self.b}. At run time they must be equal{or_else}."
 
 
-_recorded: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+recorded_conditions: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+"""The list to which `require` adds."""
 
 
 def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if: dims.Dim = 1) -> None:
@@ -85,7 +85,7 @@ def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if:
 
     It counts only where `only_if` is not 0.
     """
-    recorded = _recorded.get()
+    recorded = recorded_conditions.get()
     if recorded is None or only_if == 0 or a == b or (isinstance(a, int) and isinstance(b, int)):
         return
     if relation == "at most":
@@ -96,12 +96,3 @@ def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if:
         is_certain = relation == "stretch" and a == 1
     if not is_certain:
         recorded.append(Condition(relation, a, b, what, () if isinstance(only_if, int) else (only_if,)))
-
-
-@contextmanager
-def recording(conditions: list[Condition]) -> Iterator[None]:
-    token = _recorded.set(conditions)
-    try:
-        yield
-    finally:
-        _recorded.reset(token)

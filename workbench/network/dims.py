@@ -72,6 +72,8 @@ class Expression:
         return _collect((*self.terms, *_terms(other)))
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         if not isinstance(other, int) and _factors(self) * _factors(other) > _MOST_FACTORS:
             return fresh_size() if is_size(self) and is_size(other) else fresh_integer()
         return _collect((tuple(sorted(p + q)), a * b) for p, a in self.terms for q, b in _terms(other))
@@ -233,7 +235,7 @@ def at_most(a: Dim, b: Dim) -> bool:
     """Return whether `a <= b` is certain."""
     if isinstance(a, int) and isinstance(b, int):
         return a <= b
-    if _is_never_negative(b - a, _MOST_CASE_SPLITS):
+    if a == b or _is_never_negative(b - a, _MOST_CASE_SPLITS):
         return True
     if (atom := _lone_atom(a)) and atom.kind == "min" and any(at_most(x, b) for x in atom.arguments):
         return True

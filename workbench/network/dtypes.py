@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -48,6 +49,7 @@ MOVABLE = (*NUMBERS, BOOL)
 _COMPUTED_AS = dict.fromkeys((FLOAT16, BFLOAT16, FLOAT8, FLOAT4, E8M0), FLOAT32) | {INT4: INT8}
 
 
+@cache  # NumPy works a dtype's name out anew each time.
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 

@@ -57,7 +57,7 @@ def tensor_text(x: TensorType) -> str:
             return f"the constant {elements}"
         return f"the computed {'list' if x.rank else 'number'} {elements}"
     kind = "constant" if x.is_known else "tensor"
-    return f"a {kind} of shape {show(x.shape)}" if x.rank else "a scalar"
+    return f"a {kind} of shape {show(x.shape)}" if x.rank else "a computed scalar"
 
 
 def joined(items: Iterable[object], word: str = "and") -> str:

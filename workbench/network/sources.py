@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from workbench.network import dims
 from workbench.network.dtypes import INDICES
 from workbench.network.graph import Call, Value
 from workbench.network.layers.layout import Shape
@@ -61,5 +61,5 @@ def is_size_like(value: Value) -> bool:
 
 
 def is_short(value: Value) -> bool:
-    size = dims.volume(value.type.shape)
-    return isinstance(size, int) and size <= MAX_SHAPE_TENSOR_SIZE
+    shape = value.type.static_shape
+    return 0 in value.type.shape if shape is None else math.prod(shape) <= MAX_SHAPE_TENSOR_SIZE

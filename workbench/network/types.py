@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from workbench.support.errors import InvalidModel, Unsupported
 MAX_RANK = 8
 # TensorRT's own limit on a tensor that takes part in shape arithmetic.
 MAX_SHAPE_TENSOR_SIZE = 64
+_SIZE_TYPES = frozenset((*INDICES, BOOL))
 
 
 @final
@@ -48,10 +50,10 @@ class TensorType:
 
     @property
     def could_hold_sizes(self) -> bool:
-        if self.dtype not in (*INDICES, BOOL):
+        if self.dtype not in _SIZE_TYPES:
             return False
-        size = dims.volume(self.shape)
-        return self.static_shape is not None and isinstance(size, int) and size <= MAX_SHAPE_TENSOR_SIZE
+        shape = self.static_shape
+        return shape is not None and math.prod(shape) <= MAX_SHAPE_TENSOR_SIZE
 
     def entries(self) -> Shape:
         """Return the elements of a tensor of sizes, with a fresh symbol for each unknown one."""
@@ -140,6 +142,9 @@ def broadcast(*shapes: Shape) -> Shape:
         raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} must have one rank.")
     result: list[Dim] = []
     for sizes in zip(*shapes, strict=True):
+        if sizes.count(sizes[0]) == len(sizes):
+            result.append(sizes[0])
+            continue
         fixed = {size for size in sizes if isinstance(size, int) and size != 1}
         if len(fixed) > 1:
             raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} don't broadcast.")

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.network.conditions import Condition, recording
+from workbench.network.conditions import Condition, recorded_conditions
 from workbench.network.dtypes import INT8, Array
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
@@ -107,14 +106,24 @@ class Builder:
                 fix="unroll-loop",
             )
 
-    @contextmanager
-    def active(self) -> Iterator[Builder]:
-        token = _active.set(self)
-        try:
-            with recording(self.conditions):
-                yield self
-        finally:
-            _active.reset(token)
+    def active(self) -> _Activation:
+        """Return a context in which tensor operations add their layers and conditions to this builder."""
+        return _Activation(self)
+
+
+class _Activation:
+    """This is a class since it is entered for each node, where `contextmanager` took a tenth of the time."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def __enter__(self) -> Builder:
+        self._tokens = _active.set(self._builder), recorded_conditions.set(self._builder.conditions)
+        return self._builder
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._tokens[0])
+        recorded_conditions.reset(self._tokens[1])
 
 
 def _refuse_int8_constants(layer: Layer, inputs: Sequence[Value | None]) -> None:

@@ -162,8 +162,10 @@ def constant(values: Any, dtype: DTypeLike | None = None) -> Tensor:
     array = np.asarray(values)
     if dtype is None and not isinstance(values, np.ndarray | np.generic) and array.dtype.kind in "fi":
         dtype = FLOAT32 if array.dtype.kind == "f" and array.size else INT64
-    with np.errstate(over="ignore"):
-        return Tensor(Value.constant(array if dtype is None else array.astype(dtype, copy=False)))
+    if dtype is not None and array.dtype != dtype:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    return Tensor(Value.constant(array))
 
 
 def as_tensor(x: Operand, dtype: DTypeLike | None = None) -> Tensor:

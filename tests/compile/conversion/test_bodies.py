@@ -94,7 +94,7 @@ def test_the_stepper_enters_a_body_only_when_asked():
     assert bench.back(into=True).node == "b"
     assert [step.node for step in bench.steps] == ["w", "top", "low", "p", "q", "a", "b"]
     assert [bench.back().node, bench.back().node] == ["a", "low"]
-    assert "EXP" in bench.run_to("p").layers[0].upper()
+    assert "EXP" in bench.run_to("p").lines[0].exact
     assert [bench.step().node for _ in range(4)] == ["q", "a", "b", "y"]
     assert [bench.back().node, bench.back()] == ["w", None]
 

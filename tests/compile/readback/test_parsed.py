@@ -71,7 +71,7 @@ def test_layers_go_to_the_node_that_made_them():
         <domain: "local", opset_import: ["": 18]> Bend (a) => (b) { y = Exp(a)  b = Sqrt(y) }""")
     cut, _, bent, last = assert_reads_back(model, X).steps
     assert cut.layers[-1].startswith("Slice")
-    assert [line.split(" of")[0] for line in bent.layers] == ["Unary(op=EXP)", "Unary(op=SQRT)"]
+    assert [line.exact.split(" of")[0] for line in bent.lines] == ["Unary(op=EXP)", "Unary(op=SQRT)"]
     assert last.layers[0].startswith("SoftMax")
 
 
@@ -86,8 +86,15 @@ def test_both_lowerings_stand_side_by_side():
     both = wb.load(*recurrent("RNN"), target="rtx").lowerings("node")
     assert list(both.table.columns) == ["workbench", "nvidia"]
     for column in both.table:
-        assert both.table[column].str.startswith("  Activation(type=TANH)").any()
+        assert both.table[column].str.startswith("  Activation: apply the hyperbolic tangent").any()
     assert f"NVIDIA's parser: {len(both.nvidia.outline)} layers" in repr(both)
+    assert {f"  {line}" for side in (both.ours, both.nvidia) for line in side.outline} <= set(repr(both).splitlines())
+
+
+def test_a_notebook_shows_each_lowering_in_a_cell_of_its_own():
+    model = one_node("Relu", {"<b>x": floats(2)})
+    page = wb.load(model, target="rtx").lowerings("node")._repr_html_()
+    assert page.count("<td") == page.count("&lt;b&gt;x") == 2 and "<b>" not in page
 
 
 def test_a_refusal_names_the_node():

@@ -90,14 +90,14 @@ class Conversion:
 
     @collector_paused()
     def step(self, index: int) -> Step:
-        while len(self.steps) <= index:
-            progress.report("Converting", len(self.steps), len(self))
-            self._interrupted = True
-            self._converter.builder.origin = len(self.steps)
-            with allowance_for(self._weight_bytes):
+        with allowance_for(self._weight_bytes):
+            while len(self.steps) <= index:
+                progress.report("Converting", len(self.steps), len(self))
+                self._interrupted = True
+                self._converter.builder.origin = len(self.steps)
                 step, _ = self._converter.convert(self._nodes[len(self.steps)])
-            self.steps.append(step)
-            self._interrupted = False
+                self.steps.append(step)
+                self._interrupted = False
         return self.steps[index]
 
     def finish(self) -> list[Step]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -52,6 +52,7 @@ from workbench.targets.target import Target
 # In all, a conversion folds this many elements, and so many more for each that the file stores.
 _LEAST_FOLDED = 2**25
 _FOLDED_PER_STORED = 64
+_WITH_BODIES = ("If", "Loop", "Scan")
 
 
 class _Blocked(WorkbenchError):
@@ -95,6 +96,7 @@ class Converter:
         self._rewriter = NodeRewriter(self, choices, samples, when)
         self.newest_opset = self._rewriter.newest_opset
         self._names = [node.name for node in workspace.model.graph]
+        self._faults = faults_of(target)
         self._open: list[Outcome] = []
         self._within: list[str] = []
         self._formulas: dict[str, tuple[str, int]] = {}
@@ -108,14 +110,14 @@ class Converter:
         notes = list[Note]()
         inputs = list(node.inputs)
         names = [value.name or "" for value in node.outputs]
-        outer = [value for graph in subgraphs(node) for value in outer_values(graph)] if node.attributes else ()
-        outer_ports = tuple(map(self._input_port, outer))
+        bodies = subgraphs(node) if node.op_type in _WITH_BODIES else ()
+        outer_ports = tuple(self._input_port(value) for graph in bodies for value in outer_values(graph))
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
         builder.notes = notes
         token = dims.size_source.set(self._size_source(node))
         try:
-            self._settle(node, outcome)
+            self._settle(node, outcome, mark)
         finally:
             dims.size_source.reset(token)
             self._open.pop()
@@ -165,9 +167,8 @@ class Converter:
             self._open[-1].inner.extend([self.convert(node)[0] for node in list(graph)])
         return [self.tensor(value) for value in graph.outputs]
 
-    def _settle(self, node: ir.Node, outcome: Outcome) -> None:
+    def _settle(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
         """Import the node, and rewrite or remove it if it is refused."""
-        mark = self.builder.mark()
         self._try_import(node, outcome)
         for meet in (self._meet_range, self._rewriter.rewrite_as_asked, self._meet_faults, self._rewriter.fit_opset):
             if outcome.refusal is None and node.graph is not None:
@@ -186,8 +187,7 @@ class Converter:
         """Import the node, and record in `outcome` why it, or a node in its body, is refused."""
         bodies = copy_bodies(node)
         try:
-            with blamed_on("importer"):
-                self._import(node, outcome)
+            blamed_on("importer", self._import, node, outcome)
         except Cancelled:
             raise
         except WorkbenchError as error:
@@ -210,14 +210,15 @@ class Converter:
         if any(condition.guards for condition in conditions):
             conditions = self._of_branches_that_run(conditions)
             self.builder.conditions[mark.conditions :] = conditions
-        self.range.follow(conditions)
-        self.builder.ranges = self.range.given
+        if conditions:
+            self.range.follow(conditions)
+            self.builder.ranges = self.range.given
         if fault := self.range.fault(conditions) or self._frozen_beside_minus_one(node):
             refusal = Unsupported(fault, fix=FREE_FROZEN_SIZE).located(self._location(node))
             self._rewriter.free_frozen_size(node, outcome, refusal, mark)
 
     def _meet_faults(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
-        if node.op_type not in faults_of(self.target) or outcome.change or node in self.workspace.dead:
+        if node.op_type not in self._faults or outcome.change or node in self.workspace.dead:
             return
         scene = Scene(self.workspace.type_of, self.range.tops, {node.outputs[0]: self._replaced_by(node)})
         self._rewriter.avoid_faults(node, outcome, mark, scene)
@@ -272,13 +273,13 @@ class Converter:
         if entry.is_ours and (schema := self._schema(node)):
             check_node(node, schema, [None if x is None else x.dtype for x in inputs])
         attributes = self._attributes(node)
-        if self.target.release or entry.is_ours:
-            with self.builder.active():
-                require_release_reads(Reading(Node(node, opset, self.target), inputs, attributes))
-        if entry.call.takes("node"):
-            attributes["node"] = Node(node, opset, self.target)
-        mark = len(self.builder.calls)
+        context = Node(node, opset, self.target)
         with self.builder.active():
+            if self.target.release or entry.is_ours:
+                require_release_reads(Reading(context, inputs, attributes))
+            if entry.call.takes("node"):
+                attributes["node"] = context
+            mark = len(self.builder.calls)
             results = as_list(entry.call(inputs, attributes))
         if not entry.is_ours and all(result is None for result in results):
             raise mistake(f"{entry.call.name} returned nothing.", "End it with `return` and the result.")
@@ -410,10 +411,11 @@ class Converter:
     def _input_port(self, value: ir.Value | None) -> Port:
         if value is None:
             return Port("", None)
-        if value not in self.workspace.tensors:
-            with suppress(InvalidModel):  # A node may have failed before it read its initializers.
-                self.workspace.tensor_of(value)
-        return self._port(value.name, value)
+        try:
+            tensor = self.workspace.tensor_of(value)  # A node may have failed before it read its initializers.
+        except InvalidModel:
+            tensor = None
+        return Port(value.name or "", None if tensor is None else tensor.value)
 
     def _port(self, name: str | None, value: ir.Value | None) -> Port:
         tensor = None if value is None else self.workspace.tensors.get(value)

@@ -317,18 +317,19 @@ class NodeRewriter:
         op = Rewriter(self, node, outcome.refusal)
         node_mark = len(self.workspace.inserted)
         call_mark = self.builder.mark()
+
+        def apply() -> bool:
+            results = rule.call([op, *op.inputs], op.attributes) if rule.ops else rule.call([op], {})
+            if results is not None and keep:
+                values = [x.value if isinstance(x, Ref) else x for x in as_list(results)]
+                self._replace(node, values, node_mark, outcome)
+                caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
+                outcome.change = Change(rule.name, node.name or "", rule.summary, caveat, op.changes_values, op.culprit)
+            return results is not None
+
         self.rules_at_work.append(rule.name)
         try:
-            with blamed_on(f"rewrite '{rule.name}'"):
-                results = rule.call([op, *op.inputs], op.attributes) if rule.ops else rule.call([op], {})
-                if results is not None and keep:
-                    values = [x.value if isinstance(x, Ref) else x for x in as_list(results)]
-                    self._replace(node, values, node_mark, outcome)
-                    caveat = " ".join(dict.fromkeys((*op.caveats, *outcome.caveats)))
-                    outcome.change = Change(
-                        rule.name, node.name or "", rule.summary, caveat, op.changes_values, op.culprit
-                    )
-            return results is not None
+            return blamed_on(f"rewrite '{rule.name}'", apply)
         finally:
             self.rules_at_work.pop()
             if outcome.change is None:

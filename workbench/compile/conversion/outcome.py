@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from workbench.compile.conversion.step import Step
 from workbench.rewrites.registry import Change
 from workbench.support.errors import InternalError, WorkbenchError
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -27,10 +28,10 @@ class Outcome:
     caveats: list[str] = field(default_factory=list)
 
 
-@contextmanager
-def blamed_on(role: str) -> Iterator[None]:
+def blamed_on(role: str, work: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `work`, and turn any error that is not one of ours into a bug of the importer or the rewrite."""
     try:
-        yield
+        return work(*arguments)
     except WorkbenchError:
         raise
     except Exception as error:

@@ -18,7 +18,11 @@ from workbench.trt.listing import Boundary, Entry, Listing, Source, Unmodelled
 
 class Assembly:
     def __init__(
-        self, listing: Listing, inputs: Mapping[str, TensorType], origins: Mapping[Entry, int], nodes: Sequence[str]
+        self,
+        listing: Listing,
+        inputs: Mapping[str, TensorType],
+        origins: Mapping[Entry, int],
+        nodes: Sequence[str] = (),
     ) -> None:
         """Assemble the calls. The `inputs` are matched by position, since the parser may rename one.
 

@@ -96,25 +96,27 @@ class Shuffle(Moving):
         return x if self.second_transpose is None else x.transpose(self.second_transpose)
 
     def _reshaped(self, old: dims.Shape, wanted: dims.Shape) -> dims.Shape:
-        mismatch = InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
+        def mismatch() -> InvalidModel:
+            return InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
+
         new: list[Dim] = []
         for axis, size in enumerate(wanted):
             if size == 0 and self.zero_is_placeholder:
                 if axis >= len(old):
-                    raise mismatch
+                    raise mismatch()
                 size = old[axis]
             elif isinstance(size, int) and size < -1:
-                raise mismatch
+                raise mismatch()
             new.append(size if size == -1 or dims.is_size(size) else dims.fresh_size())
         if -1 in new:
             rest = dims.volume(size for size in new if size != -1)
             if new.count(-1) > 1 or rest == 0:
-                raise mismatch
+                raise mismatch()
             new[new.index(-1)] = dims.volume(old) // rest
         before = dims.volume(old)
         after = dims.volume(new)
         if isinstance(before, int) and isinstance(after, int) and before != after:
-            raise mismatch
+            raise mismatch()
         require("equal", before, after, "The numbers of elements before and after reshaping")
         return tuple(new)
 

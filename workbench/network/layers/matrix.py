@@ -38,7 +38,8 @@ class MatrixMultiply(Layer):
         require_dtype(a, FLOATS, self)
         (a_batch, left) = _split(a, self.op0)
         (b_batch, right) = _split(b, self.op1)
-        same_size(left[-1], right[0], f"The inner sizes of {a} and {b}")
+        if left[-1] != right[0]:
+            same_size(left[-1], right[0], f"The inner sizes of {a} and {b}")
         return TensorType(common_dtype(a, b), (*broadcast(a_batch, b_batch), *left[:-1], *right[1:]))
 
     @property

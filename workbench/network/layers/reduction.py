@@ -158,6 +158,8 @@ class TopK(Layer):
 
     def describe(self, x: Mention, k: Mention) -> str:
         kind = "largest" if self.op is TopKOperation.MAX else "smallest"
+        if k.values == "1":
+            return f"find the {kind} of {x} along {axes_text(self.axes)}, with its position"
         return f"find the {k.values} {kind} of {x} along {axes_text(self.axes)}, with their positions"
 
     def infer(self, x: TensorType, k: TensorType) -> tuple[TensorType, TensorType]:

@@ -1,0 +1,202 @@
+"""What a node's log says: the importer's reasons, its layers in words, its sizes and its counts."""
+
+import json
+from types import CodeType, FunctionType
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.graphs import parsed
+from tests.network.layer_cases import CASES, network_of
+from workbench import ops
+from workbench.app.graph_data import PlacedNode
+from workbench.app.node_data import node_detail
+from workbench.bench import setup_of
+from workbench.compile.conversion.bodies import steps_inside
+from workbench.compile.conversion.layer_lines import LayerWriter, caption_of
+from workbench.importers.registry import IMPORTERS
+from workbench.network import dims
+from workbench.network.catalogue import layer_kinds
+from workbench.network.layer import Layer
+from workbench.ops.builder import Reason
+from workbench.samples import sample_folder
+
+SAYING = {"serves", "lowers_as", "note"}
+
+
+def sample(name):
+    return wb.load(sample_folder(name) / "model.onnx", inputs=sample_folder(name) / "inputs.npz")
+
+
+def last_step(text, **options):
+    return wb.load(parsed(text), **options).convert()[-1]
+
+
+def says_how(step):
+    """The importer itself has said how the layers that are left serve the node."""
+    made = {None, *(y for call in step.calls for y in call.outputs)}
+    return any(each.kind == "way" and each.value in made and each.text for each in step.reasons)
+
+
+@pytest.mark.parametrize("name", ["digits", "transformer", "decoder", "broken"])
+def test_each_node_of_the_samples_gives_a_reason(name):
+    steps = [each for step in sample(name).convert() for each in step.walk()]
+    adding = [step for step in steps if step.calls and not step.inner]
+    assert adding and [step.node for step in adding if not says_how(step)] == []
+    assert [step.node for step in steps if step.converted and not (step.notes or step.change)] == []
+    assert all(step.log for step in steps)
+
+
+def names_reached(function, seen):
+    """Every name that a function uses, and those of the importers' functions that it calls or closes over."""
+    if function in seen or not function.__module__.startswith("workbench.importers"):
+        return set()
+    seen.add(function)
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    names = {name for code in codes for name in code.co_names}
+    near = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
+    return names.union(*(names_reached(each, seen) for each in near if isinstance(each, FunctionType)))
+
+
+def test_every_importer_can_give_a_reason():
+    reached = {(each.op, each.since): names_reached(each.call.function, set()) for each in IMPORTERS if each.is_ours}
+    assert len(reached) > 150
+    # The converter says what a constant is, and the other two refuse every node.
+    silent = {op for op, names in reached.items() if not names & SAYING}
+    assert silent == {("Constant", 1), ("HammingWindow", 29), ("Scan", 8)}
+
+
+def test_every_kind_of_layer_has_words_of_its_own():
+    assert {kind.__name__ for kind in layer_kinds() if kind.describe is Layer.describe} <= {"Opaque", "Plugin"}
+    for kind, arrays, function in CASES.values():
+        for call, line in LayerWriter({}, {}).lines(network_of(arrays, function).calls):
+            assert line.action and caption_of(call) and "None" not in line.action, kind
+
+
+def test_a_layer_reads_in_words_and_keeps_its_properties():
+    step = last_step("g (int64[n] x) => (float[n] y) { y = Cast<to = 1>(x) }")
+    assert step.layers == ["Cast: convert 'x' to float32 -> 'y', float32[n]"]
+    assert step.lines[0].exact == "Cast(to_type=float32) of int64[n]"
+
+
+def test_a_helper_layer_says_why_it_is_there_and_a_condition_is_a_limit():
+    step = last_step("g (float[n, m] a, float[k] b) => (float[n, m] y) { y = Add(a, b) }")
+    helper, main = step.lines
+    assert (helper.kind, main.kind, main.why) == ("Unsqueeze", "ElementWise", "")
+    assert "only between equal ones" in helper.why and helper.why in step.log
+    assert any("are m and k" in limit for limit in step.limits)
+
+
+@pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ("y = Mul(w, w)", "inputs are all constants"),
+        ("y = Split<num_outputs = 1>(w)", "inputs are all constants"),
+        ("s = Shape<start = 1>(x)  y = Cast<to = 1>(s)", "inputs are all constants"),
+        ("y = Cast<to = 1>(x)", "float32 already"),
+    ],
+)
+def test_a_node_without_layers_speaks_of_none(node, words):
+    step = last_step(f"g (float[n, 2] x) => (float[] y) <float[2] w = {{1, 2}}> {{ {node} }}")
+    assert words in step.log and not step.layers and not step.limits
+    assert not any(kind in step.log for kind in ("ElementWise", "Slice", "Cast layer"))
+
+
+def test_the_reasons_of_a_refused_attempt_are_not_kept():
+    step = last_step("g (float[3] a, float[3] b) => (float[3] y) { y = Mod<fmod = 1>(a, b) }")
+    assert step.change and step.notes == () and step.limits == []
+
+
+def test_no_sentence_is_made_for_a_verdict_and_none_reaches_it(monkeypatch):
+    bench = sample("transformer")
+    with monkeypatch.context() as patched:
+        patched.setattr(Reason, "text", property(lambda _: pytest.fail("A reason was put into words.")))
+        bench.convert()
+        table = bench.support()
+    assert set(table.reason) == {""}
+    assert "importer-decision" not in {note.code for note in bench.verdict(quick=True).notes}
+
+
+def test_a_users_note_may_wait_until_it_is_read():
+    @wb.importer("Twice", domain="acme")
+    def twice(x):
+        ops.note(lambda: f"It doubles {x.phrase}.")
+        return x + x
+
+    try:
+        step = last_step("g (float[n] x) => (float[n] y) { y = acme.Twice(x) }")
+        assert step.notes == ("It doubles a tensor of shape [n].",)
+    finally:
+        wb.unregister()
+
+
+def test_an_unknown_size_is_named_after_its_node():
+    text = """g (int64 n) => (int64[] y) <int64 zero = {0}, int64 one = {1}, int64 two = {2}> {
+        half = Div(n, two)  y = Range(zero, half, one) }"""
+    step = last_step(text, inputs={"n": np.array(6)})
+    assert str(step.outputs[0]) == "y: tensor int64[?(half)]"
+
+
+def test_two_unknown_sizes_of_one_node_differ_in_name_and_two_of_one_name_in_value():
+    sizes = []
+    for _ in range(2):
+        token = dims.size_source.set(dims.SizeSource("node"))
+        sizes += [dims.fresh_size(), dims.fresh_size()]
+        dims.size_source.reset(token)
+    assert [f"{size}" for size in sizes] == ["?(node)", "?(node #2)"] * 2
+    assert len(set(sizes)) == len(set(map(str, sizes))) == 4
+
+
+def test_the_last_row_has_a_plain_size():
+    text = """g (float[n, 4] x) => (float[] y) <int64[1] last = {-1}, int64[1] end = {9223372036854775807},
+        int64[1] axis = {0}> { row = Slice(x, last, end, axis)  y = Div(x, row) }"""
+    row, quotient = wb.load(parsed(text)).convert()
+    assert [step.outputs[0].type_text for step in (row, quotient)] == ["float32[min(n, 1), 4]", "float32[n, 4]"]
+
+
+def panels(text, **options):
+    """The panel of each node in the bodies of the last one."""
+    bench = wb.load(parsed(text), **options)
+    graph = setup_of(bench).loaded.model.ir.graph
+    nodes = {node.name: node for node in graph.all_nodes()}
+    steps = steps_inside(graph[-1], bench.convert()[-1])
+    found = {step.node: node_detail(PlacedNode(nodes[step.node], step, 0, ()), "", graph) for step in steps}
+    return json.loads(json.dumps(found))
+
+
+def if_on(condition, otherwise="q = Neg(x)"):
+    return f"""g (float[2] x, bool given) => (float[2] y) <bool stored = {{1}}, bool no = {{0}}> {{ known = Not(no)
+        y = If({condition})<then_branch = t () => (float[2] p) {{ p = Exp(x) }},
+            else_branch = e () => (float[2] q) {{ {otherwise} }}> }}"""
+
+
+@pytest.mark.parametrize(("condition", "layers"), [("known", 0), ("stored", 0), ("given", 1)])
+def test_a_branch_that_never_runs_adds_no_layer(condition, layers):
+    found = panels(if_on(condition))
+    assert (len(found["p"]["layers"]), len(found["q"]["layers"])) == (1, layers)
+    assert ("Added 1 layer." in found["q"]["log"]) == bool(layers)
+    assert found["q"]["inputs"][0]["type"] == "float32[2]"
+
+
+def test_a_good_branch_beside_a_failed_one_says_what_became_of_its_layers():
+    good = panels(if_on("given", "q = acme.Mystery(x)"))["p"]
+    assert good["layers"] == []
+    assert good["log"] == ["It converts to 1 layer, but the network has none, as 'y' failed."]
+
+
+def test_a_node_of_an_unrolled_loop_has_the_layers_of_all_its_copies_and_its_types():
+    found = panels("""g (float[2] x) => (float[] y) <int64 three = {3}, bool yes = {1}, float[1] first = {3}> {
+        y = Loop(three, yes, first)<body = b (int64 i, bool go, float[] s) => (bool on, float[] next) {
+            on = Identity(go)  w = Neg(s)  next = Concat<axis = 0>(w, x) }> }""")
+    assert [len(found[name]["layers"]) for name in ("on", "w", "next")] == [0, 2, 3]  # The first Neg is folded.
+    assert "Added 2 layers." in found["w"]["log"]
+    assert [layer["why"] for layer in found["w"]["layers"]] == ["", ""]
+    assert [port["type"] for port in (*found["w"]["inputs"], *found["w"]["outputs"])] == ["float32[3]"] * 2
+
+
+def test_the_panel_names_the_type_of_a_cast():
+    found = panels(if_on("given", "r = Cast<to = 6>(x)  q = Cast<to = 1>(r)"))
+    assert found["q"]["attributes"] == [["to", "float32 (1)"]]
