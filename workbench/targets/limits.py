@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT32, INT4, DType
@@ -128,9 +129,14 @@ def require_in_release(target: Target, precisions: Iterable[str]) -> None:
 
 
 def require_within_limits(target: Target, layer: Layer, tensors: Tensors) -> None:
-    for limit in LIMITS.values():
-        if limit.bars(target) and limit.concerns(layer, tensors):
+    for limit in _limits_of(target):
+        if limit.concerns(layer, tensors):
             raise refusal(limit, target)
+
+
+@cache
+def _limits_of(target: Target) -> list[Limit]:
+    return [limit for limit in LIMITS.values() if limit.bars(target)]
 
 
 def require_volumes_fit(target: Target, calls: Sequence[Call], tops: Sequence[Mapping[str, int]]) -> None:

@@ -133,7 +133,7 @@ def importers_warnings(steps: Iterable[Step], *, with_inner: bool = True) -> lis
     nodes: dict[Note, list[str]] = {}
     for step in steps:
         for each in step.walk() if with_inner else [step]:
-            for note in each.notes:
+            for note in each.remarks:
                 if note.severity == "warning":
                     nodes.setdefault(note, []).append(each.node)
     return [note.prefixed(f"At '{names[-1]}': ", dict.fromkeys(names)) for note, names in nodes.items()]
