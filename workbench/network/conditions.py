@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +12,7 @@ from workbench.network import dims
 
 Relation = Literal["equal", "at most", "broadcast", "stretch"]
 """In a broadcast either size may be 1, and in a stretch only the first."""
+_OR_ELSE = {"broadcast": ", or one of them 1", "stretch": ", or the first 1"}
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,19 @@ class Condition:
         b = dims.evaluate(self.b, sizes)
         if self.relation == "at most":
             return f"{self.what} are {a} and {b}, but the first can't be above the second."
-        or_else = {"broadcast": ", or one of them 1", "stretch": ", or the first 1"}.get(self.relation, "")
-        return f"{self.what} are {a} and {b}, but must be equal{or_else}."
+        return f"{self.what} are {a} and {b}, but must be equal{_OR_ELSE.get(self.relation, '')}."
+
+    @property
+    def demand(self) -> str:
+        """The condition as a sentence."""
+        if self.relation == "at most":
+            return f"{self.what} are {self.a} and {self.b}. At run time the first can't be above the second."
+        or_else = _OR_ELSE.get(self.relation, "")
+        return f"{self.what} are {self.a} and {self.b}. At run time they must be equal{or_else}."
 
 
-_recorded: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+recorded_conditions: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+"""The list to which `require` adds."""
 
 
 def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if: dims.Dim = 1) -> None:
@@ -77,7 +85,7 @@ def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if:
 
     It counts only where `only_if` is not 0.
     """
-    recorded = _recorded.get()
+    recorded = recorded_conditions.get()
     if recorded is None or only_if == 0 or a == b or (isinstance(a, int) and isinstance(b, int)):
         return
     if relation == "at most":
@@ -88,12 +96,3 @@ def require(relation: Relation, a: dims.Dim, b: dims.Dim, what: str, *, only_if:
         is_certain = relation == "stretch" and a == 1
     if not is_certain:
         recorded.append(Condition(relation, a, b, what, () if isinstance(only_if, int) else (only_if,)))
-
-
-@contextmanager
-def recording(conditions: list[Condition]) -> Iterator[None]:
-    token = _recorded.set(conditions)
-    try:
-        yield
-    finally:
-        _recorded.reset(token)

@@ -1,6 +1,8 @@
 """Symbolic integers in a canonical form, so that equal sizes compare equal and keep their names.
 
 An expression is a polynomial over atoms: symbols, and the floor divisions, minima and maxima that don't simplify.
+`str` gives the text that identifies it. `format`, and so an f-string, gives the one to read, in which an unknown size
+is named after the node that it comes from.
 """
 
 from __future__ import annotations
@@ -8,7 +10,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -18,7 +21,28 @@ import numpy as np
 # Longer expressions teach nothing and cost time, so they become a fresh symbol.
 _LONGEST_TEXT = 160
 _MOST_FACTORS = 1024
+_LONGEST_SHOWN = 48
+"""A longer formula is read under the name of the node that first needed it."""
+_MOST_CASE_SPLITS = 1
 _fresh_numbers = itertools.count(1)
+
+
+@dataclass(slots=True)
+class SizeSource:
+    """A size source is a node or an input, and counts the unknown sizes that come from it."""
+
+    name: str
+    formulas: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The name of each long formula. The sources of one conversion share these."""
+    count: int = 0
+
+    def next_name(self) -> tuple[str, int]:
+        self.count += 1
+        return self.name, self.count
+
+
+size_source: ContextVar[SizeSource | None] = ContextVar("size_source", default=None)
+"""What new unknown sizes are named after."""
 
 
 @dataclass(frozen=True, order=True)
@@ -31,6 +55,8 @@ class _Atom:
     from_sizes: bool = field(default=True, compare=False)
     limit: Dim | None = field(default=None, compare=False)
     """For a size that depends on data, the size that it can't pass."""
+    source: tuple[str, int] | None = field(default=None, compare=False)
+    """For an unknown size, the node that it comes from, and its number among those of that node."""
 
 
 _Product: TypeAlias = tuple[_Atom, ...]
@@ -46,6 +72,8 @@ class Expression:
         return _collect((*self.terms, *_terms(other)))
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         if not isinstance(other, int) and _factors(self) * _factors(other) > _MOST_FACTORS:
             return fresh_size() if is_size(self) and is_size(other) else fresh_integer()
         return _collect((tuple(sorted(p + q)), a * b) for p, a in self.terms for q, b in _terms(other))
@@ -71,12 +99,22 @@ class Expression:
     def __repr__(self) -> str:
         return self._text
 
+    def __format__(self, spec: str) -> str:
+        text = self._written(_readable)
+        cases = sorted(_cases_of_minimum(self), key=lambda case: isinstance(case, int))
+        if cases and isinstance(cases[1], int):
+            text = min(text, f"min({cases[0]}, {cases[1]})", key=len)
+        return format(text, spec)
+
     @cached_property
     def _text(self) -> str:
+        return self._written(lambda atom: atom.text)
+
+    def _written(self, name_of: Callable[[_Atom], str]) -> str:
         text = ""
         for product, factor in sorted(self.terms, key=lambda term: (not term[0], term[1] < 0)):
             alone = len(product) == 1 and factor == 1
-            names = [a.text if alone or a.kind != "div" else f"({a.text})" for a in product]
+            names = [name_of(a) if alone or a.kind != "div" else f"({name_of(a)})" for a in product]
             body = "*".join(names if abs(factor) == 1 and names else [str(abs(factor)), *names])
             if factor < 0:
                 text += "-"
@@ -96,17 +134,39 @@ def symbol(name: str) -> Expression:
 
 
 def fresh_size() -> Expression:
-    return symbol(f"?{next(_fresh_numbers)}")
+    return _fresh("symbol", 0, math.inf)
 
 
 def fresh_size_up_to(limit: Dim) -> Expression:
     """Return a new symbol for a number of elements that data picks out of `limit`."""
-    return _of(_Atom(f"?{next(_fresh_numbers)}", high=bounds(limit)[1], limit=limit))
+    return _fresh("symbol", 0, bounds(limit)[1], limit=limit)
 
 
 def fresh_integer(name: str | None = None) -> Expression:
     """Return a symbol for a value read from a tensor, which unlike a size may be negative."""
-    return _of(_Atom(name or f"?{next(_fresh_numbers)}", "integer", low=-math.inf, from_sizes=False))
+    if name:
+        return _of(_Atom(name, "integer", low=-math.inf, from_sizes=False))
+    return _fresh("integer", -math.inf, math.inf, from_sizes=False)
+
+
+def _fresh(kind: str, low: float, high: float, *, from_sizes: bool = True, limit: Dim | None = None) -> Expression:
+    source = size_source.get()
+    place = source.next_name() if source else None
+    return _of(_Atom(f"?{next(_fresh_numbers)}", kind, (), low, high, from_sizes, limit, place))
+
+
+def _readable(atom: _Atom) -> str:
+    if atom.source:
+        name, number = atom.source
+        return f"?({name})" if number == 1 else f"?({name} #{number})"
+    if not atom.arguments:
+        return atom.text
+    a, b = atom.arguments
+    if atom.kind == "div":
+        return f"{_grouped(a, format)}//{_grouped(b, format)}"
+    if atom.kind == "max" and b == 0 and is_symbol(a):  # This is an unknown number, used as a size.
+        return f"{a}"
+    return f"{atom.kind}({a}, {b})"
 
 
 def bounds(dim: Dim, ranges: Mapping[str, tuple[float, float]] | None = None) -> tuple[float, float]:
@@ -145,6 +205,13 @@ def symbols_in(*sizes: Dim) -> set[str]:
     return {name for atom in atoms for name in (symbols_in(*atom.arguments) if atom.arguments else [atom.text])}
 
 
+def names_in(*sizes: Dim) -> list[str]:
+    """Return the symbols in these sizes once each, as they are read."""
+    atoms = (atom for dim in sizes for product, _ in _terms(dim) for atom in product)
+    found = (names_in(*atom.arguments) if atom.arguments else [_readable(atom)] for atom in atoms)
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
 def is_symbol(dim: Dim) -> bool:
     atom = _lone_atom(dim)
     return atom is not None and not atom.arguments
@@ -166,12 +233,33 @@ def is_size(dim: Dim) -> bool:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Return whether `a <= b` is certain."""
-    if bounds(b - a)[0] >= 0:
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    if a == b or _is_never_negative(b - a, _MOST_CASE_SPLITS):
         return True
     if (atom := _lone_atom(a)) and atom.kind == "min" and any(at_most(x, b) for x in atom.arguments):
         return True
     atom = _lone_atom(b)
     return atom is not None and atom.kind == "max" and any(at_most(a, x) for x in atom.arguments)
+
+
+def _is_never_negative(dim: Dim, splits: int) -> bool:
+    """Tell from the bounds, or else by trying both cases of a maximum that is subtracted or a minimum that is added."""
+    low, high = bounds(dim)
+    if low >= 0 or high < 0 or not splits:
+        return low >= 0
+    cases = _cases_of_minimum(dim)
+    return bool(cases) and all(_is_never_negative(case, splits - 1) for case in cases)
+
+
+def _cases_of_minimum(dim: Dim) -> list[Dim]:
+    """Return two sizes of which `dim` is the smaller, or none. Those of `n - max(a, b)` are `n - a` and `n - b`."""
+    terms = _terms(dim)
+    for product, factor in terms if len(terms) > 1 else ():
+        if len(product) == 1 and product[0].kind == ("min" if factor > 0 else "max"):
+            rest = _collect(term for term in terms if term[0] != product)
+            return [rest + factor * argument for argument in product[0].arguments]
+    return []
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -290,14 +378,19 @@ def is_from_sizes(dim: Dim) -> bool:
 def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> Expression:
     from_sizes = is_from_sizes(a) and is_from_sizes(b)
     if len(text) > _LONGEST_TEXT:
-        return _of(_Atom(f"?{next(_fresh_numbers)}", "symbol", (), low, high, from_sizes))
-    return _of(_Atom(text, kind, (a, b), low, high, from_sizes))
+        return _fresh("symbol", low, high, from_sizes=from_sizes)
+    place = None
+    if len(text) > _LONGEST_SHOWN and (source := size_source.get()):
+        if text not in source.formulas:
+            source.formulas[text] = source.next_name()
+        place = source.formulas[text]
+    return _of(_Atom(text, kind, (a, b), low, high, from_sizes, None, place))
 
 
 def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
     a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), str(dim)))
     low, high = map(min if kind == "min" else max, bounds(a), bounds(b))
-    return _compound(kind, f"{kind}({a}, {b})", a, b, low, high)
+    return _compound(kind, f"{kind}({a!s}, {b!s})", a, b, low, high)
 
 
 def _exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -349,6 +442,6 @@ def _floor_div_by_constant(a: Dim, b: int) -> Dim:
     return whole + _compound("div", f"{_grouped(rest)}//{b}", rest, b, low, high)
 
 
-def _grouped(dim: Dim) -> str:
+def _grouped(dim: Dim, write: Callable[[Dim], str] = str) -> str:
     atom = _lone_atom(dim)
-    return str(dim) if isinstance(dim, int) or (atom and atom.kind != "div") else f"({dim})"
+    return write(dim) if isinstance(dim, int) or (atom and atom.kind != "div") else f"({write(dim)})"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import final
@@ -18,6 +20,7 @@ from workbench.support.errors import InvalidModel, Unsupported
 MAX_RANK = 8
 # TensorRT's own limit on a tensor that takes part in shape arithmetic.
 MAX_SHAPE_TENSOR_SIZE = 64
+_SIZE_TYPES = frozenset((*INDICES, BOOL))
 
 
 @final
@@ -47,10 +50,10 @@ class TensorType:
 
     @property
     def could_hold_sizes(self) -> bool:
-        if self.dtype not in (*INDICES, BOOL):
+        if self.dtype not in _SIZE_TYPES:
             return False
-        size = dims.volume(self.shape)
-        return self.static_shape is not None and isinstance(size, int) and size <= MAX_SHAPE_TENSOR_SIZE
+        shape = self.static_shape
+        return shape is not None and math.prod(shape) <= MAX_SHAPE_TENSOR_SIZE
 
     def entries(self) -> Shape:
         """Return the elements of a tensor of sizes, with a fresh symbol for each unknown one."""
@@ -86,10 +89,26 @@ def object_array(entries: Sequence[Dim]) -> Array:
 
 
 def show(shape: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return f"[{', '.join(map(format, shape))}]"
+
+
+_checked: ContextVar[list[tuple[TensorType, Collection[DType]]] | None] = ContextVar("checked", default=None)
+
+
+def dtypes_required(rule: Callable[[], object], x: TensorType) -> Collection[DType]:
+    """Run a type rule, and return the element types that it allows for `x`, or none if it doesn't ask."""
+    checked: list[tuple[TensorType, Collection[DType]]] = []
+    token = _checked.set(checked)
+    try:
+        rule()
+    finally:
+        _checked.reset(token)
+    return next((allowed for each, allowed in checked if each is x), ())
 
 
 def require_dtype(x: TensorType, allowed: Collection[DType], layer: object) -> None:
+    if (checked := _checked.get()) is not None:
+        checked.append((x, allowed))
     if x.dtype not in allowed:
         names = ", ".join(dtype.name for dtype in allowed)
         raise Unsupported(
@@ -123,6 +142,9 @@ def broadcast(*shapes: Shape) -> Shape:
         raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} must have one rank.")
     result: list[Dim] = []
     for sizes in zip(*shapes, strict=True):
+        if sizes.count(sizes[0]) == len(sizes):
+            result.append(sizes[0])
+            continue
         fixed = {size for size in sizes if isinstance(size, int) and size != 1}
         if len(fixed) > 1:
             raise InvalidModel(f"The shapes {' and '.join(map(show, shapes))} don't broadcast.")

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.network.conditions import Condition, recording
+from workbench.network.conditions import Condition, recorded_conditions
 from workbench.network.dtypes import INT8, Array
 from workbench.network.graph import Call, Value
 from workbench.network.inference import infer
@@ -24,10 +23,31 @@ from workbench.support.notes import Note
 from workbench.targets.limits import require_within_limits
 from workbench.targets.target import Target
 
+_TOO_LARGE_TO_FOLD = "The layer reads only constants, but is not folded, as its result would take much more room."
+
+Wording: TypeAlias = str | Callable[[], str]
+"""A sentence, or a function that makes it when the log is read, which few logs ever are."""
+
+
+class Reason(NamedTuple):
+    """A reason is a sentence of a node's log."""
+
+    kind: Literal["decision", "way", "purpose", "limit"]
+    """A decision always holds. The way in which layers serve the node, the purpose of a helper layer and what would
+    have been refused are said only of a node that has layers."""
+    wording: Wording
+    value: Value | None = None
+    """If this is given, the sentence holds only while a layer of the node gives that value."""
+
+    @property
+    def text(self) -> str:
+        return self.wording if isinstance(self.wording, str) else self.wording()
+
 
 class Mark(NamedTuple):
     calls: int
     conditions: int
+    reasons: int
 
 
 @dataclass
@@ -35,6 +55,8 @@ class Builder:
     target: Target = field(default_factory=Target)
     calls: list[Call] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+    """Those of the nodes that are under way. They are rolled back with the layers."""
     origin: int = 0
     conditions: list[Condition] = field(default_factory=list)
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -59,6 +81,8 @@ class Builder:
             self.varying.update(outputs)
         self.calls.append(Call(layer, tuple(inputs), outputs, self.origin))
         self.positions.follow(self.calls[-1])
+        if outputs and layer.foldable and all(x is None or x.weights is not None for x in inputs):
+            self.reasons.append(Reason("purpose", _TOO_LARGE_TO_FOLD, outputs[0]))
         return outputs
 
     def count_folded(self, results: Iterable[Array | None], source: Array | None = None) -> None:
@@ -68,10 +92,10 @@ class Builder:
                 self.folding_room -= y.size
 
     def mark(self) -> Mark:
-        return Mark(len(self.calls), len(self.conditions))
+        return Mark(len(self.calls), len(self.conditions), len(self.reasons))
 
     def roll_back(self, mark: Mark) -> None:
-        del self.calls[mark.calls :], self.conditions[mark.conditions :]
+        del self.calls[mark.calls :], self.conditions[mark.conditions :], self.reasons[mark.reasons :]
 
     def _require_steady_sizes(self, layer: Layer, inputs: Sequence[Value | None]) -> None:
         if any(value in self.varying for slot, value in enumerate(inputs) if slot in layer.size_inputs):
@@ -82,14 +106,24 @@ class Builder:
                 fix="unroll-loop",
             )
 
-    @contextmanager
-    def active(self) -> Iterator[Builder]:
-        token = _active.set(self)
-        try:
-            with recording(self.conditions):
-                yield self
-        finally:
-            _active.reset(token)
+    def active(self) -> _Activation:
+        """Return a context in which tensor operations add their layers and conditions to this builder."""
+        return _Activation(self)
+
+
+class _Activation:
+    """This is a class since it is entered for each node, where `contextmanager` took a tenth of the time."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def __enter__(self) -> Builder:
+        self._tokens = _active.set(self._builder), recorded_conditions.set(self._builder.conditions)
+        return self._builder
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._tokens[0])
+        recorded_conditions.reset(self._tokens[1])
 
 
 def _refuse_int8_constants(layer: Layer, inputs: Sequence[Value | None]) -> None:
@@ -111,9 +145,26 @@ def current() -> Builder:
     return builder
 
 
-def note(text: str) -> None:
-    """Say in the node's log what the importer decided, and why."""
-    current().notes.append(Note.info("importer-decision", text))
+def note(text: Wording) -> None:
+    """Say in the node's log what the importer decided, and why.
+
+    Args:
+        text: A sentence, or a function without arguments that returns one when the log is read.
+
+    Example:
+        >>> ops.note(f"The {groups} groups are shuffled by a transpose between two reshapes.")
+    """
+    current().reasons.append(Reason("decision", text))
+
+
+def lowers_as(text: Wording) -> None:
+    """Say in the node's log which layers serve the operator and why, unless they are all folded."""
+    current().reasons.append(Reason("way", text))
+
+
+def limit(text: Wording) -> None:
+    """Say in the node's log what would have made the node fail."""
+    current().reasons.append(Reason("limit", text))
 
 
 def warn(text: str) -> None:

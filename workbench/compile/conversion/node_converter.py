@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
+from workbench.compile.conversion.bodies import kept_inside
 from workbench.compile.conversion.extensions import near_miss
 from workbench.compile.conversion.input_roles import of_merged_steps
 from workbench.compile.conversion.interface import GIVES_OUTPUT
+from workbench.compile.conversion.knowledge import what_is_known
 from workbench.compile.conversion.node_rewriter import NodeRewriter
 from workbench.compile.conversion.outcome import Outcome, as_list, blamed_on
-from workbench.compile.conversion.step import Port, Status, Step
+from workbench.compile.conversion.step import CONVERTED, Port, Status, Step
 from workbench.compile.conversion.workspace import Workspace
 from workbench.data.decoding import StepFlag
 from workbench.data.ranges.size_range import SizeRange
@@ -26,7 +29,8 @@ from workbench.importers.registry import IMPORTERS, Node
 from workbench.importers.releases.gaps import Reading, require_release_reads
 from workbench.model.external import all_tensors
 from workbench.model.schemas import MICROSOFT, Schema, check_node, declared_type, find_schema, infer_outputs
-from workbench.model.structure import outer_values
+from workbench.model.structure import outer_values, subgraphs
+from workbench.network import dims
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import UINT8, Array
 from workbench.network.graph import Call, Value
@@ -35,8 +39,8 @@ from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
 from workbench.network.types import TensorType, show
 from workbench.ops import Tensor
-from workbench.ops.builder import Builder, Mark
-from workbench.rewrites.editing import INNER_NODE, origin_of
+from workbench.ops.builder import Builder, Mark, Reason
+from workbench.rewrites.editing import INNER_NODE, origin_of, user_node_of
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
 from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
 from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE, export_beside_minus_one
@@ -48,6 +52,7 @@ from workbench.targets.target import Target
 # In all, a conversion folds this many elements, and so many more for each that the file stores.
 _LEAST_FOLDED = 2**25
 _FOLDED_PER_STORED = 64
+_WITH_BODIES = ("If", "Loop", "Scan")
 
 
 class _Blocked(WorkbenchError):
@@ -91,45 +96,60 @@ class Converter:
         self._rewriter = NodeRewriter(self, choices, samples, when)
         self.newest_opset = self._rewriter.newest_opset
         self._names = [node.name for node in workspace.model.graph]
+        self._faults = faults_of(target)
         self._open: list[Outcome] = []
         self._within: list[str] = []
+        self._formulas: dict[str, tuple[str, int]] = {}
+        self._size_sources: dict[str, dims.SizeSource] = {}
 
     def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
         """Return the step of `node`, and the values that now stand for its outputs. A failure leaves no layer."""
-        calls = self.builder.calls
-        outer_notes = self.builder.notes
-        mark = self.builder.mark()
+        builder = self.builder
+        outer_notes = builder.notes
+        mark = builder.mark()
         notes = list[Note]()
         inputs = list(node.inputs)
         names = [value.name or "" for value in node.outputs]
+        bodies = subgraphs(node) if node.op_type in _WITH_BODIES else ()
+        outer_ports = tuple(self._input_port(value) for graph in bodies for value in outer_values(graph))
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
-        self.builder.notes = notes
+        builder.notes = notes
+        token = dims.size_source.set(self._size_source(node))
         try:
-            self._settle(node, outcome)
+            self._settle(node, outcome, mark)
         finally:
+            dims.size_source.reset(token)
             self._open.pop()
-            self.builder.notes = outer_notes
+            builder.notes = outer_notes
         status = self._status(outcome, mark.calls)
-        if status in ("unsupported", "invalid", "blocked"):
-            self.builder.roll_back(mark)
-            outcome.inner = [_without_layers(step) for step in outcome.inner]
-        elif len(calls) == mark.calls and not outcome.inner and node.op_type != "Constant":
-            notes.append(Note.info("no-layer", self._why_no_layer(outcome.outputs), [node.name or ""]))
+        if status not in CONVERTED:
+            builder.roll_back(mark)
+        calls = tuple(builder.calls[mark.calls :])
+        input_ports = tuple(map(self._input_port, inputs))
+        ports = tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name)
+        reasons = builder.reasons[mark.reasons :]
+        del builder.reasons[mark.reasons :]
+        if outcome.inner:
+            outcome.inner = kept_inside(outcome.inner, calls, node.name or "", has_failed=status not in CONVERTED)
+        elif status in CONVERTED and not outcome.change:
+            reasons.append(Reason("decision", partial(what_is_known, input_ports, ports, has_layers=bool(calls))))
         step = Step(
             node.name or "",
             node.op_type,
-            self.builder.origin,
+            builder.origin,
             status,
-            tuple(self._port(value.name if value else "", value) for value in inputs),
-            tuple(self._port(name, value) for name, value in zip(names, outcome.outputs, strict=False) if name),
-            tuple(calls[mark.calls :]),
+            input_ports,
+            ports,
+            calls,
             tuple(notes),
             outcome.refusal.diagnostic if outcome.refusal else None,
             outcome.change,
             tuple(outcome.inner),
-            tuple(self.builder.conditions[mark.conditions :]),
+            tuple(builder.conditions[mark.conditions :]),
             node.meta.get(INNER_NODE, ""),
+            outer_ports,
+            tuple(reasons),
         )
         return step, outcome.outputs
 
@@ -147,9 +167,8 @@ class Converter:
             self._open[-1].inner.extend([self.convert(node)[0] for node in list(graph)])
         return [self.tensor(value) for value in graph.outputs]
 
-    def _settle(self, node: ir.Node, outcome: Outcome) -> None:
+    def _settle(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
         """Import the node, and rewrite or remove it if it is refused."""
-        mark = self.builder.mark()
         self._try_import(node, outcome)
         for meet in (self._meet_range, self._rewriter.rewrite_as_asked, self._meet_faults, self._rewriter.fit_opset):
             if outcome.refusal is None and node.graph is not None:
@@ -168,8 +187,7 @@ class Converter:
         """Import the node, and record in `outcome` why it, or a node in its body, is refused."""
         bodies = copy_bodies(node)
         try:
-            with blamed_on("importer"):
-                self._import(node, outcome)
+            blamed_on("importer", self._import, node, outcome)
         except Cancelled:
             raise
         except WorkbenchError as error:
@@ -192,14 +210,15 @@ class Converter:
         if any(condition.guards for condition in conditions):
             conditions = self._of_branches_that_run(conditions)
             self.builder.conditions[mark.conditions :] = conditions
-        self.range.follow(conditions)
-        self.builder.ranges = self.range.given
+        if conditions:
+            self.range.follow(conditions)
+            self.builder.ranges = self.range.given
         if fault := self.range.fault(conditions) or self._frozen_beside_minus_one(node):
             refusal = Unsupported(fault, fix=FREE_FROZEN_SIZE).located(self._location(node))
             self._rewriter.free_frozen_size(node, outcome, refusal, mark)
 
     def _meet_faults(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
-        if node.op_type not in faults_of(self.target) or outcome.change or node in self.workspace.dead:
+        if node.op_type not in self._faults or outcome.change or node in self.workspace.dead:
             return
         scene = Scene(self.workspace.type_of, self.range.tops, {node.outputs[0]: self._replaced_by(node)})
         self._rewriter.avoid_faults(node, outcome, mark, scene)
@@ -254,13 +273,13 @@ class Converter:
         if entry.is_ours and (schema := self._schema(node)):
             check_node(node, schema, [None if x is None else x.dtype for x in inputs])
         attributes = self._attributes(node)
-        if self.target.release or entry.is_ours:
-            with self.builder.active():
-                require_release_reads(Reading(Node(node, opset, self.target), inputs, attributes))
-        if entry.call.takes("node"):
-            attributes["node"] = Node(node, opset, self.target)
-        mark = len(self.builder.calls)
+        context = Node(node, opset, self.target)
         with self.builder.active():
+            if self.target.release or entry.is_ours:
+                require_release_reads(Reading(context, inputs, attributes))
+            if entry.call.takes("node"):
+                attributes["node"] = context
+            mark = len(self.builder.calls)
             results = as_list(entry.call(inputs, attributes))
         if not entry.is_ours and all(result is None for result in results):
             raise mistake(f"{entry.call.name} returned nothing.", "End it with `return` and the result.")
@@ -383,11 +402,20 @@ class Converter:
             return "plugin"
         return "rewritten" if outcome.is_needed and (outcome.change or "rewritten" in inner) else "native"
 
-    def _why_no_layer(self, outputs: Sequence[ir.Value | None]) -> str:
-        results = [self.workspace.tensors.get(value) for value in outputs if value is not None]
-        if all(x is None or x.is_constant for x in results):
-            return "The result is known before the model runs, so it is folded into a constant."
-        return "The result is the input as it is, so no layer is needed."
+    def _size_source(self, node: ir.Node) -> dims.SizeSource:
+        name = user_node_of(node)
+        if name not in self._size_sources:
+            self._size_sources[name] = dims.SizeSource(name, self._formulas)
+        return self._size_sources[name]
+
+    def _input_port(self, value: ir.Value | None) -> Port:
+        if value is None:
+            return Port("", None)
+        try:
+            tensor = self.workspace.tensor_of(value)  # A node may have failed before it read its initializers.
+        except InvalidModel:
+            tensor = None
+        return Port(value.name or "", None if tensor is None else tensor.value)
 
     def _port(self, name: str | None, value: ir.Value | None) -> Port:
         tensor = None if value is None else self.workspace.tensors.get(value)
@@ -424,7 +452,3 @@ def _is_representable(x: TensorType) -> bool:
     except Unsupported:
         return False
     return True
-
-
-def _without_layers(step: Step) -> Step:
-    return replace(step, calls=(), inner=tuple(map(_without_layers, step.inner)))

@@ -17,6 +17,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import FLOAT4, FLOAT8, INDICES, INT4, INT64, MOVABLE, Array
 from workbench.network.layer import Axes, Choice, Layer, Moving
+from workbench.network.phrases import Mention, axes_text, joined
 from workbench.network.types import (
     TensorType,
     common_dtype,
@@ -34,6 +35,9 @@ _MOST_ELEMENTS_COPIED = 2**16
 
 @dataclass(frozen=True)
 class Shape(Layer):
+    def describe(self, x: Mention) -> str:
+        return f"read the sizes of {x}"
+
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(INT64, (x.rank,))
 
@@ -62,6 +66,16 @@ class Shuffle(Moving):
 
     size_inputs = (1,)
 
+    def describe(self, x: Mention, shape: Mention | None = None) -> str:
+        parts = []
+        if self.first_transpose is not None:
+            parts.append(f"put the axes of {x} in the order {show(self.first_transpose)}")
+        if shape is not None:
+            parts.append(f"reshape {'it' if parts else x} to {shape.values}")
+        if self.second_transpose is not None:
+            parts.append(f"put the axes of {'it' if parts else x} in the order {show(self.second_transpose)}")
+        return ", then ".join(parts) or f"pass {x} on"
+
     def infer(self, x: TensorType, shape: TensorType | None = None) -> TensorType:
         if not x.is_known or x.dtype not in (INT4, FLOAT4, FLOAT8):
             require_dtype(x, MOVABLE, self)
@@ -82,31 +96,36 @@ class Shuffle(Moving):
         return x if self.second_transpose is None else x.transpose(self.second_transpose)
 
     def _reshaped(self, old: dims.Shape, wanted: dims.Shape) -> dims.Shape:
-        mismatch = InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
+        def mismatch() -> InvalidModel:
+            return InvalidModel(f"A tensor of shape {show(old)} can't be reshaped to {show(wanted)}.")
+
         new: list[Dim] = []
         for axis, size in enumerate(wanted):
             if size == 0 and self.zero_is_placeholder:
                 if axis >= len(old):
-                    raise mismatch
+                    raise mismatch()
                 size = old[axis]
             elif isinstance(size, int) and size < -1:
-                raise mismatch
+                raise mismatch()
             new.append(size if size == -1 or dims.is_size(size) else dims.fresh_size())
         if -1 in new:
             rest = dims.volume(size for size in new if size != -1)
             if new.count(-1) > 1 or rest == 0:
-                raise mismatch
+                raise mismatch()
             new[new.index(-1)] = dims.volume(old) // rest
         before = dims.volume(old)
         after = dims.volume(new)
         if isinstance(before, int) and isinstance(after, int) and before != after:
-            raise mismatch
+            raise mismatch()
         require("equal", before, after, "The numbers of elements before and after reshaping")
         return tuple(new)
 
 
 @dataclass(frozen=True)
 class Squeeze(Moving):
+    def describe(self, x: Mention, axes: Mention | None = None) -> str:
+        return f"drop {axes_text(axes.entries or [axes]) if axes else 'each axis of size 1'} of {x}"
+
     def infer(self, x: TensorType, axes: TensorType | None = None) -> TensorType:
         require_dtype(x, MOVABLE, self)
         if axes is None:
@@ -124,6 +143,9 @@ class Squeeze(Moving):
 
 @dataclass(frozen=True)
 class Unsqueeze(Moving):
+    def describe(self, x: Mention, axes: Mention) -> str:
+        return f"give {x} the new {axes_text(axes.entries or [axes])}, of size 1"
+
     def infer(self, x: TensorType, axes: TensorType) -> TensorType:
         require_dtype(x, MOVABLE, self)
         given = axes.integers("the axes")
@@ -144,6 +166,9 @@ class Unsqueeze(Moving):
 @dataclass(frozen=True)
 class Concatenation(Layer):
     axis: int
+
+    def describe(self, *parts: Mention) -> str:
+        return f"join {joined(parts)} along axis {self.axis}"
 
     def infer(self, *parts: TensorType) -> TensorType:
         require_dtype(parts[0], MOVABLE, self)
@@ -173,6 +198,14 @@ class SampleMode(Choice):
     REFLECT = auto()
 
 
+_PAST_THE_ENDS = {
+    SampleMode.STRICT_BOUNDS: "",
+    SampleMode.WRAP: ", wrapping round at its ends",
+    SampleMode.CLAMP: ", repeating the edge past its ends",
+    SampleMode.REFLECT: ", mirrored at its ends",
+}
+
+
 @dataclass(frozen=True)
 class Slice(Moving):
     """A layer that takes `size` elements from `start` by `stride` on each of `axes`. Past an end it pads, by `mode`.
@@ -184,6 +217,31 @@ class Slice(Moving):
     axes: Axes | None = None
 
     size_inputs = (1, 2, 3, 5)
+
+    def describe(
+        self,
+        x: Mention,
+        start: Mention,
+        size: Mention,
+        stride: Mention,
+        fill: Mention | None = None,
+        given_axes: Mention | None = None,
+    ) -> str:
+        axes = self.axes if given_axes is None else given_axes.entries or [given_axes]
+        is_from_start = set(start.entries) == {"0"}
+        if axes is None and is_from_start and "0" in stride.entries and {*stride.entries} <= {"0", "1"}:
+            return f"repeat {x} to fill the shape {size.values}"
+        if axes is None:
+            text = f"read a block of shape {size.values} from {x}"
+        else:
+            text = f"take {joined(size.entries or [size])} elements of {x} along {axes_text(axes)}"
+        if not is_from_start:
+            text += f", starting at {_one_or_list(start)}"
+        if set(stride.entries) != {"1"}:
+            text += f", in steps of {_one_or_list(stride)}"
+        if self.mode is SampleMode.FILL:
+            return f"{text}, with {fill or 0} past its ends"
+        return text + _PAST_THE_ENDS[self.mode]
 
     def infer(
         self,
@@ -253,6 +311,10 @@ class Slice(Moving):
                 period = max(2 * length - 2, 1)
                 return x.take(np.minimum(positions % period, period - positions % period), axis)
         return x.take(positions, axis, mode="wrap" if self.mode is SampleMode.WRAP else "clip")
+
+
+def _one_or_list(x: Mention) -> str:
+    return x.entries[0] if len(x.entries) == 1 else x.values
 
 
 @lru_cache(1024)
