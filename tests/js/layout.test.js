@@ -1,13 +1,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { buildScene, scopesWorthOpening } from "../../workbench/app/static/scene.js";
+import { SMALL_FONT, textWidth } from "../../workbench/app/static/cards.js";
+import { pieces } from "../../workbench/app/static/drawing.js";
+import { CAPTION } from "../../workbench/app/static/layout.js";
+import { buildScene, byBody, byScope, scopesWorthOpening } from "../../workbench/app/static/scene.js";
 
 const node = (name, scope = []) => ({ key: name, name, op: "Op", kind: "", scope });
-const byScope = (each) => each.scope;
 
-function sceneOf(nodes, edges, open = []) {
-  const graph = { nodes, edges: edges.map(([from, to]) => [from, to, ""]) };
-  return buildScene(graph, { isShown: () => true, grouping: byScope, open: new Set(open) });
+function sceneOf(nodes, edges, open = [], grouping = byScope) {
+  const graph = { nodes, edges: edges.map(([from, to, label = ""]) => [from, to, label]) };
+  return buildScene(graph, { isShown: () => true, grouping, open: new Set(open) });
 }
 
 function randomGraph(seed) {
@@ -50,6 +52,7 @@ test("a chain is straight, and an edge along all of it becomes two stubs", () =>
 
 test("closed scopes that feed each other are both placed, and an open one holds its nodes", () => {
   const nodes = [node("a1", ["a"]), node("b1", ["b"]), node("a2", ["a"]), node("b2", ["b"])];
+  nodes.push(node("a3", ["a"]), node("b3", ["b"]));
   const edges = [
     [0, 1],
     [1, 2],
@@ -67,5 +70,84 @@ test("closed scopes that feed each other are both placed, and an open one holds 
 
 test("scopes are opened, the largest first, until there is something to see", () => {
   const within = (scope, count) => Array.from({ length: count }, (_, n) => node(`${scope}${n}`, [scope]));
-  assert.deepEqual([...scopesWorthOpening([...within("small", 3), ...within("large", 20)], byScope)], ["\nlarge"]);
+  assert.deepEqual([...scopesWorthOpening([...within("small", 3), ...within("large", 50)], byScope)], ["\nlarge"]);
+});
+
+/** Points along an edge's piece, read from the path that is drawn. */
+function pointsOf(piece) {
+  const points = [];
+  for (const [, command, text] of piece.matchAll(/([MVC])([^MVC]+)/g)) {
+    const numbers = text.split(" ").map(Number);
+    if (command === "M") {
+      points.push(numbers);
+      continue;
+    }
+    const [x, y] = points.at(-1);
+    const curve = command === "V" ? [x, y, x, numbers[0], x, numbers[0]] : numbers;
+    for (let turn = 1; turn <= 40; turn++) {
+      const t = turn / 40;
+      const along = (start, [a, b, c]) => (1 - t) ** 3 * start + 3 * t * (1 - t) * ((1 - t) * a + t * b) + t ** 3 * c;
+      points.push([along(x, [curve[0], curve[2], curve[4]]), along(y, [curve[1], curve[3], curve[5]])]);
+    }
+  }
+  return points;
+}
+
+function captionBox({ x, rowEnd, caption }) {
+  const w = textWidth(caption);
+  return { x: x + CAPTION.indent + w / 2, y: rowEnd - SMALL_FONT - 1, w, h: SMALL_FONT + 1 };
+}
+
+const holds = (box, [x, y]) => Math.abs(x - box.x) < box.w / 2 && y > box.y && y < box.y + box.h - 1e-6;
+
+test("no edge crosses a caption or a node, and no caption touches a node, another caption or a box's side", () => {
+  for (let seed = 1; seed <= 25; seed++) {
+    const { nodes, edges } = randomGraph(seed);
+    for (const [index, each] of nodes.entries()) {
+      each.scope = seed % 2 ? [`s${Math.floor(index / 12)}`] : [];
+      each.constants = Array.from({ length: index % 4 }, () => ["W", "⟨64×3×7×7⟩"]);
+    }
+    const labelled = edges.map(([from, to]) => [from, to, `batch${"×384".repeat(from % 7)}`]);
+    const { items, boxes, routes, width } = sceneOf(nodes, labelled, ["\ns0", "\ns2", "\ns3"]);
+    const captions = [...items, ...boxes].filter(({ caption }) => caption).map(captionBox);
+    const points = [...new Set(routes.flatMap(pieces))].flatMap(pointsOf);
+    assert.ok(captions.length > 0);
+    for (const item of items) assert.ok(!points.some((point) => holds(item, point)));
+    for (const [index, caption] of captions.entries()) {
+      assert.ok(!points.some((point) => holds(caption, point)), `seed ${seed}`);
+      const sides = boxes.flatMap((box) => [-1, 1].map((side) => ({ ...box, x: box.x + (side * box.w) / 2, w: 1 })));
+      assert.ok(![...items, ...sides, ...captions.slice(index + 1)].some((other) => overlap(caption, other)));
+      assert.ok(caption.x + caption.w / 2 <= width);
+    }
+  }
+});
+
+test("a caption never gives one output's shape for all of a node's", () => {
+  const nodes = ["split", "a", "b", "c"].map((name) => node(name));
+  const captionWith = (...labels) =>
+    sceneOf(
+      nodes,
+      labels.map((label, n) => [0, n + 1, label]),
+    ).itemOf.get("split").caption;
+  assert.equal(captionWith("2×3", "2×3", "2×3"), "2×3");
+  assert.equal(captionWith("2×3", "2×5", "2×3"), "2×3, 2×5");
+  assert.equal(captionWith("2×3", "2×5", "2×7"), "");
+});
+
+test("scopes work inside a body, which stays a box in a flat graph", () => {
+  const inBody = (name, ...scope) => ({ ...node(name, ["model", "Loop l", ...scope]), within: [1] });
+  const nodes = [inBody("a", "cell"), inBody("b", "cell"), inBody("c", "cell"), inBody("l")];
+  const scoped = sceneOf(nodes, [], ["\nmodel\nLoop l"]);
+  assert.deepEqual(scoped.items.map(({ name }) => name).sort(), ["cell", "l"]);
+  const flat = sceneOf(nodes, [], ["\nLoop l"], byBody);
+  assert.deepEqual([flat.boxes[0].kind, flat.items.length], ["body", 4]);
+});
+
+test("a closed scope says in words the gravest status that it holds", () => {
+  const nodes = ["native", "rewritten", "unsupported", "unsupported"].map((status, n) => ({
+    ...node(`n${n}`, ["s"]),
+    status,
+  }));
+  assert.equal(sceneOf(nodes, []).items[0].flag.text, "✕ 2 unsupported");
+  assert.equal(sceneOf(nodes, [], ["\ns"]).itemOf.get("n0").flag, null);
 });

@@ -22,6 +22,11 @@ export class Canvas {
   #frame = 0;
   /** @type {((scene: Scene) => void) | null} */
   #whenVisible = null;
+  /**
+   * The item that was last brought into view. Until the view is moved, it stays in view if the pane shrinks.
+   * @type {Item | undefined}
+   */
+  #revealed;
   #content = svg("g", FONT);
   /** @type {Scene | null} */
   scene = null;
@@ -47,6 +52,7 @@ export class Canvas {
   /** @param {Scene | null} scene */
   show(scene) {
     this.scene = scene;
+    this.#revealed = undefined;
     this.redraw();
   }
 
@@ -59,8 +65,8 @@ export class Canvas {
   home() {
     this.#onceVisible((scene) => {
       const { width, height } = this.#size;
-      if (this.#fitting(scene) > 0.7) return this.fit();
-      const scale = Math.max(0.7, Math.min(0.9, (width - 2 * MARGIN) / scene.width));
+      if (this.#fitting(scene) > 0.75) return this.fit();
+      const scale = Math.max(0.85, Math.min(1, (width - 2 * MARGIN) / scene.width));
       const top = scene.items.filter((item) => item.y * scale < height / 2);
       const middle =
         scene.width * scale < width ? scene.width / 2 : top.reduce((sum, item) => sum + item.x, 0) / (top.length || 1);
@@ -95,10 +101,12 @@ export class Canvas {
     this.#onceVisible(() => {
       const [{ x, y, scale: before }, { width, height }] = [this.#view, this.#size];
       const [left, top] = [x + (item.x - item.w / 2) * before, y + item.y * before];
-      const inside = left > 0 && top > 0 && left + item.w * before < width && top + item.h * before < height - MARGIN;
-      if (inside && before >= 0.5) return;
-      const scale = before < 0.5 ? 0.9 : before;
-      this.#move({ scale, x: width / 2 - item.x * scale, y: height / 2 - (item.y + item.h / 2) * scale });
+      const bottom = top + item.h * before;
+      const inside = left > 0 && top > 0 && left + item.w * before < width && bottom < height - 2 * MARGIN;
+      const scale = before < 0.5 ? 1 : before;
+      if (!inside || scale !== before)
+        this.#move({ scale, x: width / 2 - item.x * scale, y: height / 2 - (item.y + item.h / 2) * scale });
+      this.#revealed = item;
     });
   }
 
@@ -159,12 +167,14 @@ export class Canvas {
   #resized() {
     this.#measure();
     if (this.#whenVisible) this.#onceVisible(this.#whenVisible);
+    else this.reveal(this.#revealed);
     this.redraw();
   }
 
   /** @param {{x?: number, y?: number, scale?: number}} change */
   #move(change) {
     Object.assign(this.#view, change);
+    if ("x" in change) this.#revealed = undefined;
     this.#frame ||= requestAnimationFrame(() => this.#paint());
   }
 
@@ -189,7 +199,9 @@ export class Canvas {
   #drag(start, clicked) {
     if (start.button) return;
     const { x, y } = this.#view;
-    const target = /** @type {Element} */ (start.target).closest(".wb-node, .wb-scope, .wb-stub, .wb-handle");
+    const target = /** @type {Element} */ (start.target).closest(
+      ".wb-node, .wb-scope, .wb-stub, .wb-beacon, .wb-handle",
+    );
     const item = /** @type {{item?: Item} | null | undefined} */ (target?.closest("g"))?.item;
     let moved = false;
     this.element.setPointerCapture(start.pointerId);

@@ -2,21 +2,27 @@
 
 import { PLACES, placeOverlays } from "./dla.js";
 import { html, shown } from "./dom.js";
+import { familiesAmong, familyOf, isPort } from "./families.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { GraphNode, Overlay, State } from "./topics.js" */
 
-/** @typedef {{colourOf: (members: GraphNode[]) => string | undefined, legend: () => Child}} Colouring */
+/**
+ * @typedef {object} Colouring
+ * @property {(members: GraphNode[]) => string | undefined} colourOf
+ * @property {() => Child} legend
+ * @property {boolean} [isByKind] Only then do statuses have their colours, which other colourings use too.
+ */
 
 /**
- * The gravest first, since a closed scope takes the colour of the first that it holds.
+ * The gravest first, since a closed scope shows the first that it holds.
  * @type {Record<string, {colour: string, mark: string}>}
  */
 export const STATUSES = {
   unsupported: { colour: "#d55e00", mark: "✕" },
   invalid: { colour: "#cc79a7", mark: "!" },
   blocked: { colour: "#8c8c8c", mark: "…" },
-  rewritten: { colour: "#e69f00", mark: "↻" },
+  rewritten: { colour: "#e69f00", mark: "✎" },
   plugin: { colour: "#009e73", mark: "◆" },
   native: { colour: "#56b4e9", mark: "" },
 };
@@ -34,6 +40,35 @@ const NOT_FINITE = "#7b3294";
 /** @param {GraphNode} node */
 export function needsAttention(node) {
   return ["unsupported", "invalid", "rewritten"].includes(node.status ?? "");
+}
+
+const FLAGGED = Object.keys(STATUSES).filter((status) => STATUSES[status].mark);
+
+/**
+ * The gravest status among these nodes, unless all are native.
+ * @param {GraphNode[]} members
+ */
+export function gravest(members) {
+  const flagged = members.filter(({ status }) => status && status !== "native");
+  return flagged.length ? FLAGGED.find((status) => flagged.some((node) => node.status === status)) : undefined;
+}
+
+/**
+ * Black or white, whichever has the greater contrast with a colour that is written as #rrggbb.
+ * @param {string} colour
+ */
+export function inkOn(colour) {
+  const [red, green, blue] = [1, 3, 5].map((at) => (Number.parseInt(colour.slice(at, at + 2), 16) / 255) ** 2.2);
+  return 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.18 ? "#000" : "#fff";
+}
+
+/**
+ * A status as it looks on a node.
+ * @param {string} status
+ */
+export function flag(status) {
+  const { colour, mark } = STATUSES[status];
+  return html("span.flag", { style: `background:${colour};color:${inkOn(colour)}` }, `${mark} ${status}`);
 }
 
 /**
@@ -56,8 +91,25 @@ function byCategory(colours, categoryOf, nodes) {
   return {
     colourOf: (members) =>
       colours[categories.find((category) => members.some((node) => categoryOf(node) === category)) ?? ""],
-    legend: () => categories.map((name) => swatch(colours[name], `${name} ${STATUSES[name]?.mark ?? ""}`)),
+    legend: () => categories.map((name) => swatch(colours[name], name)),
   };
+}
+
+/**
+ * @param {GraphNode[]} nodes
+ * @returns {Colouring}
+ */
+export function byKind(nodes) {
+  const legend = () => [
+    FLAGGED.filter((status) => nodes.some((node) => node.status === status)).map(flag),
+    html(
+      "span.families",
+      familiesAmong(nodes).map(([{ colour, name }]) => swatch(colour, name)),
+    ),
+  ];
+  const colourOf = (/** @type {GraphNode[]} */ [node, another]) =>
+    another || isPort(node) ? undefined : familyOf(node.op).colour;
+  return { colourOf, legend, isByKind: true };
 }
 
 /**
@@ -114,10 +166,7 @@ export function overlays(state) {
  * @param {GraphNode[]} nodes
  */
 export function colouring(overlay, nodes) {
-  if (!overlay) {
-    const colours = Object.fromEntries(Object.entries(STATUSES).map(([status, { colour }]) => [status, colour]));
-    return byCategory(colours, (node) => node.status, nodes);
-  }
+  if (!overlay) return byKind(nodes);
   const values = new Map(overlay.values);
   if (overlay.name === "precision") return byCategory(PRECISIONS, (node) => values.get(node.key), nodes);
   if (overlay.name === "runs on") return byCategory(PLACES, (node) => values.get(node.key), nodes);

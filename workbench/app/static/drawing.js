@@ -1,8 +1,10 @@
 // A scene as SVG. Colours are attributes rather than styles, so that an exported file stands alone.
 
-import { STATUSES } from "./colours.js";
+import { FLAG, HEADER, PADDING, ROW, SMALL_FONT } from "./cards.js";
+import { inkOn, STATUSES } from "./colours.js";
 import { append, svg } from "./dom.js";
-import { BOX_HEADER } from "./scene.js";
+import { familiesAmong, familyOf, isPort } from "./families.js";
+import { CAPTION } from "./layout.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
 /** @import { Route } from "./layout.js" */
@@ -13,6 +15,7 @@ import { BOX_HEADER } from "./scene.js";
 /**
  * @typedef {object} Look How items appear.
  * @property {(members: any[]) => string | undefined} colourOf
+ * @property {boolean} [isByKind]
  * @property {(item: Item) => boolean} isSelected
  * @property {(item: Item) => boolean} isFaded
  * @property {(item: Item) => boolean} exists
@@ -20,6 +23,12 @@ import { BOX_HEADER } from "./scene.js";
 /** @typedef {Look & {theme: Theme}} ThemedLook */
 
 const ARROW = 6;
+const BODY_COLOUR = familyOf("If").colour;
+const CORNER = 5;
+const PORT_CORNER = 11;
+/** Below these scales, nodes are mere dots, and small print is left out. */
+const FAR = 0.25;
+const TOO_SMALL_TO_READ = 0.45;
 
 const THEME_COLOURS = ["paper", "panel", "ink", "muted", "line", "accent"];
 
@@ -46,7 +55,7 @@ function entry(from, to) {
  * One piece for each rank that the edge crosses. Edges from one item share theirs, which are drawn once.
  * @param {Route} route
  */
-function pieces({ cells }) {
+export function pieces({ cells }) {
   return cells.slice(1).map((cell, index) => {
     const from = cells[index];
     const [x, y] = cell.isBend ? [cell.x, cell.y] : [entry(from, cell), cell.y - ARROW];
@@ -85,17 +94,16 @@ function lines(routes, colour, width) {
 }
 
 /**
- * One label for each item's output, however many edges carry it.
+ * One caption for each item, however many edges leave it.
  * @param {Route[]} routes
  * @param {Theme} theme
  */
-function shapeLabels(routes, theme) {
-  const labels = new Map(routes.filter((route) => route.label).map((route) => [route.cells[0], route.label]));
-  const halo = { stroke: theme.paper, "stroke-width": 3, "paint-order": "stroke", fill: theme.muted, "font-size": 9.5 };
+function captions(routes, theme) {
+  const sources = new Set(routes.map(({ cells }) => cells[0]).filter(({ caption }) => caption));
   return svg(
     "g",
-    halo,
-    [...labels].map(([from, label]) => svg("text", { x: from.x + 6, y: from.y + from.h + 15 }, label)),
+    { class: "wb-captions", fill: theme.muted, "font-size": SMALL_FONT },
+    [...sources].map(({ x, rowEnd, caption }) => svg("text", { x: x + CAPTION.indent, y: rowEnd - 2 }, caption)),
   );
 }
 
@@ -104,7 +112,7 @@ function shapeLabels(routes, theme) {
  * @param {Attributes} attributes
  */
 function frame(item, attributes) {
-  return svg("rect", { width: item.w, height: item.h, rx: 6, ...attributes });
+  return svg("rect", { width: item.w, height: item.h, rx: CORNER, ...attributes });
 }
 
 /**
@@ -118,21 +126,36 @@ function shape(item, attributes, ...children) {
 }
 
 /**
- * @param {Item} box
- * @param {Theme} theme
+ * The outline of a strip across a card, with two round corners at `y`. It reaches upwards if `h` is negative.
+ * @param {number} w
+ * @param {number} y
+ * @param {number} h
+ * @param {number} radius
  */
-function drawBox(box, theme) {
+function band(w, y, h, radius) {
+  const turn = y + Math.sign(h) * radius;
+  const arc = `A${radius} ${radius} 0 0 ${h > 0 ? 1 : 0}`;
+  return `M0 ${y + h}V${turn}${arc} ${radius} ${y}H${w - radius}${arc} ${w} ${turn}V${y + h}z`;
+}
+
+/**
+ * @param {Item} box
+ * @param {ThemedLook} look
+ */
+function drawBox(box, { theme, isByKind }) {
+  const isBody = box.kind === "body";
+  const tint = isBody && isByKind ? BODY_COLOUR : theme.muted;
+  const outline = { stroke: isBody ? tint : theme.line, "stroke-width": isBody ? 1.5 : 1 };
+  const isSolid = tint === BODY_COLOUR;
+  const handle = { class: "wb-handle", d: band(box.w, 0, HEADER, 9), fill: tint, "fill-opacity": isSolid ? 1 : 0.12 };
+  const title = { class: "wb-handle", x: PADDING, y: 15, fill: isSolid ? inkOn(tint) : theme.ink, "font-weight": 600 };
   return shape(
     box,
     { class: "wb-box" },
     frame(box, { rx: 9, fill: theme.paper }),
-    frame(box, { rx: 9, fill: theme.muted, "fill-opacity": box.depth % 2 ? 0.07 : 0.02, stroke: theme.line }),
-    svg(
-      "rect",
-      { class: "wb-handle", width: box.w, height: BOX_HEADER - 6, fill: "transparent" },
-      svg("title", {}, "Close"),
-    ),
-    svg("text", { class: "wb-handle", x: 10, y: 17, fill: theme.muted, "font-weight": 600 }, `▾ ${box.title}`),
+    frame(box, { rx: 9, fill: tint, "fill-opacity": box.depth % 2 ? 0.05 : 0.01, ...outline }),
+    svg("path", handle, svg("title", {}, "Close")),
+    svg("text", title, box.title.replace("▸", "▾")),
   );
 }
 
@@ -153,54 +176,121 @@ function drawStub(item, theme) {
         .join("\n"),
     ),
     frame(item, { rx: 9, fill: theme.paper, stroke: theme.muted, "stroke-dasharray": "3 2" }),
-    svg("text", { x: item.w / 2, y: 12.5, "text-anchor": "middle", "font-size": 10, fill: theme.muted }, item.title),
+    svg(
+      "text",
+      { x: item.w / 2, y: 12.5, "text-anchor": "middle", "font-size": SMALL_FONT, fill: theme.muted },
+      item.title,
+    ),
   );
 }
 
 /**
  * @param {Item} item
- * @param {ThemedLook} look
+ * @param {Theme} theme
  */
-function drawItem(item, { theme, colourOf, isSelected, isFaded }) {
-  if (item.isStub) return drawStub(item, theme);
-  const [colour, selected, rx] = [
-    colourOf(item.members),
-    isSelected(item),
-    item.subtitle && !item.node?.state ? 6 : 13,
+function drawRows({ rows }, theme) {
+  return rows.map(([name, words], index) =>
+    svg(
+      "text",
+      { x: PADDING, y: HEADER + (index + 1) * ROW - 1, "font-size": SMALL_FONT, fill: name ? theme.ink : theme.muted },
+      name && svg("tspan", { "font-weight": 600 }, `${name} `),
+      words,
+    ),
+  );
+}
+
+/**
+ * A line in the colours of the operators that a closed scope holds.
+ * @param {Item} scope
+ */
+function drawMix({ members, w }) {
+  const families = familiesAmong(members);
+  const total = families.reduce((sum, [, count]) => sum + count, 0);
+  let end = 0;
+  return families.map(([{ colour }, count]) => {
+    const width = (w * count) / total;
+    end += width;
+    return svg("rect", { x: end - width, y: HEADER - 2, width, height: 4, fill: colour });
+  });
+}
+
+/**
+ * A status, in words and as a heavy outline.
+ * @param {Item} item
+ * @param {ThemedLook} look
+ * @param {number} rx
+ */
+function drawFlag(item, { theme, isByKind }, rx) {
+  if (!item.flag) return null;
+  const { colour } = STATUSES[item.flag.status];
+  const [fill, ink] = isByKind ? [colour, inkOn(colour)] : [theme.muted, theme.paper];
+  const words = { x: PADDING, y: item.h - 5, "font-size": SMALL_FONT, "font-weight": 600, fill: ink };
+  return [
+    svg("path", { d: band(item.w, item.h, -FLAG, rx), fill }),
+    frame(item, { rx, fill: "none", stroke: fill, "stroke-width": item.flag.status === "blocked" ? 1 : 3 }),
+    svg("text", words, item.flag.text),
   ];
-  const mark = Object.entries(STATUSES).find(([status]) => item.members.some((node) => node.status === status))?.[1]
-    .mark;
-  const title = `${item.node ? "" : "▸ "}${item.title}${mark ? ` ${mark}` : ""}`;
-  /** @type {(y: number, attributes: Attributes, words: string) => Element} */
-  const text = (y, attributes, words) =>
-    svg("text", { x: item.w / 2, y, "text-anchor": "middle", ...attributes }, words);
+}
+
+/**
+ * @param {Item} item
+ * @param {ThemedLook} look
+ * @param {number} scale
+ */
+function drawItem(item, look, scale) {
+  const { theme, isByKind } = look;
+  if (item.isStub) return drawStub(item, theme);
+  const colour = isByKind && item.kind === "body" ? BODY_COLOUR : look.colourOf(item.members);
+  const selected = look.isSelected(item);
+  const arePorts = item.members.every(isPort);
+  const rx = arePorts ? PORT_CORNER : CORNER;
+  const stroke = colour ?? theme.muted;
+  const ring = { x: -5, y: -5, width: item.w + 10, height: item.h + 10, rx: rx + 4, "stroke-width": 2 };
+  const isAllHeader = arePorts || item.h === HEADER;
+  const header = { fill: colour ?? theme.muted, "fill-opacity": !colour && 0.16 };
+  const title = { x: PADDING, y: 15, "font-weight": 600, fill: colour ? inkOn(colour) : theme.ink };
   const classes = `${item.node ? "wb-node" : "wb-scope"}${selected ? " wb-selected" : ""}`;
   return shape(
     item,
-    { class: classes, opacity: isFaded(item) && 0.4, "data-name": item.name },
+    { class: classes, opacity: look.isFaded(item) && 0.35, "data-name": item.name },
     svg("title", {}, item.node ? item.name : `Open ${item.name}`),
-    !item.node && frame(item, { x: 3, y: 3, fill: theme.paper, stroke: colour ?? theme.line }),
-    selected &&
-      frame(item, {
-        x: -3.5,
-        y: -3.5,
-        width: item.w + 7,
-        height: item.h + 7,
-        rx: rx + 3,
-        fill: "none",
-        stroke: theme.accent,
-        "stroke-width": 2.5,
-      }),
-    frame(item, { rx, fill: theme.paper }),
-    frame(item, {
-      rx,
-      fill: colour ?? theme.muted,
-      "fill-opacity": colour ? 0.3 : 0.12,
-      stroke: colour ?? theme.muted,
-    }),
-    text(item.subtitle ? item.h / 2 - 3 : 17, { "font-weight": 600, fill: theme.ink }, title),
-    item.subtitle && text(item.h / 2 + 11, { "font-size": 10, fill: theme.ink, "fill-opacity": 0.75 }, item.subtitle),
+    selected && frame(item, { ...ring, fill: theme.accent, "fill-opacity": 0.2, stroke: theme.accent }),
+    !item.node && frame(item, { x: 3, y: 3, rx, fill: theme.paper, stroke }),
+    frame(item, { rx, fill: theme.paper, stroke }),
+    colour && !isByKind && frame(item, { rx, fill: colour, "fill-opacity": 0.2 }),
+    isAllHeader ? frame(item, { rx, ...header }) : svg("path", { d: band(item.w, 0, HEADER, rx), ...header }),
+    !item.node && isByKind && drawMix(item),
+    svg("text", title, item.title),
+    scale > TOO_SMALL_TO_READ && drawRows(item, theme),
+    drawFlag(item, look, rx),
   );
+}
+
+/**
+ * A status from far away: a disc of a fixed size with its mark. Of those on one spot, only the gravest is drawn.
+ * @param {Item[]} items
+ * @param {Theme} theme
+ * @param {number} scale
+ */
+function drawBeacons(items, theme, scale) {
+  const taken = new Set();
+  const beacons = Object.entries(STATUSES).flatMap(([status, { colour, mark }]) =>
+    items.flatMap((item) => {
+      if (item.flag?.status !== status || status === "blocked") return [];
+      const spot = `${Math.round((item.x * scale) / 14)} ${Math.round((item.y * scale) / 14)}`;
+      if (taken.has(spot)) return [];
+      taken.add(spot);
+      const transform = `translate(${item.x} ${item.y + item.h / 2}) scale(${1 / scale})`;
+      return shape(
+        item,
+        { class: "wb-beacon", transform },
+        svg("title", {}, `${item.name}: ${status}`),
+        svg("circle", { r: 8, fill: colour, stroke: theme.paper, "stroke-width": 1.5 }),
+        svg("text", { y: 4, "text-anchor": "middle", "font-size": 11, fill: inkOn(colour) }, mark),
+      );
+    }),
+  );
+  return beacons.toReversed();
 }
 
 /**
@@ -210,7 +300,7 @@ function drawItem(item, { theme, colourOf, isSelected, isFaded }) {
  * @param {ThemedLook} look
  * @param {number} scale
  */
-function drawFromAfar(items, routes, { theme, colourOf, isSelected }, scale) {
+function drawFromAfar(items, routes, { theme, colourOf, isSelected, isByKind }, scale) {
   /** @type {Map<string, string[]>} */
   const byColour = new Map();
   const taken = new Set();
@@ -224,7 +314,8 @@ function drawFromAfar(items, routes, { theme, colourOf, isSelected }, scale) {
   }
   const commonFirst = [...byColour].sort((a, b) => b[1].length - a[1].length);
   const edges = scale > 0.03 && lines(routes, theme.line, 1 / scale)[0];
-  return [edges, commonFirst.map(([colour, parts]) => svg("path", { d: parts.join(""), fill: colour }))];
+  const dots = commonFirst.map(([colour, parts]) => svg("path", { d: parts.join(""), fill: colour }));
+  return [edges, dots, isByKind && drawBeacons(items, theme, scale)];
 }
 
 /**
@@ -239,18 +330,18 @@ export function drawScene(scene, look, region, scale) {
   const inRows = (top, bottom) => top <= region.bottom && bottom >= region.top;
   const inView = (/** @type {Item} */ item) =>
     inRows(item.y, item.y + item.h) && item.x + item.w / 2 >= region.left && item.x - item.w / 2 <= region.right;
-  const boxes = scene.boxes.filter(inView).map((box) => drawBox(box, look.theme));
+  const boxes = scene.boxes.filter(inView).map((box) => drawBox(box, look));
   const items = scene.items.filter((item) => inView(item) && look.exists(item));
   const routes = scene.routes.filter(
     (route) => inRows(route.cells[0].y, endOf(route).y) && look.exists(route.cells[0]) && look.exists(endOf(route)),
   );
-  if (scale < 0.25) return [boxes, drawFromAfar(items, routes, look, scale)];
+  if (scale < FAR) return [boxes, drawFromAfar(items, routes, look, scale)];
   const touched = routes.filter((route) => look.isSelected(route.cells[0]) || look.isSelected(endOf(route)));
   return [
     boxes,
     lines(routes, look.theme.muted, 1),
     lines(touched, look.theme.accent, 1.8),
-    scale > 0.5 && shapeLabels(routes, look.theme),
-    items.map((item) => drawItem(item, look)),
+    scale > TOO_SMALL_TO_READ && captions(routes, look.theme),
+    items.map((item) => drawItem(item, look, scale)),
   ];
 }

@@ -3,7 +3,7 @@
 import { Canvas } from "./canvas.js";
 import { colouring, needsAttention, overlays } from "./colours.js";
 import { button, download, dropdown, fill, html, options, textbox } from "./dom.js";
-import { buildScene, scopesOf, scopesWorthOpening } from "./scene.js";
+import { buildScene, byBody, byScope, byStep, scopesOf, scopesWorthOpening } from "./scene.js";
 
 /** @import { Look } from "./drawing.js" */
 /** @import { Grouping, Item } from "./scene.js" */
@@ -106,7 +106,7 @@ export class GraphView {
     fill(
       this.#colourBy,
       options(
-        names.map((name) => [name, `Colour: ${name}`]),
+        names.map((name) => [name, `Colour: ${name === "status" ? "kind" : name}`]),
         wanted,
       ),
     );
@@ -204,9 +204,9 @@ export class GraphView {
 
   /** @returns {Grouping} */
   #grouping() {
-    if (this.#groupBy.value === "scope") return (node) => node.scope ?? [];
+    if (this.#groupBy.value === "scope") return byScope;
     const steps = this.#steps.get(this.#groupBy.value);
-    return (node) => [steps?.get(node.key) ?? []].flat();
+    return steps ? byStep(steps) : byBody;
   }
 
   /** The same model converted anew keeps its place and its open scopes. */
@@ -232,7 +232,10 @@ export class GraphView {
       graph.nodes.filter((node) => !isClutter(node)),
       this.#grouping(),
     );
-    for (const label of this.#steps.get(this.#groupBy.value)?.values() ?? []) this.#open.add(`\n${label}`);
+    if (this.#steps.has(this.#groupBy.value)) {
+      const boxes = graph.nodes.flatMap((node) => scopesOf(node, this.#grouping()));
+      for (const { key, kind } of boxes) if (kind === "step") this.#open.add(key);
+    }
     this.#layOut();
     this.canvas.home();
     this.revealSelection();
@@ -269,9 +272,9 @@ export class GraphView {
   #look() {
     const waiting = new Set(this.#isStepping ? this.store.state.graph?.nodes.slice(this.store.reached() + 1) : []);
     return {
-      colourOf: this.#colours.colourOf,
+      ...this.#colours,
       isSelected: (item) => !item.layout && item.members?.some((node) => this.#selected.has(node)),
-      isFaded: (item) => item.members[0].step != null && waiting.has(item.members[0]),
+      isFaded: ({ members: [first] }) => waiting.has(first) && (first.step != null || first.within != null),
       exists: () => true,
     };
   }

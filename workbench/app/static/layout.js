@@ -1,5 +1,7 @@
 // A layered layout of one level of a graph: ranks, then the order within each rank, then positions.
 
+import { textWidth } from "./cards.js";
+
 /** @import { Item } from "./scene.js" */
 
 /**
@@ -8,7 +10,9 @@
  * @property {number} h
  * @property {number} x Of its centre.
  * @property {number} y Of its top.
- * @property {number} rowEnd
+ * @property {number} rowEnd Where its edges begin to curve. Until there, all the edges of its row run straight down.
+ * @property {string} caption The shape that its edges carry, which stands to their right just above `rowEnd`.
+ * @property {number} reach How far the caption takes up room to the right of `x`.
  * @property {number} rank
  * @property {number} turn Its place in the topological order, from 1.
  * @property {number} waiting
@@ -19,19 +23,47 @@
  * @property {Item[]} above
  * @property {Item[]} below
  * @property {Item[]} anchor
- * @property {boolean} [isBend]
- * @property {boolean} [isStub]
+ * @property {boolean} isBend
+ * @property {boolean} isStub
+ * @property {boolean} [isSilent] It needs no caption, since it shows its shape itself.
  */
 /** @typedef {{from: Item, to: Item, label: string}} Edge */
-/** @typedef {{cells: Item[], label: string}} Route */
+/** @typedef {{cells: Item[]}} Route */
 /** @typedef {{cells: Item[], routes: Route[], width: number, height: number}} Layout */
 /** @typedef {"above" | "below" | "anchor"} Side */
 /** @typedef {(direction: string, others: Item[]) => Item} MakeStub */
 
-const RANK_GAP = 36;
-const ITEM_GAP = 22;
+export const CAPTION = { indent: 5, height: 17 };
+const RANK_GAP = { least: 22, most: 72 };
+const ITEM_GAP = 18;
 const LONGEST_EDGE = 24;
 const SWEEPS = 4;
+
+/**
+ * Every item and bend starts with the same fields in the same order, which makes the sweeps over them much quicker.
+ * The rest of its fields come with the scene.
+ * @param {Partial<Item>} fields
+ */
+export function newItem(fields) {
+  const item = {
+    x: 0,
+    y: 0,
+    w: 0,
+    h: 0,
+    wish: 0,
+    offset: 0,
+    reach: 0,
+    rowEnd: 0,
+    rank: 0,
+    turn: 0,
+    above: [],
+    below: [],
+    caption: "",
+    isBend: false,
+    isStub: false,
+  };
+  return /** @type {Item} */ (Object.assign(item, fields));
+}
 
 /**
  * Sort topologically. Collapsing scopes makes cycles, which are broken at the item that comes first in the model.
@@ -78,6 +110,27 @@ function join(upper, lower) {
 }
 
 /**
+ * All of an item's edges leave it as one, so they get a caption only if it is true of them all.
+ * @param {Item} item
+ * @param {string[]} labels
+ */
+function caption(item, labels) {
+  const distinct = [...new Set(labels)];
+  item.caption = item.isSilent || distinct.length > 2 ? "" : distinct.filter(Boolean).join(", ");
+  item.reach = item.caption ? textWidth(item.caption) + 2 * CAPTION.indent : 0;
+  return item;
+}
+
+/**
+ * The least distance between the centres of neighbours. A caption lies below both, and need only clear the edges.
+ * @param {Item} left
+ * @param {Item} right
+ */
+function spacing(left, right) {
+  return Math.max((left.w + right.w) / 2 + ITEM_GAP, left.reach + CAPTION.indent);
+}
+
+/**
  * Give each edge the cells that it passes through. A long or backward edge becomes a stub at either end.
  * @param {Item[]} order
  * @param {MakeStub} makeStub
@@ -86,35 +139,39 @@ function route(order, makeStub) {
   const cells = [...order];
   /** @type {Route[]} */
   const routes = [];
-  /** @type {(cell: Partial<Item>, rank: number) => Item} */
+  /** @type {(cell: Item, rank: number) => Item} */
   const add = (cell, rank) => {
-    const added = /** @type {Item} */ (Object.assign(cell, { rank, above: [], below: [] }));
-    cells.push(added);
-    return added;
+    cell.rank = rank;
+    cells.push(cell);
+    return cell;
   };
-  /** @type {(from: Item, to: Item, label: string) => void} */
-  const direct = (from, to, label) => {
+  /** @type {(from: Item, to: Item) => void} */
+  const direct = (from, to) => {
     join(from, to);
-    routes.push({ cells: [from, to], label });
+    routes.push({ cells: [from, to] });
   };
   for (const from of order) {
     const trunk = [from];
     const far = [];
+    caption(
+      from,
+      from.outs.map(({ label }) => label),
+    );
     for (const { to, label } of from.outs) {
       const span = to.rank - from.rank;
       if (span < 1 || span > LONGEST_EDGE) {
         far.push(to);
-        direct(add(makeStub("from", [from]), to.rank - 1), to, label);
+        direct(add(caption(makeStub("from", [from]), [label]), to.rank - 1), to);
         continue;
       }
       while (trunk.length < span) {
-        trunk.push(add({ w: 0, h: 0, isBend: true }, from.rank + trunk.length));
+        trunk.push(add(newItem({ isBend: true }), from.rank + trunk.length));
         join(trunk[trunk.length - 2], trunk[trunk.length - 1]);
       }
       join(trunk[span - 1], to);
-      routes.push({ cells: [...trunk.slice(0, span), to], label });
+      routes.push({ cells: [...trunk.slice(0, span), to] });
     }
-    if (far.length && !from.isStub) direct(from, add(makeStub("to", far), from.rank + 1), "");
+    if (far.length && !from.isStub) direct(from, add(makeStub("to", far), from.rank + 1));
   }
   return { cells, routes };
 }
@@ -133,7 +190,10 @@ function sweep(rows, visit) {
 /** @param {Item[]} row */
 function pack(row) {
   let x = -row.reduce((sum, cell) => sum + cell.w + ITEM_GAP, 0) / 2;
-  for (const cell of row) [cell.x, x] = [x + (cell.w + ITEM_GAP) / 2, x + cell.w + ITEM_GAP];
+  for (const cell of row) {
+    cell.x = x + (cell.w + ITEM_GAP) / 2;
+    x += cell.w + ITEM_GAP;
+  }
 }
 
 /**
@@ -150,15 +210,28 @@ function untangle(row, side) {
 }
 
 /**
- * A node lines up with nodes rather than with the edges that bypass them, which keeps the main path straight.
+ * Set the place that a cell wishes for, and return how much that counts. A node lines up with nodes rather than with
+ * the edges that bypass them, which keeps the main path straight.
  * @param {Item} cell
- * @param {Side} side
+ * @param {Item[]} others
  */
-function wish(cell, side) {
-  const alike = cell[side].filter((other) => !other.isBend === !cell.isBend && !other.isStub);
-  const others = alike.length ? alike : cell[side];
-  const weight = !others.length ? 0.01 : cell.isStub ? 0.1 : cell.isBend ? (alike.length ? 0.6 : 0.05) : 1;
-  return [others.length ? others.reduce((sum, other) => sum + other.x, 0) / others.length : cell.x, weight];
+function wish(cell, others) {
+  let sum = 0;
+  let alikeSum = 0;
+  let alike = 0;
+  for (const other of others) {
+    sum += other.x;
+    if (other.isStub || other.isBend !== cell.isBend) continue;
+    alikeSum += other.x;
+    alike++;
+  }
+  if (!others.length) {
+    cell.wish = cell.x;
+    return 0.01;
+  }
+  cell.wish = alike ? alikeSum / alike : sum / others.length;
+  if (cell.isBend) return alike ? 0.6 : 0.05;
+  return cell.isStub ? 0.1 : 1;
 }
 
 /**
@@ -171,13 +244,15 @@ function align(row, side) {
   const pools = [];
   let offset = 0;
   row.forEach((cell, index) => {
-    offset += index ? (row[index - 1].w + cell.w) / 2 + ITEM_GAP : 0;
+    offset += index ? spacing(row[index - 1], cell) : 0;
     cell.offset = offset;
-    const [x, weight] = wish(cell, side);
-    const pool = { start: index, sum: (x - offset) * weight, weight };
+    const weight = wish(cell, cell[side]);
+    const pool = { start: index, sum: (cell.wish - offset) * weight, weight };
     for (let last = pools.at(-1); last && last.sum / last.weight > pool.sum / pool.weight; last = pools.at(-1)) {
       pools.pop();
-      Object.assign(pool, { start: last.start, sum: pool.sum + last.sum, weight: pool.weight + last.weight });
+      pool.start = last.start;
+      pool.sum += last.sum;
+      pool.weight += last.weight;
     }
     pools.push(pool);
   });
@@ -196,7 +271,7 @@ function align(row, side) {
  * @returns {Layout}
  */
 export function layOut(items, edges, makeStub) {
-  for (const item of items) Object.assign(item, { ins: [], outs: [], above: [], below: [], turn: 0 });
+  for (const item of items) Object.assign(item, { ins: [], outs: [] });
   for (const edge of edges) {
     edge.from.outs.push(edge);
     edge.to.ins.push(edge);
@@ -216,17 +291,29 @@ export function layOut(items, edges, makeStub) {
   sweep(rows, align);
   for (const row of rows.toReversed()) if (row.some((cell) => !cell.above.length)) settleSources(row);
   const left = cells.reduce((least, cell) => Math.min(least, cell.x - cell.w / 2), Infinity);
-  let [width, y] = [0, 0];
+  for (const cell of cells) cell.x -= left;
+  const width = cells.reduce((most, cell) => Math.max(most, cell.x + Math.max(cell.w / 2, cell.reach)), 0);
+  return { cells, routes, width, height: stack(rows) };
+}
+
+/**
+ * Put each row below the last, and return the height of all. Edges that go far sideways get more room to do so.
+ * @param {Item[][]} rows
+ */
+function stack(rows) {
+  let [y, end] = [0, 0];
   for (const row of rows) {
     const height = row.reduce((most, cell) => Math.max(most, cell.h), 0);
+    let sideways = 0;
+    end = y + height + (row.some((cell) => cell.caption) ? CAPTION.height : 0);
     for (const cell of row) {
-      cell.x -= left;
-      Object.assign(cell, { y: y + (cell.above.length ? 0 : height - cell.h), rowEnd: y + height });
-      width = Math.max(width, cell.x + cell.w / 2);
+      cell.y = y + (cell.above.length ? 0 : height - cell.h);
+      cell.rowEnd = end;
+      for (const lower of cell.below) sideways = Math.max(sideways, Math.abs(lower.x - cell.x));
     }
-    y += height + RANK_GAP;
+    y = end + Math.min(RANK_GAP.least + sideways / 12, RANK_GAP.most);
   }
-  return { cells, routes, width, height: Math.max(y - RANK_GAP, 0) };
+  return end;
 }
 
 /**

@@ -1,14 +1,15 @@
 // All that is known of the selected node.
 
-import { STATUSES, swatch } from "./colours.js";
+import { clipped } from "./cards.js";
+import { flag, STATUSES } from "./colours.js";
 import { placeOf } from "./dla.js";
 import { button, counted, fill, html, problem, shown } from "./dom.js";
+import { familyOf, isPort } from "./families.js";
 import { Plot } from "./plots.js";
-import { clipped } from "./scene.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Store } from "./store.js" */
-/** @import { Cell, Detail, Figure, GraphNode, Port, ResultTopic, State } from "./topics.js" */
+/** @import { Cell, Detail, Figure, GraphNode, LayerLine, Port, ResultTopic, State } from "./topics.js" */
 
 const MOST_NODES_LISTED = 200;
 const MOST_NEIGHBOURS = 4;
@@ -130,7 +131,7 @@ function onRequest(store, label, action, node, render) {
     );
   };
   const slot = html("div.part", button(label, fetch));
-  return store.live && node.kind !== "input" && node.kind !== "output" && !node.within && slot;
+  return store.live && !isPort(node) && !node.within && slot;
 }
 
 /**
@@ -157,13 +158,44 @@ function lineList(lines) {
   );
 }
 
+/** @param {LayerLine} line */
+function layerLine({ kind, action, result, why, depth, branch }) {
+  return html(
+    "div.layer",
+    { style: `--wb-kind:${familyOf(kind).colour};margin-left:${Math.min(depth, 4) * 10}px` },
+    html("div", branch && html("span.muted", `${branch}: `), html("b", kind), " ", action),
+    why && html("div.why", why),
+    result && html("div.muted", `→ ${result}`),
+  );
+}
+
+/**
+ * The layers in words. TensorRT's own names for their properties are a click away.
+ * @param {Detail} detail
+ */
+function layerList({ layers = [], more_layers: more }) {
+  if (!layers.length) return [];
+  return [
+    layers.map(layerLine),
+    more && html("div.muted", `and ${counted(more, "more layer")}`),
+    html("details", html("summary", "Exact properties"), lineList(layers.map(({ exact }) => exact))),
+  ];
+}
+
+/** @param {string[]} [sentences] */
+function paragraphs(sentences) {
+  return sentences?.map((sentence) => html("p", sentence));
+}
+
 /**
  * @param {Store} store
  * @param {GraphNode} node
  */
-function heading(store, { op, status }) {
-  const mark = status && html("span.status", swatch(STATUSES[status].colour, status));
-  return html("header", html("h3", op), mark, html("span.spacer"), closer(store));
+function heading(store, node) {
+  const { op, status } = node;
+  const kind = isPort(node) ? null : `--wb-kind:${familyOf(op).colour}`;
+  const mark = status && html("span.status", STATUSES[status].mark ? flag(status) : html("span.muted", status));
+  return html("header", html("h3", { style: kind }, op), mark, html("span.spacer"), closer(store));
 }
 
 /** @param {Store} store */
@@ -181,21 +213,20 @@ function closer(store) {
  * @param {Detail} detail
  */
 function describe(store, node, detail) {
+  const log = node.fix ?? detail.log;
   return [
     heading(store, node),
-    html("div.name", node.name),
+    html("div.name.muted", node.name),
     detail.source && html("div.muted", detail.source),
     problem(detail.problem),
+    log && html("div.reason", { "data-part": "Log" }, paragraphs(log)),
     part("Role", detail.role),
     part("Runs on", placeOf(store.state.support, node.key)),
     detail.state && part("State", html("div", detail.state.text), nodeLink(store, detail.state.node)),
     precisionSwitch(store, node, detail.precisions),
     html("div.measures", measured(store, node.key)),
-    part(
-      "Log",
-      detail.log?.map((line) => html("p", line)),
-    ),
-    part("TensorRT layers", lineList(detail.layers)),
+    part("TensorRT layers", layerList(detail)),
+    part("Limits", paragraphs(detail.limits)),
     part("NVIDIA's parser", detail.nvidia),
     onRequest(store, "Show NVIDIA's layers", "nvidia_layers", node, (lines) =>
       part("NVIDIA's layers", lineList(lines) || "None."),

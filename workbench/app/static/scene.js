@@ -1,16 +1,17 @@
 // From a graph and the scopes that are open to positioned boxes, nodes and edges. Each open scope is laid out by itself.
 
+import { clipped, nodeCard, scopeCard, textWidth } from "./cards.js";
 import { counted } from "./dom.js";
-import { layOut } from "./layout.js";
+import { isPort } from "./families.js";
+import { layOut, newItem } from "./layout.js";
 
+/** @import { Card } from "./cards.js" */
 /** @import { Edge, Layout, Placed, Route } from "./layout.js" */
 /** @import { GraphNode, Network } from "./topics.js" */
 
 /**
  * @typedef {object} Part A node, a scope or a stub. Each has the fields of its kind.
  * @property {string} name
- * @property {string} title
- * @property {string} subtitle
  * @property {GraphNode[]} members
  * @property {Item} parent
  * @property {number} depth
@@ -18,47 +19,45 @@ import { layOut } from "./layout.js";
  * @property {GraphNode[]} targets Of a stub.
  * @property {string} key Of a scope, as are the rest.
  * @property {string} label
- * @property {boolean} [isSubgraph]
+ * @property {Level["kind"]} [kind]
  * @property {Item[]} children
  * @property {Map<Item, Map<Item, Edge>>} edges
  * @property {Map<Item, Item>} ports
  * @property {Layout} [layout] While it is open.
  */
-/** @typedef {Part & Placed} Item */
+/** @typedef {Part & Card & Placed} Item */
 /**
  * @typedef {{width: number, height: number, boxes: Item[], items: Item[], routes: Route[], itemOf: Map<string, Item>}}
  *   Scene
  */
-/** @typedef {(node: GraphNode) => string[]} Grouping The labels of the scopes around a node, outermost first. */
+/** @typedef {{label: string, kind: "scope" | "body" | "step"}} Level */
+/** @typedef {(node: GraphNode) => Level[]} Grouping The boxes around a node, outermost first. */
 
 export const BOX_HEADER = 30;
-const BOX_PADDING = 14;
+const BOX_PADDING = 12;
+const MOST_NODES_UNBOXED = 2;
+const MOST_NODES_ALL_OPEN = 40;
+const ENOUGH_TO_SEE = 14;
+
+/** @type {Grouping} */
+export const byScope = ({ scope = [], within }) =>
+  scope.map((label, depth) => ({ label, kind: within?.includes(depth) ? "body" : "scope" }));
 
 /**
- * @param {string} text
- * @param {number} most
+ * A body is a box however the graph is grouped.
+ * @type {Grouping}
  */
-export function clipped(text, most) {
-  return text.length > most ? `…${text.slice(1 - most)}` : text;
-}
+export const byBody = (node) => (node.within ? byScope(node).filter(({ kind }) => kind === "body") : []);
 
 /**
- * The rest of its fields come with the layout.
- * @param {Partial<Item>} fields
+ * @param {Map<string, string>} steps The engine's step of each node.
+ * @returns {Grouping}
  */
-function newItem(fields) {
-  return /** @type {Item} */ (fields);
-}
-
-/**
- * @param {Item} item
- * @param {string} title
- * @param {string} subtitle
- * @param {number} h
- */
-function sized(item, title, subtitle, h) {
-  Object.assign(item, { title: clipped(title, 28), subtitle: clipped(subtitle, 28), h });
-  return Object.assign(item, { w: Math.max(84, item.title.length * 7.6 + 38, item.subtitle.length * 5.8 + 26) });
+export function byStep(steps) {
+  return (node) => {
+    const label = steps.get(node.key);
+    return label ? [...byBody(node), { label, kind: "step" }] : byBody(node);
+  };
 }
 
 /**
@@ -69,20 +68,18 @@ function stub(direction, others) {
   const name = others.length > 1 ? counted(others.length, "node") : others[0].name;
   const title = `${direction} ${clipped(name, 24)}`;
   const targets = others.flatMap((item) => item.targets ?? [item.members[0]]);
-  return newItem({ isStub: true, name, title, targets, w: title.length * 5.8 + 16, h: 18 });
+  return newItem({ isStub: true, name, title, targets, w: textWidth(title) + 14, h: 18 });
 }
 
 /**
- * A subgraph is a scope however the main graph is grouped.
  * @param {GraphNode} node
  * @param {Grouping} grouping
  */
 export function scopesOf(node, grouping) {
-  const outer = grouping(node);
   let key = "";
-  return [...outer, ...(node.within ?? [])].map((label, depth) => {
+  return grouping(node).map(({ label, kind }) => {
     key += `\n${label}`;
-    return { label, key, isSubgraph: depth >= outer.length };
+    return { label, kind, key };
   });
 }
 
@@ -114,23 +111,31 @@ export function buildTree(nodes, grouping) {
 }
 
 /**
- * A scope with one thing in it is not worth a box.
+ * What stands in an item's place. A scope with one thing in it is not worth a box, nor is a MatMul with its Add.
+ * @param {Item} item
+ * @returns {Item[]}
+ */
+function unboxed(item) {
+  if (!item.children || item.kind === "body") return [item];
+  if (item.kind === "scope" && item.members.length <= MOST_NODES_UNBOXED) return item.children.flatMap(unboxed);
+  if (item.children.length > 1) return [item];
+  const [only] = item.children;
+  if (only.kind === "scope") only.label = `${item.label}/${only.label}`;
+  return unboxed(only);
+}
+
+/**
  * @param {Item} group
  * @param {number} depth
  */
 function simplify(group, depth) {
   Object.assign(group, { depth, edges: new Map(), ports: new Map(), name: group.label });
-  group.children = group.children.map((outermost) => {
-    let child = outermost;
-    while (child.children?.length === 1 && !child.isSubgraph) {
-      const [only] = child.children;
-      if (only.children && !only.isSubgraph) only.label = `${child.label}/${only.label}`;
-      child = only;
-    }
-    Object.assign(child, { parent: group, depth: depth + 1 });
+  group.children = group.children.flatMap(unboxed);
+  for (const child of group.children) {
+    child.parent = group;
+    child.depth = depth + 1;
     if (child.children) simplify(child, depth + 1);
-    return child;
-  });
+  }
 }
 
 /**
@@ -141,7 +146,21 @@ function simplify(group, depth) {
  */
 function connect(group, from, to, label) {
   if (!group.edges.has(from)) group.edges.set(from, new Map());
-  group.edges.get(from)?.set(to, { from, to, label });
+  const edges = group.edges.get(from);
+  // One edge stands for all those between two scopes.
+  const isOnly = (edges?.get(to)?.label ?? label) === label;
+  edges?.set(to, { from, to, label: isOnly ? label : "" });
+}
+
+/**
+ * The outermost closed scope around an item, or else the item.
+ * @param {Item} item
+ * @param {Set<string>} open
+ */
+function inSight(item, open) {
+  let seen = item;
+  for (let scope = item.parent; scope.depth; scope = scope.parent) if (!open.has(scope.key)) seen = scope;
+  return seen;
 }
 
 /**
@@ -160,8 +179,10 @@ function lift(source, target, label, open) {
     }
     const { ports, key } = to.parent;
     if (open.has(key)) {
-      const port = ports.get(source) ?? stub("from", [source]);
-      ports.set(source, port);
+      const seen = inSight(source, open);
+      const port = ports.get(seen) ?? Object.assign(stub("from", [seen]), { targets: [] });
+      if (!port.targets.includes(source.members[0])) port.targets.push(source.members[0]);
+      ports.set(seen, port);
       connect(to.parent, port, to, label);
     }
     to = to.parent;
@@ -187,15 +208,8 @@ function nameWithin({ label }, name) {
 function measure(group, open) {
   for (const child of group.children) {
     const { node } = child;
-    if (node?.kind === "input" || node?.kind === "output")
-      sized(
-        child,
-        node.name,
-        node.state ? `↻ ${node.state[0]} ${clipped(node.state[1], 21)}` : "",
-        node.state ? 38 : 26,
-      );
-    else if (node) sized(child, node.op, node.detail ?? nameWithin(group, node.name), 38);
-    else sized(child, child.label, counted(child.members.length, "node"), 42);
+    if (node) Object.assign(child, nodeCard(node, nameWithin(group, node.name)), { isSilent: isPort(node) });
+    else Object.assign(child, scopeCard(child.label, child.members));
     if (node || !open.has(child.key)) continue;
     const { width, height } = measure(child, open);
     Object.assign(child, { w: Math.max(child.w, width + 2 * BOX_PADDING), h: height + BOX_HEADER + BOX_PADDING });
@@ -240,7 +254,7 @@ export function buildScene(graph, { isShown, grouping, open }) {
 }
 
 /**
- * Open the largest scopes until there is something to see.
+ * Open the largest scopes and bodies until there is something to see. A scope of ports has nothing to show.
  * @param {GraphNode[]} nodes
  * @param {Grouping} grouping
  * @returns {Set<string>}
@@ -248,9 +262,10 @@ export function buildScene(graph, { isShown, grouping, open }) {
 export function scopesWorthOpening(nodes, grouping) {
   const open = new Set();
   let showing = buildTree(nodes, grouping).root.children;
-  while (showing.length < 14) {
-    const [largest] = showing.filter((item) => item.children).sort((a, b) => b.members.length - a.members.length);
-    if (!largest || largest.isSubgraph) break;
+  while (showing.length < ENOUGH_TO_SEE || nodes.length <= MOST_NODES_ALL_OPEN) {
+    const closed = showing.filter((item) => item.children && (item.kind === "body" || !item.members.every(isPort)));
+    const [largest] = closed.sort((a, b) => b.members.length - a.members.length);
+    if (!largest) break;
     open.add(largest.key);
     showing = showing.filter((item) => item !== largest).concat(largest.children);
   }

@@ -1,7 +1,7 @@
 // Stepping through the conversion, with TensorRT's layers growing beside the ONNX graph.
 
 import { Canvas } from "./canvas.js";
-import { needsAttention, STATUSES } from "./colours.js";
+import { byKind, needsAttention } from "./colours.js";
 import { button, counted, fill, html } from "./dom.js";
 import { isClutter, zoomButtons } from "./graph.js";
 import { buildScene } from "./scene.js";
@@ -10,8 +10,6 @@ import { buildScene } from "./scene.js";
 /** @import { Item } from "./scene.js" */
 /** @import { Store } from "./store.js" */
 /** @import { GraphNode, Layer } from "./topics.js" */
-
-const LAYER_COLOUR = "#009e73";
 
 /** Where each button of the stepper leads. The stops are the nodes, those of a body before the node that holds them. */
 export class Stops {
@@ -71,7 +69,21 @@ export function stepControls(store) {
     fill(where, `${stops.done.toLocaleString("en")} of ${counted(stops.all.length, "node")}`);
   };
   store.watch(["graph", "position", "inside", "selection", "showClutter"], refresh);
-  return html("div.toolbar.controls", Object.values(buttons), choice, slider, where);
+  return [html("div.toolbar.controls", Object.values(buttons), choice, slider, where), paneSwitch()];
+}
+
+/** A narrow window has room for one graph beside the panel. The style sheet shows the one that is chosen here. */
+function paneSwitch() {
+  const element = html("span.crumbs.pane-switch", { role: "group", "aria-label": "Graph on show" });
+  const choices = Object.entries({ graph: "ONNX", layers: "TensorRT" }).map(([pane, label]) =>
+    button(label, () => choose(pane), { value: pane }),
+  );
+  const choose = (/** @type {string} */ pane) => {
+    element.dataset.pane = pane;
+    for (const choice of choices) choice.setAttribute("aria-pressed", String(choice.value === pane));
+  };
+  choose("graph");
+  return fill(element, choices);
 }
 
 /** All layers are laid out once and appear in their places, so that nothing jumps at a step. */
@@ -124,8 +136,11 @@ export class LayersView {
     if (!this.#isActive) return;
     if (this.#isStale) {
       const isShown = (/** @type {Layer} */ layer) =>
-        showClutter || !(isClutter(layer) || isClutter(this.#origin(layer)));
-      this.canvas.show(buildScene(graph.layers, { isShown, grouping: () => [], open: new Set() }));
+        showClutter || !(layer.kind === "shape" || isClutter(this.#origin(layer)));
+      const nodes = graph.layers.nodes.map((layer) =>
+        this.#origin(layer).status === "rewritten" ? { ...layer, status: "rewritten" } : layer,
+      );
+      this.canvas.show(buildScene({ ...graph.layers, nodes }, { isShown, grouping: () => [], open: new Set() }));
       this.canvas.home();
       this.#isStale = false;
     }
@@ -157,7 +172,7 @@ export class LayersView {
         : false;
     };
     return {
-      colourOf: ([layer]) => (this.#origin(layer).status === "rewritten" ? STATUSES.rewritten.colour : LAYER_COLOUR),
+      ...byKind([]),
       isSelected,
       isFaded: () => false,
       exists: (item) => (item.isStub ? [...item.above, ...item.below].every(isMade) : isMade(item)),
