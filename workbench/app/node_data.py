@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from workbench.app.body_ports import body_inputs, body_outputs
 from workbench.app.graph_data import Json, PlacedNode, port_key
 from workbench.check.verdict.blockers import source_of
 from workbench.compile.conversion.step import Port, Step
 from workbench.compile.loaded import Loaded
 from workbench.data.roles import assigned_roles, role_of
 from workbench.model.schemas import numpy_dtype
+from workbench.model.structure import every_node, subgraphs
 from workbench.network.dtypes import Array
 from workbench.network.layers.control import nested_calls
 from workbench.support.errors import Diagnostic, InvalidModel
@@ -46,11 +48,11 @@ def terminal_details(loaded: Loaded) -> dict[str, Json]:
         sample = inputs.get(value.name or "")
         about = f"sample {list(sample.shape)}: {_statistics(sample)}" if isinstance(sample, np.ndarray) else ""
         details[port_key("input", value)] = {
-            "outputs": [_port(value, None, _readers(value, model.graph)) | {"statistics": about}],
+            "outputs": [_port(value, None, _readers(value)) | {"statistics": about}],
             "role": _role(value, is_assigned=value.name in assigned),
         }
     for value in model.graph.outputs:
-        details[port_key("output", value)] = {"inputs": [_port(value, None, _writers(value, model.graph))]}
+        details[port_key("output", value)] = {"inputs": [_port(value, None, _writers(value))]}
     graph_inputs = {value.name: value for value in model.graph.inputs}
     graph_outputs = {value.name: value for value in model.graph.outputs}
     for name, output in loaded.feedback.items():
@@ -58,6 +60,31 @@ def terminal_details(loaded: Loaded) -> dict[str, Json]:
         feeding = port_key("output", graph_outputs[output])
         details[fed]["state"] = {"text": "After the first step, it is fed by the output", "node": feeding}
         details[feeding]["state"] = {"text": "At the next step, it feeds the input", "node": fed}
+    for holder in every_node(model.graph):
+        for body in subgraphs(holder):
+            details |= _body_details(holder, body)
+    return details
+
+
+def _body_details(holder: ir.Node, body: ir.Graph) -> dict[str, Json]:
+    """Return the panels of a body's ports. Each links to the nodes on both sides of the body's edge."""
+    details = dict[str, Json]()
+    for port in body_inputs(holder, body):
+        detail: Json = {"role": port.role, "outputs": [_port(port.value, None, _readers(port.value))]}
+        if port.outer:
+            detail["inputs"] = [_port(port.outer, None, _writers(port.outer))]
+        if port.partner:
+            text = "After the first iteration, it is fed by the output"
+            detail["state"] = {"text": text, "node": port_key("output", port.partner)}
+        details[port_key("input", port.value)] = detail
+    for port in body_outputs(holder, body):
+        detail = {"role": port.role, "inputs": [_port(port.value, None, _writers(port.value))]}
+        if port.outer:
+            detail["outputs"] = [_port(port.outer, None, [holder.name or "", *_readers(port.outer)])]
+        if port.partner:
+            text = "At the next iteration, it feeds the input"
+            detail["state"] = {"text": text, "node": port_key("input", port.partner)}
+        details[port_key("output", port.value)] = detail
     return details
 
 
@@ -68,7 +95,7 @@ def _role(value: ir.Value, *, is_assigned: bool) -> str:
     return f"{role}, set by you" if is_assigned else f"{role}, guessed from its name and type"
 
 
-def node_detail(placed: PlacedNode, verdict: str, main: ir.Graph) -> Json:
+def node_detail(placed: PlacedNode, verdict: str) -> Json:
     """Return the parts of a node's panel.
 
     `log` and `limits` are sentences: what was decided and why, and what would have made the node fail. Each of
@@ -88,8 +115,8 @@ def node_detail(placed: PlacedNode, verdict: str, main: ir.Graph) -> Json:
         "more_layers": len(lines[_MOST_LINES:]),
         "nvidia": verdict,
         "attributes": [[name, _attribute(node, attribute)] for name, attribute in node.attributes.items()],
-        "inputs": [_port(value, ports.get(value.name or ""), _writers(value, main)) for value in node.inputs if value],
-        "outputs": [_port(value, ports.get(value.name), _readers(value, main)) for value in node.outputs if value.name],
+        "inputs": [_port(value, ports.get(value.name or ""), _writers(value)) for value in node.inputs if value],
+        "outputs": [_port(value, ports.get(value.name), _readers(value)) for value in node.outputs if value.name],
     }
 
 
@@ -123,16 +150,16 @@ def _port(value: ir.Value, port: Port | None, nodes: list[str]) -> Json:
     return {"name": value.name, "type": text, "statistics": statistics, "nodes": nodes}
 
 
-def _writers(value: ir.Value, main: ir.Graph) -> list[str]:
+def _writers(value: ir.Value) -> list[str]:
     node = value.producer()
     if node is None:
-        return [port_key("input", value)] if value.is_graph_input() and value.graph is main else []
+        return [port_key("input", value)] if value.is_graph_input() else []
     return [node.name or ""] if node.op_type != "Constant" else []
 
 
-def _readers(value: ir.Value, main: ir.Graph) -> list[str]:
+def _readers(value: ir.Value) -> list[str]:
     readers = [node.name or "" for node in value.consumers()]
-    if value.is_graph_output() and value.graph is main:
+    if value.is_graph_output():
         readers.append(port_key("output", value))
     return readers
 

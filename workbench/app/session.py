@@ -156,7 +156,7 @@ class Session:
         progress.report("Drawing the graph")
         self._placed = placed_nodes(conversion.model, steps)
         ours = verdict_data(first, self.setup)
-        self.publish(graph=graph_data(conversion.model, steps, self._placed, self.setup.loaded.feedback), verdict=ours)
+        self.publish(graph=graph_data(self.setup.loaded, steps, self._placed), verdict=ours)
         if "verdict" in self.kept:  # A device has judged this very setup, and has the last word.
             self.show_verdict(first)
             return
@@ -204,7 +204,7 @@ class Session:
         """Return a node's panel. It is read from finished steps, so this answers while a job holds the workbench."""
         if (placed := self._placed.get(key)) is None:
             return terminal_details(self.setup.loaded).get(key, {})
-        return node_detail(placed, self._verdicts.get(key, ""), self.setup.loaded.model.ir.graph)
+        return node_detail(placed, self._verdicts.get(key, ""))
 
     def _follow_target(self) -> None:
         """Show the target that a device has set. The model is the same, so the forms and the code stay."""

@@ -9,7 +9,7 @@ from html import escape
 import onnx_ir as ir
 
 from workbench.app.findings import note_findings
-from workbench.app.graph_data import Json
+from workbench.app.graph_data import Json, placed_nodes
 from workbench.app.node_data import declared
 from workbench.check.placement import summary_in
 from workbench.check.verdict.blockers import UNFIXED, Blocker
@@ -20,6 +20,7 @@ from workbench.compile.setup import Setup
 from workbench.data.decoding import Decoder
 from workbench.model import Model
 from workbench.model.external import all_tensors
+from workbench.model.structure import every_node
 from workbench.rewrites.registry import RULES, Choices
 from workbench.samples import SAMPLES
 from workbench.support.notes import has_error
@@ -71,7 +72,7 @@ def _name(model: Model) -> str:
 def _about(loaded: Loaded) -> str:
     model = loaded.model.ir
     weights = sum(tensor.size for tensor in all_tensors(model))
-    facts = [counted(len(model.graph), "node"), counted(weights, "weight")]
+    facts = [counted(len(every_node(model.graph)), "node"), counted(weights, "weight")]
     if opset := model.opset_imports.get(""):
         facts.append(f"opset {opset}")
     return " · ".join([*facts, str(loaded.target)])
@@ -133,7 +134,9 @@ def verdict_data(verdict: Verdict, setup: Setup) -> Json:
         "placement": summary_in(verdict.notes),
         "suggested": suggested_range(sizes) or None,
         "fixed": not sizes.inputs,
-        "counts": Counter(step.status for step in steps_of(verdict)),
+        "counts": Counter(
+            each.step.status for each in placed_nodes(setup.conversion.model, steps_of(verdict)).values()
+        ),
         "causes": [vars(blocker) | {"applied": blocker.status == "rewritten"} for blocker in blockers],
     }
 

@@ -69,8 +69,10 @@
  * @property {"" | "input" | "output" | "constant" | "shape"} kind
  * @property {number} [step] The place in the main graph of the node, or of the one that holds it.
  * @property {string} [status]
- * @property {string[]} [scope]
- * @property {string[] | null} [within] The subgraphs around it.
+ * @property {string[]} [scope] The scopes and the bodies around it, outermost first.
+ * @property {number[]} [within] Which of those are bodies.
+ * @property {string[][]} [constants] The name of each constant input, and its shape or its value.
+ * @property {string[]} [fix] What was done to an input's axes at loading.
  * @property {string[]} [tensors] Its outputs and its weights.
  * @property {string[]} [state] "from" or "to", and the other end.
  * @property {string} [detail]
@@ -82,6 +84,17 @@
 /** @typedef {{name: string, type: string, statistics: string, nodes: string[]}} Port */
 
 /**
+ * @typedef {object} LayerLine From layer_lines.py.
+ * @property {string} kind
+ * @property {string} action
+ * @property {string} result
+ * @property {string} why
+ * @property {string} exact
+ * @property {number} depth
+ * @property {string} branch
+ */
+
+/**
  * @typedef {object} Detail From node_data.py.
  * @property {string} [source]
  * @property {Problem | null} [problem]
@@ -89,7 +102,9 @@
  * @property {string} [role] Empty for an input that is just data.
  * @property {string[]} [precisions]
  * @property {string[]} [log]
- * @property {string[]} [layers]
+ * @property {string[]} [limits] What would have made the node fail.
+ * @property {LayerLine[]} [layers]
+ * @property {number} [more_layers]
  * @property {string} [nvidia]
  * @property {[string, Cell][]} [attributes]
  * @property {Port[]} [inputs]
