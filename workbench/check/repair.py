@@ -18,15 +18,21 @@ from workbench.compile.program import Program, save_stages, stage_conditions
 from workbench.compile.stage import Stage
 from workbench.devices.cpu import OnnxRuntime
 from workbench.model import to_proto
+from workbench.model.external import weight_bytes
 from workbench.rewrites.registry import Change
+from workbench.support.cards import Card, Carded, Fold, Point, with_notes
 from workbench.support.files import PathLike
-from workbench.support.notes import Note, distinct, has_error, lines_of, notes_data
+from workbench.support.notes import Note, distinct, has_error, notes_data
 from workbench.support.wording import counted
 from workbench.trt.client import is_installed
 
+_MOST_CAVEATS = 3
+_MEGABYTE = 1e6
+_NOTABLE_GROWTH = 1.1
+
 
 @dataclass(frozen=True, repr=False)
-class Repair:
+class Repair(Carded):
     """A model as plain ONNX that TensorRT takes, with what was changed and what was checked."""
 
     changes: tuple[Change, ...]
@@ -71,10 +77,15 @@ class Repair:
             **notes_data(self.notes),
         }
 
-    def __repr__(self) -> str:
-        headline, *rest = summary_of(self)
-        changes = [f"  {text}" for text, _ in grouped(self.changes)]
-        return "\n".join([headline, *changes, *rest, *lines_of(self.notes)])
+    def _card(self) -> Card:
+        headline, *facts = summary_of(self)
+        points = (*map(Point, facts), *_caveats(self.changes))
+        folds = []
+        if self.changes:
+            changes = tuple(Point(text, tuple(filter(None, nodes))) for text, nodes in grouped(self.changes))
+            folds.append(Fold(counted(len(self.changes), "change"), changes))
+        is_proven = self.built and self.error is not None
+        return with_notes(Card(headline, "good" if is_proven else "plain", points, tuple(folds)), self.notes)
 
     @property
     def _stages(self) -> list[Stage]:
@@ -82,16 +93,48 @@ class Repair:
 
 
 def summary_of(repaired: Repair) -> list[str]:
-    """Return the sentences that say what a repair came to, without its changes and notes."""
-    headline = counted(len(repaired.changes), "change")
-    if len(repaired.on_host) > 1:
-        headline += f", {len(repaired.on_host)} stages"
-    lines = [f"{headline}.", *stage_conditions(repaired.when)]
+    """Return the sentences that say what a repair came to, the answer first, without its changes and notes."""
+    lines = [_headline(repaired), *stage_conditions(repaired.when)]
     if repaired.error is not None:
         lines.append(f"In onnxruntime the outputs differ from the original's by {repaired.error:.2g} (relative L2).")
-    if repaired.built:
-        lines.append("NVIDIA's parser builds it.")
-    return lines
+    return [*lines, *_growth(repaired)]
+
+
+def _headline(repaired: Repair) -> str:
+    made = counted(len(repaired.changes), "change")
+    if len(repaired.on_host) > 1:
+        made += f", in {len(repaired.on_host)} stages"
+    if has_error(repaired.notes):
+        return f"The repair FAILS its check. It has {made}."
+    done = f"Repaired with {made}." if repaired.changes else "No node needed a change."
+    return f"{done} NVIDIA's parser builds it." if repaired.built else done
+
+
+def _growth(repaired: Repair) -> list[str]:
+    """Return a sentence on the size of the weights, if the files will be much larger than the user expects."""
+    after = sum(weight_bytes(stage.model) for stage in repaired._stages) / _MEGABYTE
+    first, *other_branches = programs_of(repaired)
+    if other_branches:
+        return [f"Each branch has its own copy of the weights, {after:,.1f} MB in all."] if after >= 1 else []
+    before = weight_bytes(first.original) / _MEGABYTE
+    if after < max(before * _NOTABLE_GROWTH, before + 1):
+        return []
+    return [f"The weights grow from {before:,.1f} MB to {after:,.1f} MB."]
+
+
+def _caveats(changes: Sequence[Change]) -> list[Point]:
+    """Return what the rules change besides the spelling. Those that may change values come first."""
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for change in sorted(changes, key=lambda change: not change.changes_values):
+        if change.caveat:
+            nodes.setdefault((change.rule, change.caveat), []).append(change.node)
+    points = []
+    for (rule, caveat), names in nodes.items():
+        points.append(Point(f"{rule}: {caveat}", tuple(filter(None, names)), is_item=True))
+    rest = len(points) - _MOST_CAVEATS
+    if rest > 1:
+        return [*points[:_MOST_CAVEATS], Point(f"The changes have {rest:,} more such caveats.", is_item=True)]
+    return points
 
 
 def grouped(changes: Sequence[Change]) -> list[tuple[str, list[str]]]:

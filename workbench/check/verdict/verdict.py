@@ -20,14 +20,16 @@ from workbench.compile.conversion.bodies import copies_in, steps_inside
 from workbench.compile.conversion.conversion import Conversion
 from workbench.compile.conversion.step import Step
 from workbench.compile.conversion.support import support_rows
+from workbench.support.cards import Card, Carded, Point, Tone, with_notes
 from workbench.support.errors import Diagnostic
-from workbench.support.notes import Note, lines_of, notes_data
+from workbench.support.notes import Note, notes_data
+from workbench.support.wording import counted, listed
 from workbench.targets.target import Target
 from workbench.trt.client import is_installed
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class Verdict(Carded):
     """Whether a model converts, for which shapes, and who was asked."""
 
     blockers: tuple[Blocker, ...]
@@ -72,20 +74,67 @@ class Verdict:
             "nodes": rows_of(self),
         }
 
-    def __repr__(self) -> str:
-        lines = [f"{self.headline} {self.scope} {self.checked}", *lines_of(self.notes)]
-        return "\n\n".join([*map(repr, self.blockers), "\n".join(lines)])
+    def _card(self) -> Card:
+        headline = f"{self.headline} {_count_of(self.blockers)}".rstrip()
+        points = (*map(_point_of, self.blockers), Point(f"{self.scope} {self.checked}"))
+        card = Card(headline, self._tone, points, detail_title="each blocker in full")
+        return with_notes(card, self.notes)
+
+    @property
+    def _tone(self) -> Tone:
+        if any(blocker.status in (*UNFIXED, "unverified") for blocker in self.blockers):
+            return "blocked"
+        if self.blockers:
+            return "fixable"
+        return "good" if self.built else "plain"  # Only a build makes it green.
 
 
 class Blockers(list[Blocker]):
-    """A verdict's blockers. The list prints as the verdict does, since an empty one would not say what was checked."""
+    """A verdict's blockers. The list shows the verdict's details, since an empty one would not say what was checked."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict.blockers)
         self._verdict = verdict
 
     def __repr__(self) -> str:
-        return repr(self._verdict) if self == list(self._verdict.blockers) else super().__repr__()
+        return repr(self._verdict.details()) if self._is_unchanged else super().__repr__()
+
+    def _repr_html_(self) -> str | None:
+        return self._verdict.details()._repr_html_() if self._is_unchanged else None
+
+    @property
+    def _is_unchanged(self) -> bool:
+        return self == list(self._verdict.blockers)
+
+
+def _count_of(blockers: Sequence[Blocker]) -> str:
+    if not blockers:
+        return ""
+    fixed = sum(blocker.status == "rewritten" for blocker in blockers)
+    causes = counted(len(blockers), "blocker")
+    if not fixed:
+        return f"It has {causes}."
+    if fixed < len(blockers):
+        return f"There is a rewrite for {fixed:,} of its {causes}."
+    return "There is a rewrite for its blocker." if fixed == 1 else f"There is a rewrite for each of its {causes}."
+
+
+def _point_of(blocker: Blocker) -> Point:
+    """Return a line for the cause. Unless a repair fixes it, the way out is in sight too."""
+    where = ""
+    if blocker.nodes:
+        where = f" at {listed(blocker.nodes, most=1)}"
+    is_fixed = blocker.status == "rewritten"
+    text = f"{blocker.op}{where}, {blocker.status}: {blocker.reason}"
+    detail = {"Fix": blocker.fix, "NVIDIA": blocker.nvidia, "Source": blocker.source}
+    if len(blocker.nodes) > 1:
+        detail["Nodes"] = listed(blocker.nodes)
+    if blocker.status == "refused":  # Only the parser knows why.
+        text += f" NVIDIA {detail.pop('NVIDIA').rstrip('.')}."
+    if not is_fixed:
+        text += f" {detail.pop('Fix')}"
+    lines = tuple(f"{label}: {each}" for label, each in detail.items() if each)
+    return Point(text.rstrip(), blocker.nodes, "fixable" if is_fixed else "blocked", lines, is_item=True)
 
 
 def quick_verdict(conversion: Conversion, answers: Sequence[ParserAnswer] | None, *, runs: bool = False) -> Verdict:

@@ -19,10 +19,10 @@ from workbench.precision.explain.node_errors import PrecisionComparison
 from workbench.precision.lowering import lower
 from workbench.precision.plan_notes import KEPT_WIDE
 from workbench.precision.scoring.evidence import Judgement
-from workbench.precision.search.algorithm import MOST_EXPLAINED
 from workbench.precision.speed.clock import Speed
+from workbench.support.cards import Card, Carded, Fold, Point, Tone, with_notes
 from workbench.support.files import PathLike
-from workbench.support.notes import Note, distinct, has_error, lines_of, notes_data, require_no_error
+from workbench.support.notes import Note, distinct, has_error, notes_data, require_no_error
 from workbench.support.wording import counted, percent
 
 if TYPE_CHECKING:
@@ -32,10 +32,11 @@ if TYPE_CHECKING:
 _LEAST_COST = 0.001
 _HITS_NEEDED = 3.7
 """With no miss among n answers, the interval reaches to this over n."""
+_FACTS_IN_SIGHT = ("slower-than-fp16", "clamped-masks", "no-floats-around", "gpu-assumed")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Tuning:
+class Tuning(Carded):
     """A precision plan with its error, and the model that has the plan in it."""
 
     precision: str
@@ -126,13 +127,15 @@ class Tuning:
             "plan": plan_content(self.plan),
         }
 
-    def __repr__(self) -> str:
-        lines = summary_of(self)
-        lines += [f"  '{node}': {reason}" for node, reason in list(priced_reasons(self).items())[:MOST_EXPLAINED]]
-        if len(self.reasons) > MOST_EXPLAINED:
-            lines.append(f"  and {len(self.reasons) - MOST_EXPLAINED:,} more")
-        told = [note for note in self.notes if note.code != KEPT_WIDE]  # The reasons above have those nodes.
-        return "\n".join((*lines, *lines_of(told)))
+    def _card(self) -> Card:
+        headline, tone = _answer(self)
+        folds = []
+        if self.reasons:
+            kept = (Point(f"'{node}': {reason}", (node,)) for node, reason in priced_reasons(self).items())
+            folds.append(Fold(counted(len(self.reasons), "kept node"), tuple(kept)))
+        card = Card(headline, tone, tuple(map(Point, _facts(self))), tuple(folds))
+        told = [note for note in self.notes if note.code != KEPT_WIDE]  # The reasons have those nodes.
+        return with_notes(card, told, facts=_FACTS_IN_SIGHT)
 
 
 def holds(tuning: Tuning) -> bool:
@@ -172,11 +175,21 @@ def files_read_by(tuning: Tuning) -> tuple[Path, ...]:
 
 def summary_of(tuning: Tuning) -> list[str]:
     """Return the sentences that say what a tuning came to, without its reasons and notes."""
+    return _facts(tuning) if tuning.met else [_answer(tuning)[0], *_facts(tuning)]
+
+
+def _answer(tuning: Tuning) -> tuple[str, Tone]:
+    if not tuning.met:
+        return "The budget was NOT met.", "blocked"
+    if not tuning.conclusive:
+        return "The budget is met, but that is not conclusive.", "fixable"
+    return "The budget is met.", "good"
+
+
+def _facts(tuning: Tuning) -> list[str]:
     lines = []
     if tuning.interrupted:
         lines.append("The search was interrupted, and this is its best plan.")
-    if not tuning.met:
-        lines.append("The budget was NOT met.")
     lines.append(f"{_shares(tuning)}, with {counted(len(tuning.reasons), 'node')} kept. {_result(tuning)}")
     if not tuning.conclusive and not tuning._judgement.estimate.has_odd_labels:
         lines.append(_doubt(tuning))
