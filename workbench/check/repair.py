@@ -33,16 +33,28 @@ _NOTABLE_GROWTH = 1.1
 
 @dataclass(frozen=True, repr=False)
 class Repair(Carded):
-    """A model as plain ONNX that TensorRT takes, with what was changed and what was checked."""
+    """A repair is a model as plain ONNX that TensorRT takes, with what was changed and what was checked.
+
+    Attributes:
+        changes: A `Change` for each use of a rewrite.
+        error: The worst relative L2 error of an output against the original's, as a fraction, in onnxruntime. It covers
+            the sample, and the corners of the range unless a note says otherwise. None if that can't be run.
+        built: Whether NVIDIA's parser built an engine of each stage. False where the target's TensorRT is not
+            installed.
+        stages: The models, usually one. An input of a later stage is the model's, or an earlier stage's output.
+        on_host: For each stage, whether it is for onnxruntime and not for TensorRT.
+        when: For each stage, the value of an input for which it runs. Empty if it always does.
+        notes: Why a rewrite was not applied, and what was not checked.
+
+    Example:
+        >>> repair = wb.load(sample_folder("broken") / "model.onnx").repair()
+        >>> repair.built, repair.error < 1e-4, len(repair.stages)
+        (True, True, 1)
+    """
 
     changes: tuple[Change, ...]
     error: float | None
-    """The worst relative L2 error of an output against the original's, in onnxruntime. None if that can't be run.
-
-    It covers the sample, and the corners of the range unless a note says otherwise.
-    """
     built: bool
-    """Whether NVIDIA's parser built an engine of each stage. False where the target's TensorRT is not installed."""
     notes: tuple[Note, ...]
     _builds: tuple[BuildReport, ...] = field(compare=False)
     _protected: tuple[Path, ...] = ()
@@ -63,7 +75,11 @@ class Repair(Carded):
         return [stage.on_host for stage in self._stages]
 
     def save(self, path: PathLike) -> list[Path]:
-        """Write the model to `path`, or its stages to `name.1.onnx`, `name.2.onnx` and so on."""
+        """Write the model, and return the paths of its files.
+
+        Args:
+            path: The ONNX file. Several stages go to `name.1.onnx`, `name.2.onnx` and so on.
+        """
         return save_stages(self._stages, path, self._protected)
 
     def to_dict(self) -> dict[str, Any]:

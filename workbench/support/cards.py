@@ -120,7 +120,7 @@ class Card:
 class Carded:
     """A result that prints and displays as its card."""
 
-    def details(self) -> Card:
+    def details(self) -> object:
         """Return the summary with nothing folded away, to print or to show in a notebook.
 
         Example:

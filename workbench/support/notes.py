@@ -12,13 +12,18 @@ SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 
 
 class Note(str):
-    """A sentence about a result. It is a string, and compares as one. Code goes by its fields, never by its words.
+    """A note is a sentence about a result. It is a string, and compares as one. Go by its fields, never its words.
 
     Attributes:
         code: The kind of note, such as "generated-inputs". It stays the same when the wording changes.
-        severity: "info" for a fact, "warning" for a reason to trust the result less, and "error" where the result
-            falls short. A command whose result has an error exits with 1.
+        severity: "info" for a fact, "warning" for a reason to trust the result less, and "error" where the result falls
+            short. A command whose result has an error exits with 1.
         nodes: The names of the nodes that it is about, if any.
+        line: The text as a summary prints it, with "Warning:" or "Error:" in front.
+
+    Example:
+        >>> [note.code for note in wb.load(folder / "model.onnx").notes]
+        ['generated-inputs']
     """
 
     __slots__ = ("code", "nodes", "severity")
@@ -35,14 +40,17 @@ class Note(str):
 
     @classmethod
     def info(cls, code: str, text: str, nodes: Iterable[str] = ()) -> Note:
+        """Return a fact. This is the internal interface."""
         return cls(code, "info", text, nodes)
 
     @classmethod
     def warning(cls, code: str, text: str, nodes: Iterable[str] = ()) -> Note:
+        """Return a reason to trust a result less. This is the internal interface."""
         return cls(code, "warning", text, nodes)
 
     @classmethod
     def error(cls, code: str, text: str, nodes: Iterable[str] = ()) -> Note:
+        """Return a way in which a result falls short. This is the internal interface."""
         return cls(code, "error", text, nodes)
 
     @property
@@ -53,10 +61,11 @@ class Note(str):
         return f"{self.severity.capitalize()}: {self}"
 
     def prefixed(self, prefix: str, nodes: Iterable[str] = ()) -> Note:
-        """Return the same note with `prefix` before its text, and with further `nodes`."""
+        """Return the note with `prefix` before its text, and with further `nodes`. This is the internal interface."""
         return Note(self.code, self.severity, f"{prefix}{self}", (*nodes, *self.nodes))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return its `code`, `severity`, `text` and `nodes`, as a result's data has them under `note_details`."""
         return {"code": self.code, "severity": self.severity, "text": str(self), "nodes": list(self.nodes)}
 
     def __reduce__(self) -> tuple[type[Note], tuple[Any, ...]]:

@@ -30,17 +30,28 @@ from workbench.trt.client import is_installed
 
 @dataclass(frozen=True, repr=False)
 class Verdict(Carded):
-    """Whether a model converts, for which shapes, and who was asked."""
+    """A verdict says whether a model converts, for which shapes, and who was asked.
+
+    Attributes:
+        converts: Whether it has no blocker. `built` says whether TensorRT confirmed that.
+        headline: The answer, in one sentence.
+        blockers: A `Blocker` for each cause. Those that no rewrite fixes come first.
+        built: Whether the target's own parser built an engine of the model, with the fixes if it needs any.
+        scope: The shapes that it was judged for, in a sentence.
+        checked: What NVIDIA's parser was asked, or why it was not.
+        notes: Shapes inside the range that don't run, TensorRT's warnings, and what could not be checked.
+
+    Example:
+        >>> verdict = wb.load(sample_folder("broken") / "model.onnx").verdict()
+        >>> verdict.converts, verdict.built, len(verdict.blockers)
+        (False, True, 3)
+    """
 
     blockers: tuple[Blocker, ...]
     built: bool
-    """Whether the target's own parser built an engine of the model, with the fixes if it needs any."""
     scope: str
-    """The shapes that it holds for."""
     checked: str
-    """What NVIDIA's parser was asked, or why it was not."""
     notes: tuple[Note, ...]
-    """Shapes inside the range that don't run, TensorRT's warnings, and what could not be checked."""
     _steps: Sequence[Step] = field(compare=False)
     _answers: Sequence[ParserAnswer] = field(compare=False)
     _nodes: Sequence[ir.Node] = field(default=(), compare=False)
@@ -100,7 +111,7 @@ class Blockers(list[Blocker]):
         return repr(self._verdict.details()) if self._is_unchanged else super().__repr__()
 
     def _repr_html_(self) -> str | None:
-        return self._verdict.details()._repr_html_() if self._is_unchanged else None
+        return self._verdict._card().opened()._repr_html_() if self._is_unchanged else None
 
     @property
     def _is_unchanged(self) -> bool:

@@ -37,23 +37,44 @@ _FACTS_IN_SIGHT = ("slower-than-fp16", "clamped-masks", "no-floats-around", "gpu
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tuning(Carded):
-    """A precision plan with its error, and the model that has the plan in it."""
+    """A tuning is a precision plan with its error, and the model that has the plan in it.
+
+    Attributes:
+        met: Whether the plan is within the budget, and no note is an error. If not, it is the nearest that was found.
+        conclusive: Whether `met` is more than the luck of these samples.
+        error: The worst output's relative L2 error, or how much of the metric is lost, as a fraction, emulated or on a
+            device. It is that of the samples held out to judge, unless an end of the range or padding breaks the
+            budget.
+        interval: The least and the greatest error on other data of the kind, with 95% confidence. None without 8
+            samples that are new to the plan.
+        budget: The error that was allowed, as a fraction.
+        precision: The lowest precision in the plan. For "fastest", it is the one that won.
+        share: The part of the model's work that is in `precision`, from 0 to 1.
+        plan: The `Plan` that was found.
+        kept: A DataFrame of the nodes that are not lowered: `node`, `op`, `reason`, and the `ms` that each is likely to
+            add.
+        speed: The predicted time, beside that of plain FP16.
+        stages: The models that `save` writes, usually one.
+        model: The one stage. Where there are several, their nodes as one graph, which TensorRT doesn't build.
+        interrupted: Whether Ctrl-C ended the search.
+        notes: What else to know before trusting it.
+
+    Example:
+        >>> tuned = bench.tune("fp16", data=folder / "calibration.npz")
+        >>> tuned.met, tuned.share, tuned.plan.default
+        (True, 1.0, 'fp16')
+        >>> paths = tuned.save("half.onnx")
+    """
 
     precision: str
     budget: float
     plan: Plan
     error: float
-    """The worst output's relative L2 error, or how much of the metric is lost, emulated or on a device.
-
-    It is that of the samples held out to judge, unless an end of the range or padding breaks the budget.
-    """
     share: float
-    """The part of the model's work that is in `precision`, from 0 to 1."""
     interrupted: bool
     notes: tuple[Note, ...]
     reasons: Mapping[str, str]
     speed: Speed
-    """The predicted time, beside that of plain FP16."""
     _costs: Mapping[str, float]
     """The milliseconds that each kept node adds, but for those that are kept because that is faster."""
     _experiment: Experiment
@@ -102,9 +123,14 @@ class Tuning(Carded):
         return to_proto(lower(self._program.uncut, emulator.settings(self.plan), emulator.quantizers))
 
     def save(self, path: PathLike, *, force: bool = False) -> list[Path]:
-        """Write the ONNX file, for trtexec to build with --stronglyTyped. Stages go to `name.1.onnx` and so on.
+        """Write the model, for trtexec to build with --stronglyTyped, and return the paths of its files.
 
-        Raises if the tuning is not `met`, unless `force` is given.
+        Args:
+            path: The ONNX file. Several stages go to `name.1.onnx`, `name.2.onnx` and so on.
+            force: Whether to write a tuning that is not `met`. Defaults to False.
+
+        Raises:
+            CheckFailed: The tuning is not `met`.
         """
         require_no_error([*shortfall(self._judgement.agreement), *self.notes], force=force)
         return self._program.save(path, self._experiment.files)
