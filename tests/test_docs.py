@@ -38,11 +38,6 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_reference_has_every_public_name():
-    named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
-    assert {*wb.__all__, *(name for name in dir(wb.Workbench) if not name.startswith("_"))} <= named
-
-
 def test_the_changelog_has_this_release():
     assert f"\n## {wb.__version__}\n" in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
 

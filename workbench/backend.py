@@ -44,25 +44,78 @@ class _Prepared(base.BackendRep):
         return base.namedtupledict("Outputs", list(self._output_types))(*declared)
 
 
-def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
-    """Convert `model`, raising its blockers if it has any. "CPU" runs the interpreter, and "CUDA" an engine."""
+def prepare(
+    model: onnx.ModelProto, device: str = "CPU", *, target: str | None = None, **unused: Any
+) -> base.BackendRep:
+    """Convert a model, and return an object whose `run` takes its inputs. A blocker with no fix raises.
+
+    Args:
+        model: The model.
+        device: "CPU" for the interpreter, or "CUDA" for an engine. Defaults to "CPU".
+        target: The target, as `wb.load` takes it. By default, the TensorRT that is installed.
+        **unused: The options of other backends, which ONNX's API has each one accept.
+
+    Example:
+        >>> import onnx
+        >>> from workbench import backend
+        >>> backend.prepare(onnx.load(folder / "model.onnx")).run(bench.inputs).logits.shape
+        (8, 10)
+    """
     if device not in _DEVICES:
         raise BadInput(f"The device '{device}' is unknown.", hint="Use CPU or CUDA.")
     if not supports_device(device):
         raise Unavailable("There is no GPU that TensorRT can use.", hint="Use the device CPU.")
-    bench = load(model, target=kwargs.get("target"))
+    bench = load(model, target=target)
     _ = setup_of(bench).programs
     return _Prepared(bench, model.graph.output, _DEVICES[device])
 
 
-def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
-    return prepare(model, device, **kwargs).run(inputs)
+def run_model(
+    model: onnx.ModelProto, inputs: Any, device: str = "CPU", *, target: str | None = None, **unused: Any
+) -> tuple[Any, ...]:
+    """Convert a model, run it once, and return its outputs.
+
+    Args:
+        model: The model.
+        inputs: A dict of arrays, a list of them in the graph's order, or one array.
+        device: "CPU" for the interpreter, or "CUDA" for an engine. Defaults to "CPU".
+        target: The target, as `wb.load` takes it. By default, the TensorRT that is installed.
+        **unused: The options of other backends, which ONNX's API has each one accept.
+
+    Example:
+        >>> import onnx
+        >>> from workbench import backend
+        >>> (logits,) = backend.run_model(onnx.load(folder / "model.onnx"), bench.inputs)
+    """
+    return prepare(model, device, target=target).run(inputs)
 
 
 def run_node(
-    node: onnx.NodeProto, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    node: onnx.NodeProto,
+    inputs: Sequence[Any],
+    device: str = "CPU",
+    outputs_info: Any = None,
+    *,
+    opset_version: int | None = None,
+    target: str | None = None,
+    **unused: Any,
 ) -> tuple[Any, ...]:
-    """Run one node at `opset_version`, or at the newest. All inputs but the first count as constants."""
+    """Run one node, and return its outputs.
+
+    Args:
+        node: The node.
+        inputs: An array for each of its inputs. All but the first count as constants.
+        device: "CPU" for the interpreter, or "CUDA" for an engine. Defaults to "CPU".
+        outputs_info: It is not read, since the outputs are inferred. By default, none.
+        opset_version: The node's opset. By default, the newest.
+        target: The target, as `wb.load` takes it. By default, the TensorRT that is installed.
+        **unused: The options of other backends, which ONNX's API has each one accept.
+
+    Example:
+        >>> import onnx
+        >>> from workbench import backend
+        >>> (y,) = backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [bench.inputs["image"]])
+    """
     del outputs_info  # Conversion infers the outputs.
     names = [name for name in node.input if name]
     if len(inputs) != len(names):
@@ -79,18 +132,42 @@ def run_node(
         [onnx.ValueInfoProto(name=name) for name in node.output if name],
         [onnx.numpy_helper.from_array(x, name) for name, x in arrays.items()],
     )
-    opsets = {node.domain: 1, "": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+    opsets = {node.domain: 1, "": opset_version or onnx.defs.onnx_opset_version()}
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()])
-    return run_model(onnx.shape_inference.infer_shapes(model), fed, device, **kwargs)
+    return run_model(onnx.shape_inference.infer_shapes(model), fed, device, target=target)
 
 
-def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+def is_compatible(model: onnx.ModelProto, device: str = "CPU", *, target: str | None = None, **unused: Any) -> bool:
+    """Tell whether `prepare` takes a model.
+
+    Args:
+        model: The model.
+        device: "CPU" for the interpreter, or "CUDA" for an engine. Defaults to "CPU".
+        target: The target, as `wb.load` takes it. By default, the TensorRT that is installed.
+        **unused: The options of other backends, which ONNX's API has each one accept.
+
+    Example:
+        >>> import onnx
+        >>> from workbench import backend
+        >>> backend.is_compatible(onnx.load(folder / "model.onnx"))
+        True
+    """
     try:
-        prepare(model, device, **kwargs)
+        prepare(model, device, target=target)
     except WorkbenchError:
         return False
     return True
 
 
 def supports_device(device: str) -> bool:
+    """Tell whether this machine can run a model on a device.
+
+    Args:
+        device: "CPU" or "CUDA".
+
+    Example:
+        >>> from workbench import backend
+        >>> backend.supports_device("CPU")
+        True
+    """
     return device == "CPU" or (device in _DEVICES and uses_gpu("auto", default_target()))

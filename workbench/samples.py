@@ -17,7 +17,7 @@ SAMPLES = {
 
 
 def bundled(folder: str) -> Path:
-    """Return the folder "sample_models" or "notebooks": inside the package when installed, beside it in a checkout."""
+    """Return the folder "sample_models" or "notebooks", in the package or beside it. This is the internal interface."""
     package = Path(__file__).resolve().parent
     for candidate in (package / "bundled" / folder, package.parent / folder):
         if candidate.is_dir():
@@ -26,14 +26,33 @@ def bundled(folder: str) -> Path:
 
 
 def sample_folder(name: str) -> Path:
-    """Return the folder with a sample's model.onnx and inputs.npz."""
+    """Return the folder with a sample's model.onnx and inputs.npz.
+
+    Args:
+        name: "digits", "transformer", "decoder" or "broken".
+
+    Example:
+        >>> (sample_folder("digits") / "model.onnx").exists()
+        True
+    """
     if name not in SAMPLES:
         raise BadInput(f"There is no sample named '{name}'.", hint=f"The samples are {', '.join(SAMPLES)}.")
     return bundled("sample_models") / name
 
 
 def check(answer: Any, is_right: Callable[[Any], object], hint: str) -> None:
-    """Print how the answer to a notebook's exercise fares. It never raises, so that a notebook runs to its end."""
+    """Print how the answer to a notebook's exercise fares. It never raises, so that a notebook runs to its end.
+
+    Args:
+        answer: The answer, or None while there is none.
+        is_right: A function that tells whether an answer is right.
+        hint: What to print if it is not.
+
+    Example:
+        >>> from workbench.samples import check
+        >>> check(17, lambda nodes: nodes == len(bench.convert()), "Count the steps.")
+        Right.
+    """
     if answer is None:
         print("Not answered yet.")
         return

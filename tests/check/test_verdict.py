@@ -157,7 +157,7 @@ def test_check_says_for_which_shapes_and_offers_a_range_that_works(tmp_path, cap
     flags = shlex.split(text.partition("for example: ")[2].splitlines()[0])
     assert main(["check", path, "--json", *flags]) == 0
     answer = json.loads(capsys.readouterr().out)
-    assert (answer["built"], answer["scope"]) == (True, "This holds for 'batch' from 1 to 8.")
+    assert (answer["built"], answer["scope"]) == (True, "It was judged for 'batch' from 1 to 8.")
 
 
 @needs_tensorrt

@@ -1,6 +1,7 @@
 """A comparison passes only what was checked, and fails no sound model."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import workbench as wb
@@ -41,7 +42,9 @@ def test_both_figures_are_given_where_a_session_computes_otherwise():
     settings = {"K": 64, "N": 8, "bits": 4, "block_size": 32, "accuracy_level": 4}
     model = one_node("MatMulNBits", inputs, weights, domain="com.microsoft", **settings)
     bench, measured = wb.load(model, inputs), run_onnxruntime(model, inputs)["y0"]
-    error = np.linalg.norm(bench.run()["y0"] - measured) / np.linalg.norm(measured)
-    for notes in (bench.compare().notes, bench.repair().notes):
-        (note,) = (note for note in notes if "plain onnxruntime session" in note)
+    repair = bench.repair()
+    repaired = onnxruntime.InferenceSession(repair.stages[0].SerializeToString()).run(None, inputs)[0]
+    for notes, found in ((bench.compare().notes, bench.run()["y0"]), (repair.notes, repaired)):
+        error = np.linalg.norm(found - measured) / np.linalg.norm(measured)
+        (note,) = (note for note in notes if note.code == "plain-session")
         assert float(note.split()[-1].rstrip(".")) == pytest.approx(error, rel=0.02, abs=1e-5)

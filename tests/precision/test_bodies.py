@@ -74,7 +74,7 @@ def test_both_branches_are_lowered_with_one_copy_of_each_weight():
 
 def test_the_other_side_of_a_switch_is_scored_and_lowered():
     tuned = wb.load(weighted(BRANCHES), taking(True)).tune("fp16")
-    assert tuned.plan == wb.Plan("fp16") and "where 'c' is false" in repr(tuned)
+    assert tuned.plan == wb.Plan("fp16") and "where 'c' is false" in repr(tuned.details())
 
 
 def test_a_branch_that_no_sample_takes_stays_in_fp32_wherever_the_plan_goes():

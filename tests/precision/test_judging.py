@@ -47,7 +47,7 @@ def test_a_sum_is_scored_at_the_longest_of_the_range():
     tuned = wb.load(model, {"x": 20 * floats(1, 16)}, max_shapes="t=4000").tune("fp16")
     long = {"x": 20 * floats(1, 4000)}
     assert tuned.met and distance(run_strictly(tuned.model, long), run_onnxruntime(model, long)) < 0.01
-    assert "'t' = 4,000" in repr(tuned)
+    assert "'t' = 4,000" in repr(tuned.details())
 
 
 @pytest.mark.parametrize("metric", [None, "cosine"])

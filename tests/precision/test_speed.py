@@ -133,7 +133,7 @@ def test_the_time_of_a_tuning_is_that_of_its_file_with_the_steps_of_smoothing():
 def test_a_tuning_with_no_gpu_tells_its_time_and_builds_nothing(monkeypatch):
     monkeypatch.setattr("workbench.precision.speed.clock.engine_work", lambda _: pytest.fail("It was built."))
     tuned = wb.load(*convolutions(), target="jetpack:6.2").tune("int8", budget=0.016)
-    assert tuned.speed.is_rough and "plain FP16" in repr(tuned) and "of the time" in repr(tuned)
+    assert tuned.speed.is_rough and "plain FP16" in repr(tuned) and "of the time" in repr(tuned.details())
     assert tuned.kept[tuned.kept.op == "Conv"].ms.min() > 0.05 * tuned.speed.ms
     assert "slower-than-fp16" in codes(between_products("b = Relu(a)", floats(4, 16)).tune("int8", budget=0.1))
 

@@ -24,14 +24,24 @@ from workbench.trt.plan.engine_plan import EnginePlan, joined
 
 @dataclass(frozen=True, repr=False)
 class EngineChain:
-    """The engines of a model that is cut into stages, or that has an engine for each branch."""
+    """A chain has the engines of a model that is cut into stages, or that has an engine for each branch.
+
+    Attributes:
+        engines: An `Engine` for each stage, or None for one that stays on the host.
+        ranges: What each stage was built for, of the sizes that an earlier one hands to it.
+        when: For each engine, the value of an input for which it runs. Empty if it always does.
+
+    Example:
+        >>> broken = wb.load(sample_folder("broken") / "model.onnx")
+        >>> broken.undo("dft-as-matmul")
+        >>> broken.apply("keep-on-host")
+        >>> None in broken.build().engines
+        True
+    """
 
     engines: tuple[Engine | None, ...]
-    """An engine for each stage, or None for one that stays on the host."""
     ranges: tuple[Note, ...]
-    """What each stage was built for, of the sizes that an earlier one hands to it."""
     when: list[dict[str, bool]]
-    """For each engine, the value of an input for which it runs. Empty if it always does."""
     _stages: Sequence[Stage] = field(compare=False)
 
     def __repr__(self) -> str:
@@ -44,7 +54,12 @@ class EngineChain:
         return "\n".join(lines)
 
     def save(self, path: PathLike, protect: Iterable[Path] = ()) -> list[Path]:
-        """Write the engines to `name.1.engine` and so on. A stage for the host is written as ONNX."""
+        """Write the engines, and return their paths. A stage for the host is written as ONNX.
+
+        Args:
+            path: The name to number, so that `name.engine` gives `name.1.engine` and so on.
+            protect: The files that must not be overwritten. Defaults to ().
+        """
         paths = engine_paths(self.engines, path)
         for stage, engine, destination in zip(self._stages, self.engines, paths, strict=True):
             if engine is None:

@@ -12,11 +12,10 @@ import onnx
 
 from workbench.check import exactness, tolerances
 from workbench.check.building import BuildReport
-from workbench.check.comparison.plain_session import plain_session_notes
+from workbench.check.comparison.plain_session import repair_session_notes
 from workbench.check.verdict.verdict import importers_warnings, read_not_built
 from workbench.compile.program import Program, save_stages, stage_conditions
 from workbench.compile.stage import Stage
-from workbench.devices.cpu import OnnxRuntime
 from workbench.model import to_proto
 from workbench.model.external import weight_bytes
 from workbench.rewrites.registry import Change
@@ -206,7 +205,7 @@ def _checked(built: BuildReport, tolerance: float) -> tuple[float | None, list[N
     found = exactness.of_onnx(program, tolerance)
     notes = list(found.notes)
     if found.error is not None and program.changes:
-        notes += plain_session_notes(program, program.sample, lambda: OnnxRuntime().run(program, program.sample))
+        notes += repair_session_notes(program)
     # A device runs its own parser's network, and the parser here has no say against that.
     if not has_error(notes) and is_installed(program.options.target) and not built.device.is_the_target:
         notes += exactness.of_parsed(program, tolerance).notes

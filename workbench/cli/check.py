@@ -5,10 +5,19 @@ from __future__ import annotations
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from workbench.cli.common import add_device_argument, add_model_arguments, open_bench, show
-from workbench.support.notes import has_error, lines_of
+from workbench.cli.common import (
+    add_device_argument,
+    add_model_arguments,
+    add_verbose_argument,
+    card_text,
+    open_bench,
+    show,
+)
+from workbench.support.cards import Point, card_of
+from workbench.support.notes import has_error
 
 if TYPE_CHECKING:
     from workbench.compile.setup import Setup
@@ -16,6 +25,7 @@ if TYPE_CHECKING:
 
 def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, rewrites=True)
+    add_verbose_argument(parser)
     parser.add_argument("--quick", action="store_true", help="don't build the whole model")
     add_device_argument(parser, "it builds and runs the model")
     parser.add_argument("--compatibility", action="store_true", help="also judge it for every release of TensorRT")
@@ -29,11 +39,11 @@ def run(arguments: Namespace) -> int:
     data = verdict.to_dict()
     counts = Counter(row["status"] for row in data["nodes"])
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    headline = f"{counts.total():,} nodes: {statuses}. {verdict.headline}"
+    ending = [f"{counts.total():,} nodes: {statuses}.", _how_to_check_more(setup_of(bench))]
     if verdict.blockers and all(blocker.status in ("rewritten", "refused") for blocker in verdict.blockers):
-        headline += " `workbench repair` applies the fixes."
-    scope = f"{verdict.scope} {_how_to_check_more(setup_of(bench))}".strip()
-    parts = [*map(repr, verdict.blockers), "\n".join([headline, scope, verdict.checked, *lines_of(verdict.notes)])]
+        ending.insert(1, "`workbench repair` applies the fixes.")
+    card = card_of(verdict)
+    parts = [card_text(arguments, replace(card, points=(*card.points, Point(" ".join(ending).rstrip()))))]
     if arguments.compatibility:
         table = bench.compatibility()
         data["compatibility"] = table.to_dict("records")

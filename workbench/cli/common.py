@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.support.cards import Card
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike
 from workbench.support.json_files import finite_json
@@ -81,6 +82,10 @@ def add_model_arguments(
 
 def add_force_argument(parser: ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="write the result though it fails its check")
+
+
+def add_verbose_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("-v", "--verbose", action="store_true", help="also print what the summary only counts")
 
 
 def add_device_argument(parser: ArgumentParser, purpose: str) -> None:
@@ -162,6 +167,10 @@ def print_notes(notes: Sequence[Note]) -> None:
 
 def show(arguments: Namespace, text: str, data: Any) -> None:
     print(json.dumps(finite_json(data), indent=1) if arguments.json else printable(text))
+
+
+def card_text(arguments: Namespace, card: Card) -> str:
+    return card.opened().text() if arguments.verbose else card.text("--verbose")
 
 
 def printable(text: str) -> str:

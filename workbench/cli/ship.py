@@ -5,8 +5,16 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from workbench.cli.common import add_force_argument, add_model_arguments, open_bench, show
+from workbench.cli.common import (
+    add_force_argument,
+    add_model_arguments,
+    add_verbose_argument,
+    card_text,
+    open_bench,
+    show,
+)
 from workbench.cli.tune import add_calibration_arguments, prepare_data
+from workbench.support.cards import card_of
 from workbench.support.notes import has_error
 
 _LAB_DEFAULTS = {
@@ -23,6 +31,7 @@ _LAB_DEFAULTS = {
 def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, output="the folder to write (default: NAME.shipped, here)", rewrites=True)
     add_force_argument(parser)
+    add_verbose_argument(parser)
     low = parser.add_mutually_exclusive_group()
     low.add_argument("--precision", help="fp16, bf16, int8, fp8 or int4 (default: the model's own)")
     low.add_argument("--plan", help="or a saved precision plan")
@@ -53,5 +62,5 @@ def run(arguments: Namespace) -> int:
         force=arguments.force,
         **lab,
     )
-    show(arguments, repr(shipment), shipment.to_dict())
+    show(arguments, card_text(arguments, card_of(shipment)), shipment.to_dict())
     return int(has_error(shipment.notes))

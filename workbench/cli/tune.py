@@ -11,10 +11,13 @@ from workbench.cli.common import (
     add_device_argument,
     add_force_argument,
     add_model_arguments,
+    add_verbose_argument,
     build_commands,
+    card_text,
     open_bench,
     show,
 )
+from workbench.support.cards import card_of
 from workbench.support.errors import BadInput, Unavailable
 from workbench.support.files import numbered, other_than
 
@@ -29,6 +32,7 @@ _LAB_OPTIONS = ("data", "validation", "calibration", "method", "smooth", "metric
 def configure(parser: ArgumentParser) -> None:
     add_model_arguments(parser, output="where to write the ONNX model", rewrites=True)
     add_force_argument(parser)
+    add_verbose_argument(parser)
     parser.add_argument(
         "--precision",
         help="fastest, fp16, bf16, int8, fp8, int4, or a mix: int4,int8,fp16 (default: fp16, or with --gpu fastest)",
@@ -96,9 +100,10 @@ def run(arguments: Namespace) -> int:
         with ExitStack() as stack:
             executor = _dask_executor(arguments.dask, stack) if arguments.dask else None
             tuning = lab.tune(precision, base=plan, executor=executor, **goal)
+    summary = card_text(arguments, card_of(tuning))
     if not tuning.met and not arguments.force:
         ending = "Nothing was written. Pass --force to write it all the same."
-        show(arguments, f"{tuning!r}\n{ending}", {**tuning.to_dict(), "model": None, "files": [], "commands": []})
+        show(arguments, f"{summary}\n{ending}", {**tuning.to_dict(), "model": None, "files": [], "commands": []})
         return 1
     files = [str(path) for path in tuning.save(arguments.output, force=arguments.force)] if arguments.output else []
     if arguments.save_plan:
@@ -110,7 +115,7 @@ def run(arguments: Namespace) -> int:
     advice, commands = build_commands([program], files or numbered(unwritten, len(program.stages)))
     ending = f"Wrote {', '.join(files)}." if files else f"Pass -o {unwritten} to write the model."
     data = {**tuning.to_dict(), "model": arguments.output, "files": files, **commands}
-    show(arguments, "\n".join([repr(tuning), ending, *advice]), data)
+    show(arguments, "\n".join([summary, ending, *advice]), data)
     return int(not tuning.met)
 
 

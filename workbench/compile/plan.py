@@ -50,12 +50,25 @@ def precisions_named(names: str | Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Plan:
-    """A node takes the first precision that suits it: by its name, its scopes (innermost first), its op, the default.
+    """A plan gives each node a precision: "fp32", "fp16", "bf16", "int8", "fp8" or "int4".
 
-    A scope is one that the graph shows, or the start of node names up to a `/` or a `.`. A quantized node's tensors
-    have the next float precision in that order, so `Plan("fp16", ops={"Conv": "int8"})` is INT8 in FP16.
+    A node takes the first that suits it: by its name, its scopes (innermost first), its op, the default. A quantized
+    node's tensors have the next float precision in that order, so the example is INT8 in FP16.
 
-    `cache` is the type of the inputs and outputs that hold the model's state, and of the nodes that only pass it on.
+    Args:
+        default: The precision of the nodes that no rule names. Defaults to "fp32".
+        ops: A precision for each operator's name. By default, none.
+        scopes: A precision for each scope that the graph shows, or start of node names up to a `/` or a `.`. By
+            default, none.
+        nodes: A precision for each node's name. By default, none.
+        cache: The type of the inputs and outputs that hold the model's state, and of the nodes that only pass it on.
+            Defaults to "fp32".
+
+    Example:
+        >>> plan = wb.Plan("fp16", ops={"Conv": "int8"}).with_node("/classifier/Gemm", "fp32")
+        >>> plan.save("plan.json")
+        >>> wb.Plan.load("plan.json") == plan
+        True
     """
 
     default: str = "fp32"
@@ -80,16 +93,30 @@ class Plan:
         return hash((self.default, self.cache, *(frozenset(getattr(self, kind).items()) for kind in _RULES)))
 
     def with_node(self, node: str, precision: str | None) -> Plan:
-        """Return a plan that gives `node` that precision, or with None leaves it to the other rules."""
+        """Return a plan with another rule for one node.
+
+        Args:
+            node: The node's name.
+            precision: Its precision, or None to leave it to the other rules.
+        """
         others = {name: value for name, value in self.nodes.items() if name != node}
         return replace(self, nodes=others if precision is None else others | {node: precision})
 
     def save(self, path: PathLike) -> None:
+        """Write the plan.
+
+        Args:
+            path: The JSON file to write.
+        """
         write_atomically(path, (json.dumps(plan_content(self), indent=2) + "\n").encode())
 
     @classmethod
     def load(cls, path: PathLike) -> Plan:
-        """Read a plan that `save` wrote, or that was written by hand."""
+        """Read a plan that `save` wrote, or that was written by hand.
+
+        Args:
+            path: The JSON file.
+        """
         from workbench.compile.plan_file import PlanFile
         from workbench.support.schemas import require_format, validated
 

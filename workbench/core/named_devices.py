@@ -24,15 +24,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class DeviceInfo:
-    """What a device with trtexec says of itself."""
+    """This is what a device with trtexec says of itself.
+
+    Attributes:
+        tensorrt: The version, as in "10.3.0".
+        gpu: The GPU's name.
+        target: The target that stands for the two, as in "tensorrt:10.3:sm87".
+        notes: Whether the workbench has taken that target, or has another.
+
+    Example:
+        >>> target = bench.connect("ssh://me@orin.local").target
+    """
 
     tensorrt: str
-    """The version, as in "10.3.0"."""
     gpu: str
     target: str
-    """The target that stands for the two, as in "tensorrt:10.3:sm87"."""
     notes: tuple[Note, ...]
-    """Whether the workbench has taken that target, or has another."""
     _title: str
 
     def __repr__(self) -> str:

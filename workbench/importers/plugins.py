@@ -47,12 +47,21 @@ _STOCK = (
 def plugin(
     op: str, *, outputs: Callable[..., Any] | None = None, library: PathLike | None = None
 ) -> Callable[[Function], Function]:
-    """Declare that classic TensorRT runs `op` as a plugin, with the decorated NumPy function as its meaning.
+    """Declare that classic TensorRT runs an operator as a plugin, with the decorated NumPy function as its meaning.
 
     The function takes the node's inputs as arrays, and the plugin's fields, which are the node's attributes, as
-    keyword-only arguments. `outputs` takes the same, with tensors for arrays, and gives a `(dtype, shape)` or a list of
-    them; None is a size that depends on the data. Without it, the one output is like the first input.
-    `library` is the shared library that registers the plugin. Declaring again takes the place of the earlier one.
+    keyword-only arguments. Declaring again takes the place of the earlier one.
+
+    Args:
+        op: The name of the operator and of the plugin, in any domain.
+        outputs: A function that takes the same, with tensors for arrays, and gives a `(dtype, shape)` or a list of
+            them. None is a size that depends on the data. By default, the one output is like the first input.
+        library: The shared library that registers the plugin. By default, none is loaded.
+
+    Example:
+        >>> @wb.plugin("RowPeaks", outputs=lambda x, *, k: ("int32", (x.shape[0], k)))
+        ... def row_peaks(x, *, k):
+        ...     return (-x).argsort()[:, :k]
     """
     require_operator_names("plugin", op)
     path = None if library is None else str(Path(library).expanduser().resolve())

@@ -87,10 +87,20 @@ IMPORTERS = ImporterRegistry()
 
 
 def importer(op: str, *, domain: str = "", since: int = 1) -> Callable[[Function], Function]:
-    """Register the decorated function as the importer of `op`, from opset `since` on.
+    """Register the decorated function as the importer of an operator, which says what layers it becomes.
 
     It takes the node's inputs as positional `ops.Tensor`s and its attributes as keyword-only arguments, and returns a
     tensor for each output. Registering again takes the place of the earlier function.
+
+    Args:
+        op: The operator's name.
+        domain: Its domain, which is empty for ONNX's own. Defaults to "".
+        since: The first opset of that domain that the function is for. Defaults to 1.
+
+    Example:
+        >>> @wb.importer("Squash", domain="acme")
+        ... def squash(x, *, gain=1.0):
+        ...     return wb.ops.tanh(x * gain)
     """
     require_operator_names("importer", op)
 

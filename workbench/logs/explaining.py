@@ -35,18 +35,30 @@ _LONGEST_FLAGS = 400
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """What a log says of a run of trtexec, and the verdict on the model in that run's setup."""
+    """An explanation has what a log says of a run of trtexec, and the verdict on the model in that run's setup.
+
+    Attributes:
+        outcome: "passed", "failed", or "unknown" for a log that ends too soon.
+        version: The version of TensorRT, or empty if the log doesn't tell.
+        gpu: The name of the GPU, or empty if the log doesn't tell.
+        flags: trtexec's flags.
+        profiles: For each profile, the min, opt and max shape of each input that the run names.
+        notes: A note for each cause of an error, with its nodes, and then what else to know.
+        nodes: The nodes that the errors mean.
+        options: The arguments of `wb.load` for the run's setup. Without a model, that is only the target.
+        verdict: The `Verdict` in that setup. None without a model.
+
+    Example:
+        >>> wb.explain("&&&& FAILED TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=model.onnx").version
+        '10.3.0'
+    """
 
     outcome: Outcome
-    """It is "passed", "failed", or "unknown" for a log that ends too soon."""
     _banner: Banner
     flags: tuple[str, ...]
     profiles: tuple[dict[str, Ends], ...]
-    """For each profile, the min, opt and max shape of each input that the run names."""
     notes: tuple[Note, ...]
-    """A note for each cause of an error, with its nodes, and then what else to know."""
     options: dict[str, Any] = field(default_factory=dict)
-    """The arguments of `load` for the run's setup. Without a model, that is only the target."""
     verdict: Verdict | None = None
 
     @property
@@ -111,14 +123,18 @@ def explain(
 
     Args:
         log: The log's file, its text or its bytes.
-        model: The ONNX model of the run, whose nodes are then named and which gets a verdict for the run's release,
-            GPU and shapes. It may also be the engine that didn't load.
-        inputs: The model's sample, as for `load`. By default one is made up.
-        target: The target to judge for, in the place of the log's.
-        quick: Whether the verdict skips the build of the whole model.
+        model: The ONNX model of the run, whose nodes are then named and which gets a verdict for the run's release, GPU
+            and shapes. It may also be the engine that didn't load. By default, the log is read alone.
+        inputs: The model's sample, as for `load`. By default, one is made up.
+        target: The target to judge for. By default, the log's.
+        quick: Whether the verdict skips the build of the whole model. Defaults to False.
 
     Raises:
-        BadInput: If the text is no log of TensorRT, or the model can't be read.
+        WorkbenchError: The text is no log of TensorRT, or the model can't be read.
+
+    Example:
+        >>> wb.explain("&&&& FAILED TensorRT.trtexec [TensorRT v100300] # trtexec --onnx=model.onnx").outcome
+        'failed'
     """
     if not isinstance(log, str | bytes | os.PathLike):
         raise BadInput(f"A log is a path, text or bytes, not {type(log).__name__}.")

@@ -65,9 +65,9 @@ def session_options(*, threads: int = 0) -> Any:
     return options
 
 
-def open_session(model: ir.Model, options: Any = None, *, may_round: bool = False) -> Any:
+def open_session(model: ir.Model, options: Any = None, *, is_plain: bool = False) -> Any:
     """Open a session of the whole model, of any size. Raises `BadInput` with onnxruntime's reason if it refuses."""
-    model = _runnable(model, may_round=may_round)
+    model = _runnable(model, is_plain=is_plain)
     options = options or session_options()
     try:
         if sum(tensor.size * 8 for tensor in all_tensors(model)) < limits.MAX_FILE_BYTES:
@@ -95,7 +95,7 @@ def run_plainly(model: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the model's outputs from one session with onnxruntime's default optimisations."""
     options = session_options()
     options.graph_optimization_level = _onnxruntime().GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = open_session(model, options, may_round=True)
+    session = open_session(model, options, is_plain=True)
     names = [value.name or "" for value in model.graph.outputs]
     try:
         _with_known_types(session)
@@ -402,17 +402,18 @@ def _type_of(value: Any, with_shape: bool = False) -> onnx.TypeProto:
     return onnx.TypeProto()
 
 
-def _runnable(model: ir.Model, *, may_round: bool = False) -> ir.Model:
+def _runnable(model: ir.Model, *, is_plain: bool = False) -> ir.Model:
     """Return a copy without the declared shapes, which may be stale, and whose weights can be serialized."""
     model = model.clone()
     model.ir_version = min(model.ir_version, _IR_VERSION)
     replace_tensors(model, inlined)
     for root in root_graphs(model):
         for node in every_node(root):
-            for value in node.outputs:
-                value.shape = None
+            if not is_plain:  # A user's session goes by the declared shapes, and fuses more where it has them.
+                for value in node.outputs:
+                    value.shape = None
             # accuracy_level is leave to round the activations, and no part of the meaning.
-            if node.op_type == "MatMulNBits" and not may_round:
+            if node.op_type == "MatMulNBits" and not is_plain:
                 node.attributes.pop("accuracy_level", None)
             # Any order is right for an unsorted TopK, so the reference takes the one that TensorRT gives.
             if node.op_type == "TopK" and not node.domain:

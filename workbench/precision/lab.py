@@ -67,10 +67,13 @@ def _shown_job(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
 
 
 class PrecisionLab:
-    """Tries precision plans on data. `Workbench.precision_lab` makes one.
+    """A lab tries precision plans on data. `bench.precision_lab` makes one.
 
-    Where a method takes a plan, a precision's name stands for the plan that gives it to all nodes that can have it.
-    Files of the data that have changed are read again.
+    A precision's name stands for the plan that gives it to all nodes that can have it. Files of the data that have
+    changed are read again. The examples of its methods go on from this one.
+
+    Example:
+        >>> lab = bench.precision_lab(folder / "calibration.npz")
     """
 
     def __init__(self, experiment: Experiment, lock: AbstractContextManager[Any], calls: Calls) -> None:
@@ -87,7 +90,15 @@ class PrecisionLab:
 
     @_job
     def choices(self, node: str) -> tuple[str, ...]:
-        """Return the precisions that a node can take."""
+        """Return the precisions that a node can take.
+
+        Args:
+            node: The node's name.
+
+        Example:
+            >>> "int8" in lab.choices("/classifier/Gemm")
+            True
+        """
         analysis = self._experiment.analysis
         check_names(Plan(nodes={node: "fp32"}), analysis.ops, analysis.scopes)
         sites = [site for site in analysis.sites.values() if site.origin == node]
@@ -95,22 +106,56 @@ class PrecisionLab:
 
     @_job
     def precisions(self, plan: Plan | str) -> dict[str, str]:
-        """Return what `plan` comes to for each node that computes in floats."""
+        """Return the precision that a plan comes to for each node that computes in floats.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+
+        Example:
+            >>> lab.precisions(wb.Plan("fp16", ops={"Gemm": "fp32"}))["/classifier/Gemm"]
+            'fp32'
+        """
         return self._experiment.precisions(as_plan(plan))
 
     @_shown_job
     def evaluate(self, plan: Plan | str) -> Score:
-        """Return the plan's error and its share of low work. Only what differs from the last plan runs again."""
+        """Return a plan's error and its share of low work. Only what differs from the last plan runs again.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+
+        Example:
+            >>> lab.evaluate("fp16").error < lab.evaluate("int8").error
+            True
+        """
         return self._experiment.score(as_plan(plan))
 
     @_shown_job
     def compare(self, plan: Plan | str, *, tolerance: float | None = None) -> PrecisionComparison:
-        """Return each node's accumulated error and its own, on the loaded inputs."""
+        """Return each node's accumulated error and its own, on the loaded inputs.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+            tolerance: The relative L2 error allowed at an output, as a fraction. By default, 0.01 in FP16, and 0.1
+                below that.
+
+        Example:
+            >>> worst = lab.compare("int8").table.nlargest(3, "own_error")
+        """
         return self._experiment.compare(as_plan(plan), tolerance)
 
     @_job
     def histograms(self, node: str, plan: Plan | str) -> Histograms:
-        """Return a node's values against the range of its type, and its error, on the loaded inputs."""
+        """Return a node's values against the range of its type, and its error, on the loaded inputs.
+
+        Args:
+            node: The node's name.
+            plan: A `Plan`, or a precision's name such as "int8".
+
+        Example:
+            >>> lab.histograms("/classifier/Gemm", "fp16").not_finite
+            0
+        """
         experiment = self._experiment
         with cpu.located_failures(experiment.conversion.location):
             settings = experiment.emulator.settings(as_plan(plan))
@@ -118,7 +163,15 @@ class PrecisionLab:
 
     @_shown_job
     def sensitivity(self, precision: str, *, executor: Executor | None = None) -> Sensitivity:
-        """Return the output error with each node lowered alone, on one batch. An `executor` runs the trials."""
+        """Return the output error with each node lowered alone, on one batch.
+
+        Args:
+            precision: The name of the precision to lower them to, such as "int8".
+            executor: A `concurrent.futures.Executor` that runs the trials. By default, this process does.
+
+        Example:
+            >>> worst = lab.sensitivity("int8").table.head(3)
+        """
         return self._experiment.sensitivity(precision_named(precision), executor)
 
     @_shown_job
@@ -129,10 +182,16 @@ class PrecisionLab:
         gpu: str | Mapping[str, float] | None = None,
         executor: Executor | None = None,
     ) -> Curve:
-        """Return the error against the share of the work in `precision`, or in the lowest of several mixed.
+        """Return the error against the share of the work in a precision, or for "fastest" against the time.
 
-        With a `gpu` such as "A100", each plan is built, for the size of its engine and its predicted time there.
-        For "fastest" the curve is of the error against that time, in the precision that gains the most.
+        Args:
+            precision: One, several to mix or "fastest", as for `tune`. Of several, the share is the lowest one's.
+            gpu: A GPU such as "A100". Each plan is then built, for the size of its engine and its predicted time there.
+                By default, only "fastest" is timed, on one that suits the target.
+            executor: A `concurrent.futures.Executor` that runs the trials. By default, this process does.
+
+        Example:
+            >>> figure = lab.curve("int8").plot()
         """
         is_timed = bool(gpu) or is_fastest(precision)
         return trace(self._experiment, precision, Clock(self._experiment, gpu, builds=is_timed), executor)
@@ -148,13 +207,25 @@ class PrecisionLab:
         executor: Executor | None = None,
         device: str | None = None,
     ) -> Tuning:
-        """Find the plan with the most work in `precision`, or for "fastest" the least time, within `budget`.
+        """Find the plan with the most work in a low precision, or with the least time, whose loss is within a budget.
 
-        Several precisions, such as ["int4", "int8", "fp16"], are mixed. FP16 is around what is quantized, unless "fp32"
-        is among them. Kept nodes have the precision that `base` gives them, and so do all that it names. With a `gpu`
-        such as "A100", engines are built to predict the time there. An `executor` runs the trials. Ctrl-C gives the
-        best so far. A `device`, "trtexec" or "ssh://user@host", builds the plan that is found, and has the last word on
-        its error. Its GPU is the one that "fastest" is for, unless you name another.
+        Ctrl-C gives the best plan so far.
+
+        Args:
+            precision: "fp16", "bf16", "int8", "fp8" or "int4"; several to mix, as in ["int4", "int8", "fp16"]; or
+                "fastest". FP16 is around what is quantized, unless "fp32" is among them.
+            budget: The loss allowed, as a fraction: a relative L2 error, or how much of the metric. 0.01 is 1%, or one
+                point of accuracy. Defaults to 0.01.
+            gpu: The GPU to build engines and predict the time for, as `estimate` takes it. By default, a rough time is
+                read from the graph, and "fastest" is for the device's GPU or one that suits the target.
+            base: A plan for the kept nodes, and for all that it names. By default, the search chooses.
+            executor: A `concurrent.futures.Executor` that runs the trials. By default, this process does.
+            device: "trtexec" or "ssh://user@host", which builds the plan and has the last word on its error. By
+                default, the error is emulated on the CPU.
+
+        Example:
+            >>> lab.tune("fp16", budget=0.01).met
+            True
         """
         experiment = self._experiment
         if is_fastest(precision):
@@ -174,15 +245,34 @@ class PrecisionLab:
         gpu: str | Mapping[str, float] | None = None,
         device: str | None = None,
     ) -> Tuning:
-        """Judge `plan` against `budget`, on `device` too, and time it for `gpu`, as `tune` does but with no search."""
+        """Judge a plan as `tune` judges its result, with no search. The tuning can be saved and shipped.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+            budget: The loss allowed, as a fraction: a relative L2 error, or how much of the metric. 0.01 is 1%, or one
+                point of accuracy. Defaults to 0.01.
+            gpu: The GPU to build engines and predict the time for. By default, a rough time is read from the graph.
+            device: "trtexec" or "ssh://user@host", which builds the plan and has the last word on its error. By
+                default, the error is emulated on the CPU.
+
+        Example:
+            >>> lab.judge("int8", budget=0.0001).met
+            False
+        """
         goal = Goal(budget, Clock(self._experiment, gpu, builds=bool(gpu)))
         return judged_last(device, lambda: judged(self._experiment, as_plan(plan), goal))
 
     @_job
     def export(self, plan: Plan | str, path: PathLike, *, force: bool = False) -> list[Path]:
-        """Write the model with the plan in it, as Cast and Q/DQ nodes. Stages go to `name.1.onnx` and so on.
+        """Write the model with a plan in it, as Cast and Q/DQ nodes, and return the paths. It is held to no budget.
 
-        The plan is held to no budget. But one that gives NaN or infinity on the data raises, unless `force` is given.
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+            path: The ONNX file. Several stages go to `name.1.onnx` and so on.
+            force: Whether to write a plan that gives NaN or infinity on the data. Defaults to False.
+
+        Example:
+            >>> paths = lab.export("fp16", "half.onnx")
         """
         experiment = self._experiment
         program = experiment.program(as_plan(plan))
@@ -195,11 +285,25 @@ class PrecisionLab:
 
     @_job
     def engine_plan(self, plan: Plan | str) -> EnginePlan:
-        """Build the exported model with NVIDIA's parser, to see which casts and Q/DQ pairs were fused."""
+        """Build the exported model with NVIDIA's parser, to see which casts and Q/DQ pairs were fused.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+
+        Example:
+            >>> steps = lab.engine_plan("int8").table
+        """
         program = self._experiment.program(as_plan(plan))
         return untimed(engine_plan(program, by_parser=True), program)
 
     @_job
     def notes(self, plan: Plan | str) -> list[Note]:
-        """Return what to know before trusting the figures of `plan`."""
+        """Return what to know before trusting the figures of a plan.
+
+        Args:
+            plan: A `Plan`, or a precision's name such as "int8".
+
+        Example:
+            >>> warnings = [note for note in lab.notes("int8") if note.severity == "warning"]
+        """
         return self._experiment.notes(as_plan(plan))

@@ -37,13 +37,23 @@ class Rule:
 
 @dataclass(frozen=True)
 class Change:
-    """A change records one use of a rule."""
+    """A change records one use of a rule.
+
+    Attributes:
+        rule: The rewrite's name.
+        node: The name of the node that it replaced. Empty for a change to the whole model.
+        summary: What the rule does.
+        caveat: What the rule changes: numbers, a type of the interface, or the speed. Empty if nothing.
+
+    Example:
+        >>> wb.load(sample_folder("broken") / "model.onnx").repair().changes[0].node
+        '/spectrum/DFT'
+    """
 
     rule: str
     node: str
     summary: str
     caveat: str = ""
-    """What the rule changes: numbers, a type of the interface, or the speed. Empty if nothing."""
     changes_values: bool = False
     """Whether the caveat may explain a difference from the original."""
     culprit: str = ""
@@ -126,13 +136,22 @@ RULES = RuleRegistry()
 
 
 def rewrite(*ops: str, domain: str = "", offered: bool = False, priority: int = 0) -> Callable[[Function], Function]:
-    """Register the decorated function as a rewrite, tried on nodes of `ops` that can't be converted as they are.
+    """Register the decorated function as a rewrite, tried on nodes that can't be converted as they are.
 
     It takes a `Rewriter`, then the node's inputs and attributes as an importer does, and returns what stands for each
     output. It returns None where it doesn't apply, and raises `Unsupported` to say why it can't help. Its name, with
-    hyphens, names the rule, and its docstring's first paragraph tells the user what it does. An `offered` rule is
-    applied only when asked for. Your rules go before the built-in ones, and of yours the highest `priority` goes
-    first.
+    hyphens, names the rule, and its docstring's first paragraph tells the user what it does.
+
+    Args:
+        *ops: The operators that it is tried on.
+        domain: Their domain, which is empty for ONNX's own. Defaults to "".
+        offered: Whether it is applied only when `bench.apply` asks for it. Defaults to False.
+        priority: Your rules go before the built-in ones, and of yours the highest goes first. Defaults to 0.
+
+    Example:
+        >>> @wb.rewrite("SquaredRelu", domain="acme")
+        ... def squared_relu_in_onnx(op, x, *, gain=1.0):
+        ...     return op.Relu(x) * op.Relu(x) * gain
     """
     require_operator_names("rewrite", *ops)
 

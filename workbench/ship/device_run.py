@@ -39,17 +39,30 @@ class OutputRow:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DeviceRun:
-    """The result of check.py on a device: each output's error beside the predicted one, and the times."""
+    """A device's run is the result of check.py there: each output's error beside the predicted one, and the times.
+
+    Attributes:
+        verdict: "passed", "failed" or "unchecked".
+        passed: Whether the verdict is "passed".
+        error: The relative L2 error of the worst row, as a fraction, or NaN if none was compared.
+        tolerance: The error that was allowed, as a fraction.
+        table: A DataFrame with a row for each output.
+        profile: The times of the engines' steps, joined to the model's nodes. None if trtexec gave none.
+        source: What was run, and where.
+        failures: The failures that stopped the check.
+        notes: What else to know.
+
+    Example:
+        >>> run = wb.read_run("device-run.json")
+        >>> worst = run.table.nlargest(1, "error")
+    """
 
     rows: tuple[OutputRow, ...]
     tolerance: float
     source: str
-    """The source says what was run, and where."""
     failures: tuple[str, ...]
-    """The failures that stopped the check."""
     notes: tuple[Note, ...]
     profile: Profile | None
-    """The times of the engines' steps, joined to the model's nodes. None if trtexec gave none."""
     _ops: dict[str, str] = field(default_factory=dict)
     _lists_bodies: bool = True
     """Whether `_ops` is known to include the nodes inside loops and branches."""

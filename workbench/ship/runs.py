@@ -33,9 +33,18 @@ from workbench.timing.trtexec import TimedStage, stages_profile
 
 
 def read_run(path: PathLike) -> Profile | Comparison | DeviceRun:
-    """Open a run file: a saved profile or comparison, or the result that check.py wrote on a device.
+    """Open a run file. That needs neither the model nor a GPU.
 
-    It needs neither the model nor a GPU.
+    Args:
+        path: A saved profile or comparison, or the device-run.json that a shipped check.py wrote.
+
+    Returns:
+        A `Profile`, a `Comparison` or a `DeviceRun`.
+
+    Example:
+        >>> bench.compare().save("run.json")
+        >>> wb.read_run("run.json").passed
+        True
     """
     hint = "check.py writes one, as do `workbench profile` and `compare` with -o. read_profile opens trtexec's files."
     with reading_json(path, "a run file that this release reads", hint=hint) as document:

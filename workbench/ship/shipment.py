@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.check.verdict.verdict import read_not_built
+from workbench.compile.passes.ports import FIT_PORTS
 from workbench.compile.plan import plan_content
 from workbench.compile.program import Program, condition_text
 from workbench.data import metrics
@@ -24,7 +25,8 @@ from workbench.ship.folder import install, sha256_of, staging
 from workbench.ship.orders import Order
 from workbench.ship.sample import named, write_expected, write_inputs
 from workbench.ship.stages import PortBinding, ShippedStage
-from workbench.support.notes import Note, distinct, lines_of, notes_data, require_no_error
+from workbench.support.cards import Card, Carded, Fold, Point, with_notes
+from workbench.support.notes import Note, distinct, notes_data, require_no_error
 from workbench.support.wording import counted, listed
 from workbench.targets.target import Target
 from workbench.targets.trtexec import UINT8_AS_NUMBERS
@@ -32,25 +34,39 @@ from workbench.timing.profile import Profile
 from workbench.timing.trtexec_prediction import node_times
 
 _DIGITS = 12
+_FACTS_IN_SIGHT = (FIT_PORTS, "plugin-needed", "dla-placement", "choice-adopted")
 _NOT_FOR_TRITON = Note.info(
     "not-for-triton", "Triton can't load engines of TensorRT-RTX. To serve, ship for a target such as triton:24.08."
 )
 
 
 @dataclass(frozen=True, repr=False)
-class Shipment:
-    """A shipped folder, with what was and what was not checked of it."""
+class Shipment(Carded):
+    """A shipment is a folder for the device, with what was and what was not checked of it.
+
+    Attributes:
+        folder: The folder that was written.
+        files: The files in it.
+        error: The worst output's relative L2 error on the sample, as a fraction, emulated on the CPU. NaN if it is not
+            known.
+        tolerance: The error that check.py holds the device to, as a fraction.
+        checked: A sentence for each check that was made here.
+        unchecked: A sentence for each that is left to the device.
+        notes: What else to know. Only a forced shipment has a note whose severity is "error".
+
+    Example:
+        >>> shipment = bench.ship("out", precision="fp16")
+        >>> shipment.error < shipment.tolerance
+        True
+    """
 
     folder: Path
     files: tuple[Path, ...]
     error: float
-    """The worst output's relative L2 error on the sample, emulated on the CPU. NaN if it is not known."""
     tolerance: float
-    """What check.py holds the device to."""
     checked: tuple[str, ...]
     unchecked: tuple[str, ...]
     notes: tuple[Note, ...]
-    """What else to know. Only a forced shipment has a note whose severity is "error"."""
     headline: str
 
     def to_dict(self) -> dict[str, Any]:
@@ -65,9 +81,16 @@ class Shipment:
             **notes_data(self.notes),
         }
 
-    def __repr__(self) -> str:
-        ending = f"Copy {self.folder} to the device, and run `sh build.sh && python3 check.py` in it."
-        return "\n".join([self.headline, *self.checked, *self.unchecked, *lines_of(self.notes), ending])
+    def _card(self) -> Card:
+        points = [Point(f"Copy {self.folder} to the device, and run `sh build.sh && python3 check.py` in it.")]
+        if not math.isnan(self.error):
+            error = f"The emulated error on the sample is {self.error:.2g} (relative L2)"
+            points.append(Point(f"{error}, and check.py allows {self.tolerance:.3g}."))
+        points.append(Point(" ".join(self.unchecked)))
+        checked = Fold(f"{counted(len(self.checked), 'check')} made here", tuple(map(Point, self.checked)))
+        folds = (checked,) if self.checked else ()
+        # No engine has run, so it is never green.
+        return with_notes(Card(self.headline, "plain", tuple(points), folds), self.notes, facts=_FACTS_IN_SIGHT)
 
 
 def ship(orders: Sequence[Order], folder: Path, *, force: bool) -> Shipment:

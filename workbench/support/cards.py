@@ -21,7 +21,7 @@ _COLOURS: dict[Tone, str] = {
     "good": "0,158,115",
     "plain": "128,134,142",
     "fixable": "230,159,0",
-    "blocked": "213,94,0",
+    "blocked": "220,50,47",
 }
 _NAMES: dict[Severity, str] = {"error": "error", "warning": "warning", "info": "note"}
 

@@ -11,15 +11,25 @@ Stage = Literal["load", "convert", "rewrite", "parse", "build", "run"]
 
 @dataclass(frozen=True)
 class Location:
-    """A node of the user's model."""
+    """A location is a node of the user's model.
+
+    Attributes:
+        node: The node's name.
+        op: Its operator.
+        opset: The opset of its domain, or None.
+        input: The input at fault, as in `input 1 'K'`, or None.
+        within: The functions and subgraphs around the node, outermost first.
+
+    Example:
+        >>> wb.load(sample_folder("broken") / "model.onnx").next_failure().diagnostic.location.op
+        'DFT'
+    """
 
     node: str
     op: str
     opset: int | None = None
     input: str | None = None
-    """The input at fault, as in `input 1 'K'`."""
     within: tuple[str, ...] = ()
-    """The functions and subgraphs around the node, outermost first."""
 
     def __str__(self) -> str:
         opset = f", opset {self.opset}" if self.opset else ""
@@ -29,18 +39,30 @@ class Location:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """What went wrong, where, and the way out."""
+    """A diagnostic says what went wrong, where, and the way out.
+
+    Attributes:
+        stage: "load", "convert", "rewrite", "parse", "build" or "run".
+        cause: What went wrong.
+        hint: The way out, or empty.
+        location: The node at fault, or None.
+        fix: The name of a rewrite that would help, or empty.
+
+    Example:
+        >>> wb.load(sample_folder("broken") / "model.onnx").next_failure().diagnostic.stage
+        'convert'
+    """
 
     stage: Stage
     cause: str
     hint: str = ""
     location: Location | None = None
     fix: str = ""
-    """The name of a rewrite that would help."""
     check: str = field(default="", compare=False, repr=False)
     """Which check found it. That is the same for one cause at several nodes, whose sentences name different things."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the diagnostic as plain data."""
         return {name: value for name, value in asdict(self).items() if name != "check"}
 
     def __str__(self) -> str:
@@ -49,14 +71,31 @@ class Diagnostic:
 
 
 class WorkbenchError(Exception):
-    """The base of every error that the workbench raises."""
+    """This is the base of every error that the workbench raises.
+
+    Args:
+        cause: What went wrong, with the value found and the limit.
+        hint: The way out. Defaults to "".
+        at: In an importer, the input tensor at fault, which the message then names. By default, the node is at fault.
+        fix: The name of a rewrite that would help. Defaults to "".
+        stage: The step that failed, such as "load" or "build". By default, the usual one of its class.
+
+    Attributes:
+        diagnostic: A `Diagnostic`, with the `cause`, `hint`, `location` and `fix`.
+
+    Example:
+        >>> try:
+        ...     wb.load("missing.onnx")
+        ... except wb.WorkbenchError as error:
+        ...     print(error.diagnostic.stage)
+        load
+    """
 
     stage: ClassVar[Stage] = "convert"
 
     def __init__(
         self, cause: str | Diagnostic, *, hint: str = "", at: Any = None, fix: str = "", stage: Stage | None = None
     ) -> None:
-        """`at` is the input tensor at fault, which the conversion turns into a location."""
         if isinstance(cause, str):
             cause = Diagnostic(stage or self.stage, cause, hint, fix=fix)
         super().__init__(cause)
@@ -84,17 +123,33 @@ class BadInput(WorkbenchError):
 
 
 class InvalidModel(BadInput):
-    """The model breaks ONNX's rules."""
+    """The model breaks ONNX's rules. It takes the arguments of `WorkbenchError`.
+
+    Example:
+        >>> error = wb.InvalidModel("The axis is 3, but the input has 2.", hint="Export the model again.")
+    """
 
     stage = "convert"
 
 
 class Unsupported(WorkbenchError):
-    """The model is valid, but TensorRT can't take it."""
+    """The model is valid, but TensorRT can't take it. It takes the arguments of `WorkbenchError`.
+
+    Example:
+        >>> error = wb.Unsupported("K is 5000, but at most 3840 are selected.", hint="Lower K.")
+    """
 
 
 class CheckFailed(Unsupported):
-    """A result fails its check, and so is not written unless the user forces that."""
+    """A result fails its check, and so is not written unless the user forces that.
+
+    Example:
+        >>> try:
+        ...     lab.judge("int8", budget=0.0001).save("int8.onnx")
+        ... except wb.CheckFailed:
+        ...     print(Path("int8.onnx").exists())
+        False
+    """
 
     stage = "run"
 

@@ -24,26 +24,44 @@ _ROWS_IN_TEXT = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Profile:
-    """The times of a model's nodes or of an engine's steps, from one or more sources."""
+    """A profile has the times of a model's nodes or of an engine's steps, from one or more sources.
+
+    Attributes:
+        table: A DataFrame with a row for each node (first column `node`) or step (`step`, with its `nodes`), with `op`,
+            `scope` and times in milliseconds.
+        sources: The columns that hold times, each with where its figures come from.
+        totals: The sum of each of those columns, in milliseconds.
+        latency: The milliseconds of a whole run on a GPU: percentiles, or the `predicted` ones with a likely `low` and
+            `high`.
+        memory: A prediction's bytes at the largest shapes: `weights`, `activations`, `inputs_and_outputs`, and the
+            `gpu`'s.
+        plan: The engine's steps, in the order of the table. None for times of nodes.
+        notes: What to know before trusting the times.
+
+    Example:
+        >>> profile = bench.estimate("A100")
+        >>> profile.by("op").columns[0]
+        'op'
+    """
 
     table: pd.DataFrame
-    """A row for each node (first column `node`) or step (`step`, with its `nodes`), with `op`, `scope` and times."""
     sources: Mapping[str, str]
-    """The columns that hold milliseconds, each with where its figures come from."""
     notes: tuple[Note, ...] = ()
     plan: EnginePlan | None = None
-    """The engine's steps, in the order of the table."""
     latency: Mapping[str, float] = field(default_factory=dict)
-    """The milliseconds of a whole run on a GPU: percentiles, or the `predicted` ones with a likely `low` and `high`."""
     memory: Mapping[str, int] = field(default_factory=dict)
-    """A prediction's bytes at the largest shapes: `weights`, `activations`, `inputs_and_outputs`, and the `gpu`'s."""
 
     @property
     def totals(self) -> dict[str, float]:
         return {column: float(self.table[column].sum(min_count=1)) for column in self.sources}
 
     def by(self, key: str, *, depth: int | None = None) -> pd.DataFrame:
-        """Return the times summed by "op" or by "scope", slowest first. Scopes are cut to `depth` levels."""
+        """Return a DataFrame of the times summed in groups, slowest first.
+
+        Args:
+            key: "op" or "scope".
+            depth: How many levels of a scope count. By default, all.
+        """
         if key not in ("op", "scope"):
             raise BadInput(f"Times can't be grouped by '{key}'.", hint=f"The keys are {self._unit}, op and scope.")
         labels = self.table.op if key == "op" else _cut(self.table.scope, depth)
@@ -53,7 +71,12 @@ class Profile:
         return sums.sort_values(self._main_column, ascending=False).rename_axis(key).reset_index()
 
     def plot(self, by: str | None = None, *, depth: int | None = None) -> Figure:
-        """Plot the time of each node or step, or their sums by "op" or "scope"."""
+        """Return a plotly figure of the times.
+
+        Args:
+            by: "op" or "scope", to draw sums. By default, each node or step is drawn.
+            depth: How many levels of a scope count. By default, all.
+        """
         from workbench.timing.plots import plot_groups, plot_rows
 
         if by in (None, self._unit):
@@ -61,7 +84,11 @@ class Profile:
         return plot_groups(self.by(str(by), depth=depth), self.sources)
 
     def compare(self, other: Profile) -> Profile:
-        """Return the times of both, as `ms_a` and `ms_b`, for each group of nodes that is whole steps in both."""
+        """Return the times of both, as `ms_a` and `ms_b`, for each group of nodes that is whole steps in both.
+
+        Args:
+            other: A profile of the same model.
+        """
         from workbench.trt.plan.comparing import distinct_labels, match_steps  # It loads SciPy, which is slow.
 
         rows = []
@@ -88,7 +115,11 @@ class Profile:
         }
 
     def save(self, path: PathLike) -> None:
-        """Write a run file, which `read_run` opens."""
+        """Write a run file, which `wb.read_run` opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         write_run(path, "profile", **self.to_dict())
 
     def __repr__(self) -> str:

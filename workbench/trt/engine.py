@@ -108,10 +108,22 @@ class BuildOptions:
 
 @dataclass(frozen=True)
 class Engine:
+    """An engine is what TensorRT built.
+
+    Attributes:
+        serialized: The engine's bytes, which are empty if it was built only to see whether it builds, or for its plan.
+        library: The package that built it, with its version.
+        seconds: How long the build took, in seconds.
+        warnings: TensorRT's warnings and the workbench's, as notes.
+        cached: Whether it comes from the cache. `seconds` is then the time of the build that was kept.
+
+    Example:
+        >>> len(bench.build().serialized) > 0
+        True
+    """
+
     serialized: bytes = field(repr=False)
-    """The engine's bytes, which are empty if it was built only to see whether it builds, or for its plan."""
     library: str
-    """The package that built it, with its version."""
     seconds: float
     warnings: tuple[Note, ...] = ()
     plan: EnginePlan | None = None
@@ -119,7 +131,6 @@ class Engine:
     size_inputs: tuple[str, ...] = ()
     """The inputs whose elements decide a size. The engine takes only the values that they had when it was built."""
     cached: bool = False
-    """Whether it comes from the cache. `seconds` is then the time of the build that was kept."""
     is_transient: bool = field(default=False, kw_only=True)
     """Whether TensorRT warned of a lack of memory or of disk. Such an engine is not cached."""
     memory: tuple[int | None, int | None] = field(default=(None, None), kw_only=True)

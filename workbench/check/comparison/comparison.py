@@ -60,17 +60,34 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The error of each node and of each output against onnxruntime."""
+    """A comparison has the error of each node and of each output against the reference.
+
+    Attributes:
+        verdict: "passed", "failed" or "unchecked".
+        passed: Whether the verdict is "passed".
+        error: The relative L2 error of the worst output, as a fraction.
+        errors: The error of each output: the relative L2 error of its worst part, or the share of classes that differ.
+        tolerance: The error that was allowed, as a fraction.
+        first_divergence: The first node whose error is past the tolerance, or that a fault was traced to, or None.
+        culprits: On a device, the nodes of the smallest part that is wrong by itself. The last gives the wrong result.
+        unchecked: The outputs that depend on a node which no reference could run.
+        table: A DataFrame of `node`, `op`, `max_abs_error`, `relative_l2`, `cosine`, `sqnr_db`, `nans`, `infs` and
+            `diverges`. A node has no figures where the repaired model has no such tensor, as after folding.
+        source: Where the numbers come from.
+        notes: What else to know.
+
+    Example:
+        >>> comparison = bench.compare()
+        >>> comparison.passed, comparison.first_divergence
+        (True, None)
+    """
 
     rows: tuple[Row, ...]
     errors: Mapping[str, float]
-    """The error of each output: the relative L2 error of its worst part, or the share of classes that differ."""
     tolerance: float
     source: str
-    """Where the numbers come from."""
     notes: tuple[Note, ...] = ()
     unchecked: tuple[str, ...] = field(default=(), kw_only=True)
-    """The outputs that depend on a node which no reference could run."""
     measure: str = field(default="", kw_only=True)
     """For a tuning, what its budget bounds. `errors` then holds just that, on its data."""
 
@@ -133,7 +150,11 @@ class Comparison:
         }
 
     def save(self, path: PathLike) -> None:
-        """Write a run file, which `read_run` opens."""
+        """Write a run file, which `wb.read_run` opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         write_run(path, "comparison", **self.to_dict())
 
     def __repr__(self) -> str:

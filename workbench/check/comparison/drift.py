@@ -43,17 +43,31 @@ class StepRow(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Drift:
-    """The error of a model with state at each step. The `first_` figures are the precision plan's, if there is one."""
+    """A drift has the error of a model with state at each step. The `first_` figures are a plan's, if there is one.
+
+    Attributes:
+        verdict: "passed", "failed" or "unchecked".
+        passed: Whether the verdict is "passed".
+        first_step: The first step at which an output or the state is past the tolerance, counted from 0, or None.
+        first_node: The first node to diverge in that step, or None.
+        first_token: The first step at which a decoder would choose another token than onnxruntime, or None.
+        tolerance: The relative L2 error that was allowed, as a fraction.
+        table: A DataFrame with a row for each precision and step, with the error of the worst output and of the worst
+            state.
+        nodes: A `Comparison` with each node's worst error over the steps that were compared node by node.
+        source: Where the numbers come from.
+
+    Example:
+        >>> drift = wb.load(sample_folder("decoder") / "model.onnx").compare_steps(3)
+        >>> len(drift.table), drift.first_step
+        (3, None)
+    """
 
     tolerance: float
     first_step: int | None
-    """The first step at which an output or the state is past the tolerance. The first is 0."""
     first_node: str | None
-    """The first node to diverge in that step."""
     first_token: int | None
-    """The first step at which a decoder would choose another token than onnxruntime."""
     nodes: Comparison
-    """Each node's worst error over the steps that were compared node by node."""
     source: str
     _rows: Sequence[StepRow]
     _node_steps: Sequence[int]

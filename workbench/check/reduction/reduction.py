@@ -39,19 +39,28 @@ OTHER_WEIGHTS = "With random weights the model no longer fails in the same way."
 
 @dataclass(frozen=True, repr=False)
 class Reduced:
-    """The smallest part of a model that still fails in the same way, with its inputs."""
+    """A reduced model is the smallest part of a model that still fails in the same way, with its inputs.
+
+    Attributes:
+        model: That part, as an `onnx.ModelProto`.
+        nodes: The names of its nodes.
+        inputs: The arrays that it fails on.
+        failure: What still goes wrong: "parse" or "build" with NVIDIA's parser, "our build", or "mismatch". On a device
+            it is "build", "run" or "mismatch".
+        message: The words of that failure.
+        command: For a device's fault, the trtexec command that shows it, in the folder that `save` writes.
+
+    Example:
+        >>> wb.load(sample_folder("broken") / "model.onnx").reduce().failure
+        'parse'
+    """
 
     inputs: dict[str, Array]
     failure: str
-    """What still goes wrong: "parse" or "build" with NVIDIA's parser, "our build", or "mismatch".
-
-    On a device it is "build", "run" or "mismatch".
-    """
     message: str
     _model: ir.Model
     _protected: tuple[Path, ...] = ()
     command: str = field(default="", kw_only=True)
-    """For a device's fault, the trtexec command that shows it, in the folder that `save` writes."""
     _culprits: tuple[str, ...] = field(default=(), kw_only=True)
     """For a device's fault, the user's nodes that show it. The model may have others around them."""
     _report: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
@@ -65,9 +74,12 @@ class Reduced:
         return list(self._culprits) or [node.name or "" for node in self._model.graph]
 
     def save(self, path: PathLike) -> list[Path]:
-        """Write the model to `path`, and its inputs beside it.
+        """Write the model with its inputs beside it, and return the paths.
 
         A device's fault also gets the folder `name.report`, with the model, raw inputs and a script that runs trtexec.
+
+        Args:
+            path: The ONNX file to write.
         """
         paths = [Path(path).expanduser(), Path(path).expanduser().with_suffix(".inputs.npz")]
         save_model(self._model, paths[0], protect=self._protected)

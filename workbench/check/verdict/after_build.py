@@ -51,12 +51,13 @@ def after_repaired_build(quick: Verdict, conversion: Conversion, reports: Sequen
     notes = [note for report in reports for note in report.notes]
     scope = quick.scope
     if any(note.code == ONE_SIZE for note in notes):
-        scope = "This holds only where the sizes that come from data are as for the sample."
+        scope = "It was judged only where the sizes that come from data are as for the sample."
     scope += _limits_of_stages(reports)
     if RTX_LACKS_IT in quick._answers:
         checked = f"{who} built what it could of the {'repair' if quick.blockers else 'model'}."
     elif conversion.changes:
-        checked = f"{who} built it after a repair, with {counted(len(conversion.changes), 'change')}."
+        changes = {change for report in reports for change in report.program.changes}  # As the repair counts them.
+        checked = f"{who} built it after a repair, with {counted(len(changes), 'change')}."
     else:
         checked = "A repair builds."
     return replace(quick, built=True, scope=scope, checked=checked, notes=(*quick.notes, *notes))
@@ -91,7 +92,8 @@ def _limits_of_stages(reports: Sequence[BuildReport]) -> str:
     if not parts:
         return ""
     shown = list(dict.fromkeys(parts))[:_MOST_LIMITS_SHOWN]
-    return f" It holds only while {' and '.join(shown)}, though data may give other values. A size range sets that."
+    limits = f"The repair holds only while {' and '.join(shown)}, though data may give other values."
+    return f" {limits} A size range sets that."
 
 
 def _refused(quick: Verdict, conversion: Conversion, refusal: Diagnostic) -> Verdict:

@@ -22,19 +22,33 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTIL
 
 @dataclass(frozen=True, repr=False)
 class Blocker:
-    """The nodes that share one cause. The reason and the source are those of the first."""
+    """A blocker holds the nodes that TensorRT can't take for one cause. Its reason and source are the first one's.
+
+    Attributes:
+        op: Their operator.
+        nodes: Their names. Empty if the cause is the whole model's.
+        status: A status of the support table, "refused" where only NVIDIA objects, or "unverified" where only the
+            workbench does.
+        reason: The cause, with the value found and the limit.
+        fix: What a repair does about it, or the way out.
+        rule: The rewrite that fixes it, or that is on offer. Empty if there is none.
+        nvidia: What NVIDIA's parser says.
+        source: The PyTorch module and source line, where the exporter recorded them.
+
+    Example:
+        >>> blocker = wb.load(sample_folder("broken") / "model.onnx").blockers(quick=True)[0]
+        >>> blocker.nodes, blocker.status, blocker.rule
+        (('/spectrum/DFT',), 'rewritten', 'dft-as-matmul')
+    """
 
     op: str
     status: str
-    """A status of the support table, "refused" where only NVIDIA objects, or "unverified" where only we do."""
     nodes: tuple[str, ...]
     reason: str
     fix: str
     rule: str
-    """The rewrite that fixes it, or that is on offer. Empty if there is none."""
     nvidia: str
     source: str
-    """The PyTorch module and source line, where the exporter recorded them."""
 
     def __repr__(self) -> str:
         headline = self.op

@@ -14,13 +14,13 @@ def scope_of(sizes: SizeRange) -> str:
         return "The inputs' shapes are fixed."
     if len(sizes.profiles) > 1:
         each = (f"profile {number}, {_sizes_of(profile)}" for number, profile in enumerate(sizes.profiles))
-        return f"This holds for {'; and for '.join(each)}."
+        return f"It was judged for {'; and for '.join(each)}."
     if sizes.varying:
-        return f"This holds for {_sizes_of(sizes)}."
+        return f"It was judged for {_sizes_of(sizes)}."
     low = sizes.ends[0]
     shapes = [f"'{name}' {shape_text(shape)}" for name, shape in sizes.shapes_at(low).items()]
     whose = "the sample's shape" if low == sizes.sample else "one shape"
-    return f"This holds for {whose} only: {_joined(shapes)}."
+    return f"It was judged for {whose} only: {_joined(shapes)}."
 
 
 def _sizes_of(sizes: SizeRange) -> str:

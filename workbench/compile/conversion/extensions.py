@@ -8,7 +8,14 @@ from workbench.support.errors import BadInput
 
 
 def unregister(op: str | None = None) -> None:
-    """Remove your importers, plugins and rewrites: those of the operator `op`, or else all. Built-in ones stay."""
+    """Remove your importers, plugins and rewrites. Built-in ones stay.
+
+    Args:
+        op: The operator whose to remove. By default, all are removed.
+
+    Example:
+        >>> wb.unregister("Squash")
+    """
     if not isinstance(op, str | None):
         raise BadInput("unregister takes the operator's name.", hint='Write it as wb.unregister("MyOperator").')
     for entry in [entry for entry in IMPORTERS if not entry.is_ours and op in (None, entry.op)]:

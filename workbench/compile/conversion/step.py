@@ -49,6 +49,24 @@ class Port:
 
 @dataclass(frozen=True, repr=False, slots=True)
 class Step:
+    """A step is the conversion of one node. It prints as its log.
+
+    Attributes:
+        node: The node's name.
+        op: Its operator.
+        status: "native", "rewritten", "plugin", "unsupported", "invalid" or "blocked".
+        log: What the importer was given, decided and added, as text.
+        layers: A line for each TensorRT layer that the node added.
+        diagnostic: Why the node failed, or why it had to be rewritten. None if it did neither.
+        fix: What was done about that, or what could be.
+        inner: The steps of a subgraph's, a function's or a rewrite's nodes.
+
+    Example:
+        >>> step = bench.step()
+        >>> step.op, step.status
+        ('Conv', 'native')
+    """
+
     node: str
     op: str
     index: int
@@ -60,10 +78,8 @@ class Step:
     """The layers added, those of inner steps included."""
     notes: tuple[Note, ...] = ()
     diagnostic: Diagnostic | None = None
-    """Why the node failed, or why it had to be rewritten."""
     change: Change | None = None
     inner: tuple[Step, ...] = ()
-    """The steps of a subgraph's, a function's or a rewrite's nodes."""
     conditions: tuple[Condition, ...] = ()
     """What the node's layers need of the sizes. Those of a body have guards that say where it runs."""
     source: str = ""

@@ -18,6 +18,18 @@ _COLUMN_WIDTH = 58
 
 @dataclass(frozen=True, repr=False)
 class Lowerings:
+    """These are the layers that the workbench and NVIDIA's parser make of one node.
+
+    Attributes:
+        ours: The workbench's `Step`.
+        nvidia: The parser's.
+        table: A DataFrame with each side's layers in their own order. A row does not pair two layers of one meaning.
+
+    Example:
+        >>> bench.lowerings("/classifier/Gemm").nvidia.op
+        'Gemm'
+    """
+
     ours: Step
     nvidia: Step
 

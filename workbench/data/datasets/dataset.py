@@ -19,10 +19,22 @@ _SHOWN = 4
 
 
 def dataset(source: Any, prepare: Callable[[Any], Any] | PathLike | None = None) -> Dataset:
-    """Return samples for tuning, from a folder of images or audio, a text file with one on each line, or an iterable.
+    """Return samples to calibrate and score on, which are read and prepared one at a time.
 
-    `prepare` takes a path, a line or an item, and gives one sample's inputs with no batch axis. In place of a function
-    it may be settings, as in "resize=256 crop=224 normalize=imagenet", a preprocessor_config.json or a tokenizer.json.
+    Args:
+        source: A folder of images or audio, whose subfolders are classes, a text file with a sample on each line, or
+            any iterable.
+        prepare: Settings, as in "resize=256 crop=224 normalize=imagenet", a preprocessor_config.json, a tokenizer.json,
+            or a function that takes a path, a line or an item and gives one sample's inputs with no batch axis. By
+            default, images become RGB from 0 to 1, audio becomes one channel, and items stay as they are.
+
+    Returns:
+        A `Dataset`, to pass as `data` or `validation`.
+
+    Example:
+        >>> data = wb.dataset(bench.inputs["image"], lambda image: {"image": image.clip(0, 1)})
+        >>> next(iter(data))["image"].shape
+        (1, 8, 8)
     """
     preparation = None if prepare is None else preparation_of(prepare)
     if isinstance(source, str | os.PathLike):
@@ -34,7 +46,16 @@ def dataset(source: Any, prepare: Callable[[Any], Any] | PathLike | None = None)
 
 
 class Dataset:
-    """A data set, as `dataset` makes it. Iterating gives each sample's arrays by name, with any `labels`."""
+    """A data set is what `wb.dataset` makes. Iterating gives each sample's arrays by name, with any `labels`.
+
+    Attributes:
+        classes: The label of each class folder, by its name.
+        notes: Which files were skipped, and what was done with the deep or transparent images read so far.
+
+    Example:
+        >>> len(list(wb.dataset(bench.inputs["image"])))
+        8
+    """
 
     def __init__(self, source: Any, preparation: Preparation) -> None:
         self._stream = SampleStream(source, preparation)

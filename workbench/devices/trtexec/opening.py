@@ -41,6 +41,9 @@ def clear_device(device: str) -> int:
 
     Args:
         device: "ssh://user@host", or "trtexec" for this machine.
+
+    Example:
+        >>> freed = wb.clear_device("ssh://me@orin.local")
     """
     return Machine(Address.parse(device)).clear()
 

@@ -29,16 +29,28 @@ _MERGED_BINS = 64
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Histograms:
-    """The magnitudes of a node's values and errors, beside the range that its precision holds."""
+    """Histograms have the magnitudes of a node's values and errors, beside the range that its precision holds.
+
+    Attributes:
+        node: The node's name.
+        precision: Its precision.
+        tensor: The tensor whose values are counted: the input that a quantized node quantizes, or else the output.
+        limits: The magnitudes that the precision holds. Smaller ones lose digits or vanish; larger ones overflow or
+            clip.
+        not_finite: The number of the output's elements that are NaN or infinite under the plan.
+        table: A DataFrame that counts the FP32 values, and the output's errors, with a magnitude from `low` up to
+            `high`.
+
+    Example:
+        >>> lab.histograms("/classifier/Gemm", "fp16").limits[1]
+        65504.0
+    """
 
     node: str
     precision: str
     tensor: str
-    """The tensor whose values are counted: the input that a quantized node quantizes, or else the output."""
     limits: tuple[float, float]
-    """The magnitudes that the precision holds. Smaller ones lose digits or vanish; larger ones overflow or clip."""
     not_finite: int
-    """The number of the output's elements that are NaN or infinite under the plan."""
     _values: Array
     _errors: Array
 
@@ -54,6 +66,7 @@ class Histograms:
         return table[values + errors > 0].reset_index(drop=True)
 
     def plot(self) -> Any:
+        """Return a plotly figure of the counts, with the limits marked."""
         from workbench.precision.explain.plots import node_histograms
 
         return node_histograms(self.table, self.node, self.precision, self.tensor, self.limits, self.not_finite)

@@ -48,7 +48,16 @@ class PrecisionRow(Row):
 
 @dataclass(frozen=True, repr=False)
 class PrecisionComparison(Comparison):
-    """A comparison of an emulated plan, which also has each node's own error and the causes of overflows."""
+    """This is a `Comparison` of an emulated plan. Its table also has each node's `own_error`.
+
+    Attributes:
+        first_overflow: The first node with a NaN or an infinity that the reference doesn't have, or None.
+        misfits: A sentence for each node with a constant that its type can't hold.
+
+    Example:
+        >>> bench.compare(precision="fp16").first_overflow is None
+        True
+    """
 
     _misfits: Mapping[str, str] = field(default_factory=dict)
     _faults: Mapping[str, str] = field(default_factory=dict)
@@ -73,7 +82,11 @@ class PrecisionComparison(Comparison):
         return super().to_dict() | own
 
     def save(self, path: PathLike) -> None:
-        """Write a run file, which `read_run` opens."""
+        """Write a run file, which `wb.read_run` opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         # Version 1 of the file has the misfits by node, where `--json` has a list of sentences.
         content = self.to_dict() | {"misfits": dict(self._misfits)}
         write_run(path, "comparison", **content)

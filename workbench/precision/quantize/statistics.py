@@ -104,12 +104,20 @@ class Statistics:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """Statistics of a model's activations. They serve every method and precision, so data is read only once."""
+    """A calibration has statistics of a model's activations. They serve every method and precision.
+
+    Attributes:
+        samples: How many samples they come from.
+        generated: Whether those were made-up inputs.
+
+    Example:
+        >>> bench.precision_lab(folder / "calibration.npz").calibration.save("statistics.npz")
+        >>> lab = bench.precision_lab(calibration=wb.Calibration.load("statistics.npz"))
+    """
 
     _tensors: Mapping[str, Statistics]
     samples: int
     generated: bool
-    """Whether they come from made-up inputs."""
     _weights: int
     """A checksum that tells a retrained model."""
 
@@ -118,6 +126,11 @@ class Calibration:
             each.finish()
 
     def save(self, path: PathLike) -> None:
+        """Write the statistics.
+
+        Args:
+            path: The .npz file to write.
+        """
         header = {"format": _FORMAT, "version": _VERSION, "tensors": list(self._tensors)}
         header |= {"samples": self.samples, "generated": self.generated, "weights": self._weights}
         arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
@@ -130,7 +143,11 @@ class Calibration:
 
     @classmethod
     def load(cls, path: PathLike) -> Calibration:
-        """Read the statistics that `save` wrote."""
+        """Read the statistics that `save` wrote.
+
+        Args:
+            path: The .npz file.
+        """
         from workbench.precision.quantize.calibration_file import CalibrationHeader
         from workbench.support.schemas import require_format, validated
 

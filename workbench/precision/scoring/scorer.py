@@ -15,10 +15,19 @@ CACHE_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Score:
+    """A score says what a plan loses, and how much it lowers.
+
+    Attributes:
+        error: The worst output's relative L2 error, or how much of the metric is lost, as a fraction.
+        share: The part of the model's work that is in low precision, from 0 to 1.
+
+    Example:
+        >>> lab.evaluate("fp16").share
+        1.0
+    """
+
     error: float
-    """The worst output's relative L2 error, or how much of the metric is lost."""
     share: float
-    """The part of the model's work that is in low precision, from 0 to 1."""
 
 
 class Scorer:

@@ -32,11 +32,19 @@ _MEASURED_ALONE = 8
 
 @dataclass(frozen=True, repr=False)
 class Sensitivity:
-    """The error that each node causes when it alone is lowered."""
+    """A sensitivity has the error that each node causes when it alone is lowered.
+
+    Attributes:
+        precision: The precision that they were lowered to.
+        errors: The output's relative L2 error with only that node lowered, as a fraction, the worst first.
+        table: A DataFrame of `node`, `op`, `error`, and the node's `share` of the model's work, from 0 to 1.
+
+    Example:
+        >>> worst = next(iter(lab.sensitivity("fp16").errors))
+    """
 
     precision: str
     errors: Mapping[str, float]
-    """The output's relative L2 error with only that node lowered, the worst first."""
     _shares: Mapping[str, float]
     _ops: Mapping[str, str]
     _measure: str
@@ -50,7 +58,11 @@ class Sensitivity:
         return pd.DataFrame(rows, columns=["node", "op", "error", "share"])
 
     def plot(self, *, most: int = 25) -> Any:
-        """Return a plotly figure of the `most` sensitive nodes."""
+        """Return a plotly figure of the most sensitive nodes.
+
+        Args:
+            most: How many nodes to draw. Defaults to 25.
+        """
         from workbench.precision.explain.plots import ranked_sensitivity
 
         return ranked_sensitivity(self.table, self.precision, self._measure, most)

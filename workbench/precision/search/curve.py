@@ -30,7 +30,19 @@ _BUDGET_OF_FLOATS = 0.01
 
 @dataclass(frozen=True, repr=False)
 class Curve:
-    """A curve has plans from all low to all high, which first keep the nodes with the most error for their saving."""
+    """A curve has plans from all low to all high, which first keep the nodes with the most error for their saving.
+
+    Attributes:
+        precision: The low precision.
+        plans: A `Plan` for each point.
+        table: A DataFrame with each plan's `share` of the work in low precision, from 0 to 1, its `error` as a
+            fraction, and the nodes `kept`. For a GPU it also has `engine_mb`, as built here, and the predicted `ms`.
+
+    Example:
+        >>> curve = lab.curve("fp16")
+        >>> len(curve.plans) == len(curve.table)
+        True
+    """
 
     precision: str
     plans: tuple[Plan, ...]

@@ -24,13 +24,24 @@ PLAIN_FP16 = Plan("fp16")
 
 @dataclass(frozen=True)
 class Speed:
-    """A plan's predicted time beside that of the model all in FP16, at the shapes of the loaded inputs."""
+    """A speed is a plan's predicted time beside that of the model all in FP16, at the shapes of the loaded inputs.
+
+    Attributes:
+        gpu: The name of the GPU that it is predicted for.
+        ms: The plan's time, in milliseconds.
+        fp16_ms: Plain FP16's, in milliseconds.
+        ratio: The first over the second, so that less than 1 is faster.
+        is_rough: Whether the steps were guessed from the graph. If not, they are those of built engines.
+
+    Example:
+        >>> lab.judge("fp16").speed.is_rough
+        True
+    """
 
     gpu: str
     ms: float
     fp16_ms: float
     is_rough: bool
-    """Whether the steps were guessed from the graph. If not, they are those of built engines."""
 
     @property
     def ratio(self) -> float:

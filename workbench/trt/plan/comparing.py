@@ -37,10 +37,20 @@ class Match:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PlanComparison:
+    """This has the plans of two engines side by side.
+
+    Attributes:
+        summary: A DataFrame with a column for each build: steps, memory, and how many steps have each precision and
+            each finding.
+        table: A DataFrame with a row for each group of nodes, with the steps that each build makes of it.
+
+    Example:
+        >>> both = bench.engine_plan().compare(bench.engine_plan(precision="fp16"))
+        >>> changed = both.table[both.table.differs]
+    """
+
     summary: pd.DataFrame
-    """A column for each build: steps, memory, and how many steps have each precision and each finding."""
     table: pd.DataFrame
-    """A row for each group of nodes, with the steps that each build makes of it."""
 
     def __repr__(self) -> str:
         return f"{self.summary}\n{self.table.differs.sum():,} of {len(self.table):,} groups of nodes differ."

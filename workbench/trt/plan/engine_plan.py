@@ -23,10 +23,23 @@ _COLUMNS = ("step", "kind", "precision", "nodes", "ops", "inputs", "outputs", "f
 
 @dataclass(frozen=True, repr=False)
 class EnginePlan:
+    """An engine's plan has the steps that it runs, and what makes them slow.
+
+    Attributes:
+        table: A DataFrame with a row for each step. `nodes` holds a tuple of names. A chain of engines also has the
+            column `stage`.
+        findings: A `Finding` for each thing that costs speed. Where they have times, the slowest comes first.
+        weight_bytes: The memory for weights, in bytes. None if TensorRT doesn't tell.
+        activation_bytes: The memory for activations at the greatest shapes, with TensorRT's scratch space, in bytes.
+
+    Example:
+        >>> len(bench.engine_plan().table) < len(bench.convert())  # Nodes are fused.
+        True
+    """
+
     steps: tuple[EngineStep, ...]
     weight_bytes: int | None = None
     activation_bytes: int | None = None
-    """The memory for activations at the greatest shapes of the profile, with TensorRT's scratch space."""
     label: str = ""
     """The words that say which build this is."""
     ops: Mapping[str, str] = field(default_factory=dict)
@@ -48,7 +61,11 @@ class EnginePlan:
         return tuple(findings_in(self.steps)) if self.explained is None else self.explained
 
     def compare(self, other: EnginePlan) -> PlanComparison:
-        """Return this plan and `other` side by side: their totals, and the steps of each group of nodes."""
+        """Return two plans side by side: their totals, and the steps of each group of nodes.
+
+        Args:
+            other: The plan of another build of the same model.
+        """
         from workbench.trt.plan.comparing import ComparedBuild, compare_builds
 
         first = ComparedBuild(self.label, self.steps, self._totals())
@@ -56,7 +73,11 @@ class EnginePlan:
         return compare_builds(first, second, {**other.ops, **self.ops})
 
     def steps_of(self, node: str) -> tuple[EngineStep, ...]:
-        """Return a node's steps. It has none if it was folded away, or only computes or changes a shape."""
+        """Return a node's steps. It has none if it was folded away, or only computes or changes a shape.
+
+        Args:
+            node: The node's name.
+        """
         return tuple(self._steps_by_node.get(node, ()))
 
     @property

@@ -24,14 +24,26 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Cure:
-    """A cure is a rewrite that removes a finding, as a build of the rewritten model has shown."""
+    """A cure is a rewrite that removes a finding, as a build of the rewritten model has shown.
+
+    Attributes:
+        rewrite: Its name, for `bench.apply`.
+        steps_before: The number of the whole engine's steps without it. Each turn of a CumSum's loop counts as one.
+        steps_after: That number with it.
+        ms_before: The whole engine's predicted time without it, in milliseconds.
+        ms_after: That time with it, in milliseconds.
+
+    Example:
+        >>> for finding in bench.engine_plan().findings:
+        ...     if finding.cure:
+        ...         bench.apply(finding.cure.rewrite)
+    """
 
     rewrite: str
     steps_before: int
     steps_after: int
     ms_before: float
     ms_after: float
-    """The steps and the predicted times are the whole engine's. Each turn of a CumSum's loop counts as a step."""
 
     def __str__(self) -> str:
         return (
@@ -42,21 +54,33 @@ class Cure:
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is one reason why an engine is slow.
+
+    Attributes:
+        kind: Its kind, such as "unfused attention" or "reformat".
+        message: What was found.
+        hint: The way out.
+        steps: The names of the engine's steps that show it.
+        nodes: The nodes in the steps, or fed by a step that has none.
+        ms: The time of its steps, in milliseconds, or None. A way out saves only a part of that.
+        share: That time as a share of the engine's, from 0 to 1, or None.
+        source: Where the time comes from.
+        cure: The `Cure` that removes it, or None.
+
+    Example:
+        >>> costs = {finding.kind: finding.ms for finding in bench.engine_plan().findings}
+    """
+
     kind: Kind
     message: str
     hint: str
-    """The way out."""
     steps: tuple[str, ...]
     nodes: tuple[str, ...]
-    """The nodes in the steps, or fed by a step that has none."""
     rewrite: str = ""
     """A rewrite that may cure it. `engine_plan` tries that, and sets `cure` if it does."""
     ms: float | None = None
-    """The time of its steps, where there is one. A way out saves only a part of that."""
     share: float | None = None
-    """That time as a share of the engine's."""
     source: str = ""
-    """Where the time comes from."""
     cure: Cure | None = None
 
     def __str__(self) -> str:

@@ -65,11 +65,22 @@ class StepTensor:
 
 @dataclass(frozen=True)
 class EngineStep:
+    """An engine's step is one thing that it runs.
+
+    Attributes:
+        name: TensorRT's name for it.
+        kind: TensorRT's word for the step, such as gemm, kgen (a generated kernel) or Reformat.
+        nodes: The nodes fused into it. A node may also be spread over several steps.
+        precision: The narrowest float or quantized type among its inputs, or else its outputs.
+
+    Example:
+        >>> "/classifier/Gemm" in bench.engine_plan().steps_of("/classifier/Gemm")[0].nodes
+        True
+    """
+
     name: str
     kind: str = ""
-    """TensorRT's word for the step, such as gemm, kgen (a generated kernel) or Reformat."""
     nodes: tuple[str, ...] = ()
-    """The nodes fused into it. A node may also be spread over several steps."""
     inputs: tuple[StepTensor, ...] = ()
     constants: tuple[StepTensor, ...] = ()
     outputs: tuple[StepTensor, ...] = ()
