@@ -12,31 +12,48 @@ import onnx
 
 from workbench.check import exactness, tolerances
 from workbench.check.building import BuildReport
-from workbench.check.comparison.plain_session import plain_session_notes
+from workbench.check.comparison.plain_session import repair_session_notes
 from workbench.check.verdict.verdict import importers_warnings, read_not_built
 from workbench.compile.program import Program, save_stages, stage_conditions
 from workbench.compile.stage import Stage
-from workbench.devices.cpu import OnnxRuntime
 from workbench.model import to_proto
+from workbench.model.external import weight_bytes
 from workbench.rewrites.registry import Change
+from workbench.support.cards import Card, Carded, Fold, Point, with_notes
 from workbench.support.files import PathLike
-from workbench.support.notes import Note, distinct, has_error, lines_of, notes_data
+from workbench.support.notes import Note, distinct, has_error, notes_data
 from workbench.support.wording import counted
 from workbench.trt.client import is_installed
 
+_MOST_CAVEATS = 3
+_MEGABYTE = 1e6
+_NOTABLE_GROWTH = 1.1
+
 
 @dataclass(frozen=True, repr=False)
-class Repair:
-    """A model as plain ONNX that TensorRT takes, with what was changed and what was checked."""
+class Repair(Carded):
+    """A repair is a model as plain ONNX that TensorRT takes, with what was changed and what was checked.
+
+    Attributes:
+        changes: A `Change` for each use of a rewrite.
+        error: The worst relative L2 error of an output against the original's, as a fraction, in onnxruntime. It covers
+            the sample, and the corners of the range unless a note says otherwise. None if that can't be run.
+        built: Whether NVIDIA's parser built an engine of each stage. False where the target's TensorRT is not
+            installed.
+        stages: The models, usually one. An input of a later stage is the model's, or an earlier stage's output.
+        on_host: For each stage, whether it is for onnxruntime and not for TensorRT.
+        when: For each stage, the value of an input for which it runs. Empty if it always does.
+        notes: Why a rewrite was not applied, and what was not checked.
+
+    Example:
+        >>> repair = wb.load(sample_folder("broken") / "model.onnx").repair()
+        >>> repair.built, repair.error < 1e-4, len(repair.stages)
+        (True, True, 1)
+    """
 
     changes: tuple[Change, ...]
     error: float | None
-    """The worst relative L2 error of an output against the original's, in onnxruntime. None if that can't be run.
-
-    It covers the sample, and the corners of the range unless a note says otherwise.
-    """
     built: bool
-    """Whether NVIDIA's parser built an engine of each stage. False where the target's TensorRT is not installed."""
     notes: tuple[Note, ...]
     _builds: tuple[BuildReport, ...] = field(compare=False)
     _protected: tuple[Path, ...] = ()
@@ -57,7 +74,11 @@ class Repair:
         return [stage.on_host for stage in self._stages]
 
     def save(self, path: PathLike) -> list[Path]:
-        """Write the model to `path`, or its stages to `name.1.onnx`, `name.2.onnx` and so on."""
+        """Write the model, and return the paths of its files.
+
+        Args:
+            path: The ONNX file. Several stages go to `name.1.onnx`, `name.2.onnx` and so on.
+        """
         return save_stages(self._stages, path, self._protected)
 
     def to_dict(self) -> dict[str, Any]:
@@ -71,10 +92,15 @@ class Repair:
             **notes_data(self.notes),
         }
 
-    def __repr__(self) -> str:
-        headline, *rest = summary_of(self)
-        changes = [f"  {text}" for text, _ in grouped(self.changes)]
-        return "\n".join([headline, *changes, *rest, *lines_of(self.notes)])
+    def _card(self) -> Card:
+        headline, *facts = summary_of(self)
+        points = (*map(Point, facts), *_caveats(self.changes))
+        folds = []
+        if self.changes:
+            changes = tuple(Point(text, tuple(filter(None, nodes))) for text, nodes in grouped(self.changes))
+            folds.append(Fold(counted(len(self.changes), "change"), changes))
+        is_proven = self.built and self.error is not None
+        return with_notes(Card(headline, "good" if is_proven else "plain", points, tuple(folds)), self.notes)
 
     @property
     def _stages(self) -> list[Stage]:
@@ -82,16 +108,48 @@ class Repair:
 
 
 def summary_of(repaired: Repair) -> list[str]:
-    """Return the sentences that say what a repair came to, without its changes and notes."""
-    headline = counted(len(repaired.changes), "change")
-    if len(repaired.on_host) > 1:
-        headline += f", {len(repaired.on_host)} stages"
-    lines = [f"{headline}.", *stage_conditions(repaired.when)]
+    """Return the sentences that say what a repair came to, the answer first, without its changes and notes."""
+    lines = [_headline(repaired), *stage_conditions(repaired.when)]
     if repaired.error is not None:
         lines.append(f"In onnxruntime the outputs differ from the original's by {repaired.error:.2g} (relative L2).")
-    if repaired.built:
-        lines.append("NVIDIA's parser builds it.")
-    return lines
+    return [*lines, *_growth(repaired)]
+
+
+def _headline(repaired: Repair) -> str:
+    made = counted(len(repaired.changes), "change")
+    if len(repaired.on_host) > 1:
+        made += f", in {len(repaired.on_host)} stages"
+    if has_error(repaired.notes):
+        return f"The repair FAILS its check. It has {made}."
+    done = f"Repaired with {made}." if repaired.changes else "No node needed a change."
+    return f"{done} NVIDIA's parser builds it." if repaired.built else done
+
+
+def _growth(repaired: Repair) -> list[str]:
+    """Return a sentence on the size of the weights, if the files will be much larger than the user expects."""
+    after = sum(weight_bytes(stage.model) for stage in repaired._stages) / _MEGABYTE
+    first, *other_branches = programs_of(repaired)
+    if other_branches:
+        return [f"Each branch has its own copy of the weights, {after:,.1f} MB in all."] if after >= 1 else []
+    before = weight_bytes(first.original) / _MEGABYTE
+    if after < max(before * _NOTABLE_GROWTH, before + 1):
+        return []
+    return [f"The weights grow from {before:,.1f} MB to {after:,.1f} MB."]
+
+
+def _caveats(changes: Sequence[Change]) -> list[Point]:
+    """Return what the rules change besides the spelling. Those that may change values come first."""
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for change in sorted(changes, key=lambda change: not change.changes_values):
+        if change.caveat:
+            nodes.setdefault((change.rule, change.caveat), []).append(change.node)
+    points = []
+    for (rule, caveat), names in nodes.items():
+        points.append(Point(f"{rule}: {caveat}", tuple(filter(None, names)), is_item=True))
+    rest = len(points) - _MOST_CAVEATS
+    if rest > 1:
+        return [*points[:_MOST_CAVEATS], Point(f"The changes have {rest:,} more such caveats.", is_item=True)]
+    return points
 
 
 def grouped(changes: Sequence[Change]) -> list[tuple[str, list[str]]]:
@@ -147,7 +205,7 @@ def _checked(built: BuildReport, tolerance: float) -> tuple[float | None, list[N
     found = exactness.of_onnx(program, tolerance)
     notes = list(found.notes)
     if found.error is not None and program.changes:
-        notes += plain_session_notes(program, program.sample, lambda: OnnxRuntime().run(program, program.sample))
+        notes += repair_session_notes(program)
     # A device runs its own parser's network, and the parser here has no say against that.
     if not has_error(notes) and is_installed(program.options.target) and not built.device.is_the_target:
         notes += exactness.of_parsed(program, tolerance).notes

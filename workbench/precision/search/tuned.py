@@ -19,10 +19,10 @@ from workbench.precision.explain.node_errors import PrecisionComparison
 from workbench.precision.lowering import lower
 from workbench.precision.plan_notes import KEPT_WIDE
 from workbench.precision.scoring.evidence import Judgement
-from workbench.precision.search.algorithm import MOST_EXPLAINED
 from workbench.precision.speed.clock import Speed
+from workbench.support.cards import Card, Carded, Fold, Point, Tone, with_notes
 from workbench.support.files import PathLike
-from workbench.support.notes import Note, distinct, has_error, lines_of, notes_data, require_no_error
+from workbench.support.notes import Note, distinct, has_error, notes_data, require_no_error
 from workbench.support.wording import counted, percent
 
 if TYPE_CHECKING:
@@ -32,27 +32,49 @@ if TYPE_CHECKING:
 _LEAST_COST = 0.001
 _HITS_NEEDED = 3.7
 """With no miss among n answers, the interval reaches to this over n."""
+_FACTS_IN_SIGHT = ("slower-than-fp16", "clamped-masks", "no-floats-around", "gpu-assumed")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Tuning:
-    """A precision plan with its error, and the model that has the plan in it."""
+class Tuning(Carded):
+    """A tuning is a precision plan with its error, and the model that has the plan in it.
+
+    Attributes:
+        met: Whether the plan is within the budget, and no note is an error. If not, it is the nearest that was found.
+        conclusive: Whether `met` is more than the luck of these samples.
+        error: The worst output's relative L2 error, or how much of the metric is lost, as a fraction, emulated or on a
+            device. It is that of the samples held out to judge, unless an end of the range or padding breaks the
+            budget.
+        interval: The least and the greatest error on other data of the kind, with 95% confidence. None without 8
+            samples that are new to the plan.
+        budget: The error that was allowed, as a fraction.
+        precision: The lowest precision in the plan. For "fastest", it is the one that won.
+        share: The part of the model's work that is in `precision`, from 0 to 1.
+        plan: The `Plan` that was found.
+        kept: A DataFrame of the nodes that are not lowered: `node`, `op`, `reason`, and the `ms` that each is likely to
+            add.
+        speed: The predicted time, beside that of plain FP16.
+        stages: The models that `save` writes, usually one.
+        model: The one stage. Where there are several, their nodes as one graph, which TensorRT doesn't build.
+        interrupted: Whether Ctrl-C ended the search.
+        notes: What else to know before trusting it.
+
+    Example:
+        >>> tuned = bench.tune("fp16", data=folder / "calibration.npz")
+        >>> tuned.met, tuned.share, tuned.plan.default
+        (True, 1.0, 'fp16')
+        >>> paths = tuned.save("half.onnx")
+    """
 
     precision: str
     budget: float
     plan: Plan
     error: float
-    """The worst output's relative L2 error, or how much of the metric is lost, emulated or on a device.
-
-    It is that of the samples held out to judge, unless an end of the range or padding breaks the budget.
-    """
     share: float
-    """The part of the model's work that is in `precision`, from 0 to 1."""
     interrupted: bool
     notes: tuple[Note, ...]
     reasons: Mapping[str, str]
     speed: Speed
-    """The predicted time, beside that of plain FP16."""
     _costs: Mapping[str, float]
     """The milliseconds that each kept node adds, but for those that are kept because that is faster."""
     _experiment: Experiment
@@ -101,9 +123,14 @@ class Tuning:
         return to_proto(lower(self._program.uncut, emulator.settings(self.plan), emulator.quantizers))
 
     def save(self, path: PathLike, *, force: bool = False) -> list[Path]:
-        """Write the ONNX file, for trtexec to build with --stronglyTyped. Stages go to `name.1.onnx` and so on.
+        """Write the model, for trtexec to build with --stronglyTyped, and return the paths of its files.
 
-        Raises if the tuning is not `met`, unless `force` is given.
+        Args:
+            path: The ONNX file. Several stages go to `name.1.onnx`, `name.2.onnx` and so on.
+            force: Whether to write a tuning that is not `met`. Defaults to False.
+
+        Raises:
+            CheckFailed: The tuning is not `met`.
         """
         require_no_error([*shortfall(self._judgement.agreement), *self.notes], force=force)
         return self._program.save(path, self._experiment.files)
@@ -126,13 +153,15 @@ class Tuning:
             "plan": plan_content(self.plan),
         }
 
-    def __repr__(self) -> str:
-        lines = summary_of(self)
-        lines += [f"  '{node}': {reason}" for node, reason in list(priced_reasons(self).items())[:MOST_EXPLAINED]]
-        if len(self.reasons) > MOST_EXPLAINED:
-            lines.append(f"  and {len(self.reasons) - MOST_EXPLAINED:,} more")
-        told = [note for note in self.notes if note.code != KEPT_WIDE]  # The reasons above have those nodes.
-        return "\n".join((*lines, *lines_of(told)))
+    def _card(self) -> Card:
+        headline, tone = _answer(self)
+        folds = []
+        if self.reasons:
+            kept = (Point(f"'{node}': {reason}", (node,)) for node, reason in priced_reasons(self).items())
+            folds.append(Fold(counted(len(self.reasons), "kept node"), tuple(kept)))
+        card = Card(headline, tone, tuple(map(Point, _facts(self))), tuple(folds))
+        told = [note for note in self.notes if note.code != KEPT_WIDE]  # The reasons have those nodes.
+        return with_notes(card, told, facts=_FACTS_IN_SIGHT)
 
 
 def holds(tuning: Tuning) -> bool:
@@ -172,11 +201,21 @@ def files_read_by(tuning: Tuning) -> tuple[Path, ...]:
 
 def summary_of(tuning: Tuning) -> list[str]:
     """Return the sentences that say what a tuning came to, without its reasons and notes."""
+    return _facts(tuning) if tuning.met else [_answer(tuning)[0], *_facts(tuning)]
+
+
+def _answer(tuning: Tuning) -> tuple[str, Tone]:
+    if not tuning.met:
+        return "The budget was NOT met.", "blocked"
+    if not tuning.conclusive:
+        return "The budget is met, but that is not conclusive.", "fixable"
+    return "The budget is met.", "good"
+
+
+def _facts(tuning: Tuning) -> list[str]:
     lines = []
     if tuning.interrupted:
         lines.append("The search was interrupted, and this is its best plan.")
-    if not tuning.met:
-        lines.append("The budget was NOT met.")
     lines.append(f"{_shares(tuning)}, with {counted(len(tuning.reasons), 'node')} kept. {_result(tuning)}")
     if not tuning.conclusive and not tuning._judgement.estimate.has_odd_labels:
         lines.append(_doubt(tuning))
