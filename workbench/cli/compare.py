@@ -1,4 +1,4 @@
-"""Compare each node of the converted network with onnxruntime."""
+"""Compare each node of the converted network with onnxruntime, or with another export."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def configure(parser: ArgumentParser) -> None:
     add_model_arguments(
         parser, output="where to write a run file, which workbench.read_run opens on any machine", rewrites=True
     )
+    parser.add_argument("reference", nargs="?", help="another ONNX file to compare with (default: the model itself)")
     parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (0.001 for FP32)")
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
     add_precision_arguments(parser, "compare in")
@@ -37,13 +38,16 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     bench = open_bench(arguments)
+    from workbench.model import load_model
+
     options = {name: getattr(arguments, name) for name in ("tolerance", "mask", "device", "tf32")}
     options["precision"] = precision_of(arguments)
     if arguments.steps is not None:
         return _compare_steps(arguments, bench, options)
-    result = bench.compare(**options)
+    reference = None if arguments.reference is None else load_model(arguments.reference)
+    result = bench.compare(reference=reference, **options)
     if arguments.output:
-        result.save(other_than(arguments.output, loaded_files(bench)))
+        result.save(other_than(arguments.output, (*loaded_files(bench), *(reference.files if reference else ()))))
     data = result.to_dict()
     data["nodes"] = data.pop("rows")
     show(arguments, "\n".join((repr(result), "", *_worst(data["nodes"]))), data)
@@ -51,8 +55,10 @@ def run(arguments: Namespace) -> int:
 
 
 def _compare_steps(arguments: Namespace, bench: Workbench, options: dict[str, Any]) -> int:
-    if options.pop("mask") or options.pop("tf32") or arguments.output:
-        raise BadInput("--steps takes no --mask, --tf32 or -o.", hint="--json prints the error of each step.")
+    if options.pop("mask") or options.pop("tf32") or arguments.output or arguments.reference is not None:
+        raise BadInput(
+            "--steps takes no second model, --mask, --tf32 or -o.", hint="--json prints the error of each step."
+        )
     drift = bench.compare_steps(arguments.steps, **options)
     show(arguments, repr(drift), drift.to_dict())
     return 0 if drift.passed else 1
@@ -64,8 +70,10 @@ def _worst(nodes: list[dict[str, Any]]) -> list[str]:
     ranked = sorted((row for row in nodes if not math.isnan(row[columns[0]])), key=lambda row: -row[columns[0]])
     return [
         "".join(f"{name:>15}" for name in columns) + "  node",
-        *(
-            "".join(f"{x[name]:15.3g}" for name in columns) + f"  {x['node']} ({x['op']})"
-            for x in ranked[:_WORST_SHOWN]
-        ),
+        *("".join(f"{x[name]:15.3g}" for name in columns) + f"  {_label(x)}" for x in ranked[:_WORST_SHOWN]),
     ]
+
+
+def _label(row: dict[str, Any]) -> str:
+    label = f"{row['node']} ({row['op']})"
+    return f"{label}, against {row['counterpart']}" if row.get("counterpart", row["node"]) != row["node"] else label

@@ -194,7 +194,7 @@ class ErrorTable:
             self._ours[name] = ours[name]
             self._wanted[name] = wanted[name]
         found = difference(ours, wanted, self.mask)
-        return Row(node.name or "", node.op_type) if found is None else self._row(node, found)
+        return Row(node.name or "", node.op_type) if found is None else self.row_of(node, found)
 
     def inner_rows(self, nodes: Sequence[ir.Node], ours: Trace, wanted: Trace) -> list[Row]:
         """Return the rows of the nodes in one node's bodies, each over all the times that it ran.
@@ -217,7 +217,7 @@ class ErrorTable:
             self._cut_short.append(node.name or "")
         if (found := traced_difference(names, ours, wanted, self.mask)) is None:
             return Row(node.name or "", node.op_type)
-        return self._row(node, found)
+        return self.row_of(node, found)
 
     @property
     def notes(self) -> list[Note]:
@@ -231,7 +231,8 @@ class ErrorTable:
             notes.append(Note.info("loop-cut-short", text, self._cut_short))
         return notes
 
-    def _row(self, node: ir.Node, found: Difference) -> Row:
+    def row_of(self, node: ir.Node, found: Difference) -> Row:
+        """Return the row of a node. They must come in the model's order."""
         if found.wrong_shape and not any(note.code == _WRONG_SHAPE for note in self._notes):
             text = f"'{node.name}' is the first node whose output has another shape than the reference's."
             self._notes.append(Note.warning(_WRONG_SHAPE, text, [node.name or ""]))
