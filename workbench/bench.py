@@ -791,6 +791,7 @@ class Workbench:
     def compare(
         self,
         *,
+        reference: PathLike | bytes | onnx.ModelProto | Workbench | Callable[..., Any] | None = None,
         precision: Tuning | Plan | str | None = None,
         tolerance: float | None = None,
         mask: str | None = None,
@@ -800,6 +801,10 @@ class Workbench:
         """Compare each node's values with onnxruntime's, to find where an error begins.
 
         Args:
+            reference: What to compare with, on the loaded inputs: another ONNX model or a workbench of one, or a
+                function that takes the inputs in order, such as a PyTorch module. Nodes are paired by their structure
+                and values, and the result's `counterpart` names the pair of the first that diverges. By default, the
+                model itself.
             precision: A name such as "fp16", or a `Plan`. On the CPU it is emulated, and each node's own error stands
                 beside the accumulated one. A `Tuning` passes or fails by its own metric, data and budget. By default,
                 the model's own precision.
@@ -817,9 +822,12 @@ class Workbench:
             >>> bench.compare(precision="fp16").verdict
             'passed'
         """
-        from workbench.core.comparing import compare_program, compare_tuning
+        from workbench.core.comparing import compare_program, compare_tuning, compare_with_reference
 
         with any_device(self._current, device, tf32=tf32) as (chosen, notes):
+            if reference is not None:
+                other = reference._loaded.model if isinstance(reference, Workbench) else reference
+                return compare_with_reference(self._current, other, chosen, precision, tolerance, mask, notes)
             if not isinstance(precision, Plan | str | None):
                 return compare_tuning(precision, chosen, is_plain=tolerance is None and not mask)
             if precision is not None and isinstance(chosen, Emulation):
