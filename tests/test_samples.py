@@ -96,7 +96,7 @@ def test_an_installed_package_uses_its_own_copy(tmp_path, monkeypatch):
 
 
 def test_unknown_sample_lists_the_known():
-    with pytest.raises(BadInput, match="digits, transformer, decoder, broken"):
+    with pytest.raises(BadInput, match="digits, transformer, decoder, detector, broken"):
         sample_folder("../digits")
 
 

@@ -432,6 +432,153 @@ class Workbench:
         return reduce_model(conversion, self.inputs, self._loaded.files, random_weights=random_weights)
 
     @_job
+    def cut(
+        self,
+        *,
+        inputs: str | Sequence[str] | None = None,
+        outputs: str | Sequence[str] | None = None,
+        samples: PathLike | Mapping[str, Any] | None = None,
+    ) -> Workbench:
+        """Return a workbench of the part between some tensors, with the same target and ranges.
+
+        Args:
+            inputs: The tensors to start at. A node's name stands for what it reads. By default, the model's inputs.
+            outputs: The tensors to end at. A node's name stands for what it gives. By default, those of the model's
+                outputs that depend on the inputs.
+            samples: Arrays for the new inputs by name, or an .npz file of them. By default, the model computes them
+                from its own sample, or else they are generated.
+
+        Returns:
+            A new `Workbench`, whose `notes` say what was done. This one stays as it is.
+
+        Raises:
+            WorkbenchError: A name is unknown, or the part gives other values than the whole model does.
+
+        Example:
+            >>> bench.cut(outputs="/pool/MaxPool")
+            <workbench of 'model': 11 nodes>
+        """
+        return self._edited("cut", inputs=inputs, outputs=outputs, samples=samples)
+
+    @_job
+    def with_preparation(
+        self,
+        *,
+        input: str | None = None,
+        divide: float | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        normalize: str | None = None,
+        color: str = "rgb",
+        pixels: str = "rgb",
+        layout: str = "hwc",
+    ) -> Workbench:
+        """Return a workbench of the model that takes uint8 pixels, and computes (pixels / divide - mean) / std itself.
+
+        Args:
+            input: The name of the input of floats to prepare. By default, the one that takes images.
+            divide: What pixels of 0 to 255 are divided by. By default 255, unless no scale is given at all and the
+                loaded sample shows a usual one.
+            mean: One number, or one for each of the model's channels, after dividing. By default, 0.
+            std: One number, or one for each of the model's channels, after dividing. By default, 1.
+            normalize: "imagenet" or "half", for their mean and deviation. By default, neither.
+            color: The order of the channels that the model was trained on, "rgb" or "bgr". Defaults to "rgb".
+            pixels: The order of the channels in the new input. OpenCV reads "bgr". Defaults to "rgb".
+            layout: The axes of the new input after the batch, "hwc" or "chw". Defaults to "hwc".
+
+        Returns:
+            A new `Workbench`, whose `notes` say what was done. This one stays as it is.
+
+        Raises:
+            WorkbenchError: No input takes images, or the new nodes give other values than NumPy does.
+
+        Example:
+            >>> bench.with_preparation(divide=255).inputs["image"].dtype
+            dtype('uint8')
+        """
+        scaling = {"divide": divide, "mean": mean, "std": std, "normalize": normalize}
+        return self._edited("with_preparation", input=input, **scaling, color=color, pixels=pixels, layout=layout)
+
+    @_job
+    def with_suppression(
+        self,
+        *,
+        boxes: str | None = None,
+        scores: str | None = None,
+        objectness: bool | str | None = None,
+        box_format: str | None = None,
+        activation: str | None = None,
+        background: int | None = None,
+        score_threshold: float = 0.25,
+        iou_threshold: float = 0.45,
+        max_boxes: int = 100,
+        across_classes: bool = False,
+        plugin: bool | None = None,
+    ) -> Workbench:
+        """Return a workbench of the detector with non-maximum suppression behind its raw boxes and scores.
+
+        Its outputs are `num_dets`, `det_boxes` as corners, `det_scores` and `det_classes`, padded with zeros.
+
+        Args:
+            boxes: The tensor of the boxes, which may hold their scores too. By default, the outputs' shapes tell.
+            scores: The tensor of the scores, if that is another. By default, the outputs' shapes tell.
+            objectness: Whether the first score of a box multiplies the others, or the name of a tensor that does. By
+                default, the layout and the sample's values tell.
+            box_format: "centre" for a centre and a size, or "corners". By default, the sample's values tell.
+            activation: "sigmoid" or "softmax", if the scores are logits. By default, they are from 0 to 1.
+            background: The number of a class that is no object. By default, none is.
+            score_threshold: The least score of a detection, from 0 to 1. Defaults to 0.25.
+            iou_threshold: The intersection over union, from 0 to 1, at which the lesser box goes. Defaults to 0.45.
+            max_boxes: The most detections in one image. Defaults to 100.
+            across_classes: Whether a box also suppresses those of other classes. Defaults to False.
+            plugin: Whether EfficientNMS_TRT suppresses, or a loop of plain ONNX. By default, the plugin does wherever
+                the target has it.
+
+        Returns:
+            A new `Workbench`, whose `notes` say how the outputs were read. This one stays as it is.
+
+        Raises:
+            WorkbenchError: It is unclear what the outputs hold, or the new nodes give other values than NumPy does.
+
+        Example:
+            >>> raw = wb.load(sample_folder("detector") / "model.onnx", inputs=sample_folder("detector") / "inputs.npz")
+            >>> raw.with_suppression(max_boxes=10).run()["num_dets"].tolist()
+            [[4]]
+        """
+        return self._edited(
+            "with_suppression",
+            boxes=boxes,
+            scores=scores,
+            objectness=objectness,
+            box_format=box_format,
+            activation=activation,
+            background=background,
+            score_threshold=score_threshold,
+            iou_threshold=iou_threshold,
+            max_boxes=max_boxes,
+            across_classes=across_classes,
+            plugin=plugin,
+        )
+
+    @_job
+    def save(self, path: PathLike) -> list[Path]:
+        """Write the model as it is loaded and edited, with no rewrite. No file that was loaded is replaced.
+
+        Args:
+            path: The ONNX file. Weights past 2 GB go to `path.data`, and a real sample to `name.inputs.npz`.
+
+        Returns:
+            The paths of the model, and of any sample.
+
+        Example:
+            >>> [path.name for path in bench.cut(outputs="/pool/MaxPool").save("front.onnx")]
+            ['front.onnx', 'front.inputs.npz']
+        """
+        from workbench.editing.edited import save
+
+        return save(self._loaded, path)
+
+    @_job
     def step(self, *, into: bool = False) -> Step | None:
         """Convert the next node.
 
@@ -1091,6 +1238,11 @@ class Workbench:
     @property
     def _calls(self) -> Calls:
         return Calls() if self._is_apps else self._current.calls
+
+    def _edited(self, method: str, **options: Any) -> Workbench:
+        from workbench.editing.edits import edited
+
+        return Workbench(Current(edited(self._current.setup, method, **options)))
 
     def _profile_on(self, device: str, plan: Plan | None, runs: int) -> Profile:
         from workbench.timing.prediction import engine_work

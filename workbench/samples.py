@@ -12,6 +12,7 @@ SAMPLES = {
     "digits": "A small CNN trained on handwritten digits, with labelled and calibration images",
     "transformer": "A two-block text encoder with dynamic batch and sequence, whose padding mask FP16 can't hold",
     "decoder": "A small character-level language model with a KV cache",
+    "detector": "A tiny detector of drawn shapes with YOLO's raw output, and pictures to run it on",
     "broken": "A model that onnxruntime runs and TensorRT refuses, for three different reasons",
 }
 

@@ -27,6 +27,10 @@ def quantizers_of(graph: ir.Graph) -> frozenset[str]:
     return frozenset(node.name or "" for node in found if node.inputs[0] and constant_tensor(node.inputs[0]) is None)
 
 
+def is_suppression(op: str) -> bool:
+    return op == "NonMaxSuppression" or "NMS" in op
+
+
 def constant_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     """Return the tensor of an initializer or a Constant. The library's own function would rename it in the model."""
     node = value.producer()

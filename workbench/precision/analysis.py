@@ -15,10 +15,10 @@ from workbench.compile.program import Program
 from workbench.data.feedback import Feedback
 from workbench.model.schemas import Schema, find_schema
 from workbench.model.scopes import scopes_of
-from workbench.model.structure import inner_first, operators_of, subgraphs, values_read
+from workbench.model.structure import inner_first, is_suppression, operators_of, subgraphs, values_read
 from workbench.network.dtypes import FLOAT32, Array
 from workbench.precision.guards.attention_masks import carrying
-from workbench.precision.guards.class_offsets import is_suppression, offset_guards
+from workbench.precision.guards.class_offsets import offset_guards
 from workbench.precision.guards.epsilons import Epsilons
 from workbench.precision.guards.flows import Flows
 from workbench.precision.guards.guard import EVERY_LOW, Guard

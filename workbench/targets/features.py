@@ -91,6 +91,7 @@ LP_POOL_CEIL_MODE = Feature((10, 0), _PARSERS, form="LpPool's `ceil_mode`", comp
 GRID_SAMPLE_MODES_OF_20 = Feature(
     None, _PARSERS_TO_11, form="GridSample with the mode `linear` or `cubic` stated", computes="The nearest pixel"
 )
+NMS_PLUGIN_ACROSS_CLASSES = Feature((8, 6), "TensorRT, efficientNMSPlugin.cpp at 8.5.3 and v8.6.1")
 NMS_OF_ALL_BOXES = Feature(
     None, _HEADER, form="NonMaxSuppression of more than 5,000 scores", computes="Only the best 5,000"
 )

@@ -7,19 +7,34 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.data.datasets.dataset import Dataset, stream_of
+from workbench.data.datasets.dataset import Dataset, dataset, stream_of
 from workbench.data.datasets.digests import Digests
-from workbench.data.datasets.sources import SUFFIXES, kind_of
+from workbench.data.datasets.preparations import plain
+from workbench.data.datasets.sources import SUFFIXES, kind_of, main_kind
 from workbench.data.inputs import by_name, load_inputs, read_numpy
 from workbench.model import Model
 from workbench.model.reading import existing_path
 from workbench.support.errors import BadInput
 
 _NUMPY_FILES = (".npz", ".npy")
+_ARRAY_FILES = (*_NUMPY_FILES, ".pb")
 
 
 def is_one_set(data: Any) -> bool:
     return isinstance(data, str | os.PathLike) or hasattr(data, "shape") or hasattr(data, "keys")
+
+
+def with_images_prepared(source: Any) -> Any:
+    """Return the path of images, or a list of such, as a data set that follows the model. Other data stays as it is."""
+    is_paths = isinstance(source, list | tuple) and all(isinstance(each, str | os.PathLike) for each in source)
+    if not (is_paths or isinstance(source, str | os.PathLike)):
+        return source
+    files = files_of(source)
+    if any(file.suffix.lower() in _ARRAY_FILES for file in files) or main_kind(files) != "image":
+        return source
+    if is_paths:
+        return Dataset([file for file in files if kind_of(file) == "image"], plain("image"))
+    return dataset(source)
 
 
 def files_of(source: Any) -> list[Path]:
@@ -35,6 +50,7 @@ def files_of(source: Any) -> list[Path]:
 
 def digests_of_files(source: Any) -> tuple[tuple[str, bytes], ...]:
     """Return the name and a digest of each file that the samples depend on. Data in memory has none."""
+    source = with_images_prepared(source)
     if isinstance(source, Dataset):
         return stream_of(source).digests()
     if isinstance(source, list | tuple):
@@ -43,7 +59,7 @@ def digests_of_files(source: Any) -> tuple[tuple[str, bytes], ...]:
     if not isinstance(source, str | os.PathLike):
         return ()
     root = existing_path(source)
-    return Digests().of(x for x in files_of(source) if x == root or x.suffix.lower() in (*_NUMPY_FILES, ".pb"))
+    return Digests().of(x for x in files_of(source) if x == root or x.suffix.lower() in _ARRAY_FILES)
 
 
 def array_sets(model: Model, source: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from workbench.data.datasets.image_input import ImageInput, image_inputs
 from workbench.data.datasets.stream import UNNAMED, Sample
 from workbench.data.inputs import Inputs
 from workbench.data.roles import MASK_ROLES, roles_of
@@ -13,6 +14,11 @@ from workbench.model import Model
 from workbench.network.dtypes import Array
 from workbench.support.notes import Note
 from workbench.support.wording import listed
+
+
+def image_input_of(model: Model, loaded: Inputs) -> ImageInput | None:
+    """Return the input that a data set's images go to."""
+    return next(iter(image_inputs(model.ir.graph, loaded.arrays, is_real=not loaded.generated)), None)
 
 
 class Feeder:

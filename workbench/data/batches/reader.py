@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from workbench.data.batch import Batch
-from workbench.data.batches.array_sets import array_sets
-from workbench.data.batches.feeding import Feeder
+from workbench.data.batches.array_sets import array_sets, with_images_prepared
+from workbench.data.batches.feeding import Feeder, image_input_of
 from workbench.data.datasets.dataset import Dataset, stream_of
 from workbench.data.datasets.stream import SampleStream
 from workbench.data.fitting import fit_inputs
@@ -84,6 +84,8 @@ class Reader:
 
     def _read(self, source: Any, purpose: str) -> Iterator[Batch]:
         start = 0
+        if image_input_of(self.model, self.loaded):
+            source = with_images_prepared(source)
         if isinstance(source, Dataset):
             for place, given, count in self._stacked(stream_of(source)):
                 yield self.whole(given, f"The {purpose}{place}", start, count)
@@ -98,7 +100,9 @@ class Reader:
     def _stacked(self, stream: SampleStream) -> Iterator[tuple[str, Mapping[str, Any], int]]:
         """Join neighbours of one shape into batches. Samples of other lengths go alone, so nothing is padded."""
         feeder = Feeder(self.model, self.loaded, stream.kind)
-        samples = ((f", at {item.name}", *feeder.batch_of_one(sample)) for item, sample in stream)
+        prepared, notes = stream.read_for(image_input_of(self.model, self.loaded))
+        self._notes |= dict.fromkeys(notes)
+        samples = ((f", at {item.name}", *feeder.batch_of_one(sample)) for item, sample in prepared)
         for _, alike in groupby(samples, lambda each: [(name, np.shape(x)) for name, x in each[1].items()]):
             for place, first, stacked in alike:
                 fixed = self._first_axis({name: first[name] for name in stacked}).fixed

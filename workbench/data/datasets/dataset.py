@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from workbench.data.datasets.image_input import ImageInput
 from workbench.data.datasets.preparations import Preparation, plain, preparation_of
 from workbench.data.datasets.sources import DataFiles
 from workbench.data.datasets.stream import Sample, SampleStream
@@ -78,3 +79,9 @@ class Dataset:
 def stream_of(data: Dataset) -> SampleStream:
     """Return what the workbench itself reads of a data set. It is a function, so that users' objects don't show it."""
     return data._stream
+
+
+def fitted_to(data: Dataset, wanted: ImageInput | None) -> Dataset:
+    """Return a data set of files as a model with that input gets it, to be shown."""
+    stream = stream_of(data)
+    return Dataset(stream.source, stream.preparation.fitted(wanted)[0])

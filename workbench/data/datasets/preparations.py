@@ -7,10 +7,11 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from workbench.data.datasets.image_input import NORMALIZATIONS, ImageInput
 from workbench.support.errors import BadInput, Unavailable
 from workbench.support.files import PathLike
 from workbench.support.json_files import reading_json
@@ -18,7 +19,6 @@ from workbench.support.notes import Note
 from workbench.support.wording import suggestion
 
 _CONFIGS = ("preprocessor_config.json", "tokenizer.json")
-_NORMALIZATIONS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "half": ((0.5,), (0.5,))}
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _EXAMPLE = (
     'Write it as in "resize=256 crop=224 normalize=imagenet", or name a preprocessor_config.json or tokenizer.json.'
@@ -28,7 +28,7 @@ _OWN_FUNCTION = "In Python, `prepare` may be any function."
 
 @dataclass(frozen=True)
 class Preparation:
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     kind: str | None = None
     """The kind is what it takes: "image", "audio" or "text". It is None for the user's own function."""
     files: tuple[Path, ...] = ()
@@ -38,6 +38,14 @@ class Preparation:
     def notes(self) -> tuple[Note, ...]:
         """The notes say what was done with unusual samples so far."""
         return tuple(getattr(self.function, "notes", ())) if self.kind else ()
+
+    def fitted(self, wanted: ImageInput | None) -> tuple[Preparation, list[Note]]:
+        """Return the preparation with the size, the channels and the layout of a model's input, and notes on that."""
+        if self.kind != "image" or wanted is None:
+            return self, []
+        steps: Any = self.function
+        function, notes = steps.fitted(wanted)
+        return replace(self, function=function), notes
 
     def read_again(self) -> Preparation:
         """Return the preparation that its files describe now."""
@@ -59,7 +67,7 @@ def preparation_of(given: Callable[[Any], Any] | PathLike) -> Preparation:
 
 
 def plain(kind: str) -> Preparation:
-    """Return the default preparation, in which images become RGB from 0 to 1, and audio one channel."""
+    """Return the default preparation, in which images follow the model's input, and audio becomes one channel."""
     if kind not in ("image", "audio"):
         raise BadInput(f"Nothing says how to prepare {kind} files.", hint=f"{_EXAMPLE} {_OWN_FUNCTION}")
     return Preparation(_module("images").ImageSteps() if kind == "image" else _module("audio").Waveform(), kind)
@@ -119,6 +127,10 @@ def _from_settings(text: str) -> Preparation:
         if len(found) > 1:
             raise BadInput("'rate' is for audio, and the other settings are for images.")
         return Preparation(_module("audio").Waveform(found["rate"]), "audio")
+    if "letterbox" in found and found.keys() & {"resize", "crop"}:
+        raise BadInput("'letterbox' sets the size by itself.", hint="Leave out 'resize' and 'crop'.")
+    if "letterbox" not in found and found.keys() & {"pad", "align"}:
+        raise BadInput("'pad' and 'align' are for a letterbox.", hint="Add letterbox=640 or letterbox=auto.")
     if "normalize" in found:
         found = dict(zip(("mean", "std"), found.pop("normalize"), strict=True)) | found
     if 0 in found.get("std", ()):
@@ -145,6 +157,20 @@ def _size(text: str) -> Any:
     return sides if len(sides) > 1 else sides[0]
 
 
+def _both_sides(text: str) -> Any:
+    return _size(text if "x" in text else f"{text}x{text}")
+
+
+def _letterbox(text: str) -> Any:
+    return text if text == "auto" else _both_sides(text)
+
+
+def _grey(text: str) -> float:
+    if not 0 <= float(text) <= 255:
+        raise ValueError
+    return float(text)
+
+
 def _by_channel(text: str) -> tuple[float, ...]:
     numbers = tuple(map(float, re.split(r"[,\s]+", text.strip("[]() "))))
     if len(numbers) not in (1, 3):
@@ -155,9 +181,12 @@ def _by_channel(text: str) -> tuple[float, ...]:
 _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
     "resize": (_size, "the shorter side, as in 256, or height and width, as in 224x224"),
     "resample": (_FILTERS.__getitem__, ", ".join(_FILTERS)),
-    "crop": (lambda text: _size(text if "x" in text else f"{text}x{text}"), "a side, or height and width: 224x224"),
+    "crop": (_both_sides, "a side, or height and width: 224x224"),
+    "letterbox": (_letterbox, "a side, height and width as in 384x640, or auto for the model's size"),
+    "pad": (_grey, "the grey around a letterboxed image, from 0 to 255"),
+    "align": ({"centre": "centre", "center": "centre", "corner": "corner"}.__getitem__, "centre or corner"),
     "divide": (lambda text: _positive(float(text)), "what pixels of 0 to 255 are divided by"),
-    "normalize": (_NORMALIZATIONS.__getitem__, " or ".join(_NORMALIZATIONS)),
+    "normalize": (NORMALIZATIONS.__getitem__, " or ".join(NORMALIZATIONS)),
     "mean": (_by_channel, "one number or three"),
     "std": (_by_channel, "one number or three"),
     "color": ({"rgb": "rgb", "bgr": "bgr", "gray": "gray", "grey": "gray"}.__getitem__, "rgb, bgr or gray"),

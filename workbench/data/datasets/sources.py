@@ -46,7 +46,7 @@ class DataFiles:
         self.notes = list[Note]()
         found = self._found = _files_under(root)
         visible = [path for path in found if not any(map(is_litter, path.relative_to(root).parts))]
-        self.kind = kind or _main_kind(visible)
+        self.kind = kind or main_kind(visible)
         self.paths = [path for path in visible if path == root or kind_of(path) == self.kind]
         if not self.paths:
             cause = f"{root} holds no {self.kind or 'data'} file"
@@ -111,7 +111,7 @@ def kind_of(path: Path) -> str:
     return next((kind for kind, suffixes in SUFFIXES.items() if suffix in suffixes), suffix)
 
 
-def _main_kind(paths: Sequence[Path]) -> str:
+def main_kind(paths: Sequence[Path]) -> str:
     """Return the commonest kind, allowing that images and audio often have a file or two of annotations each."""
     counts = Counter(map(kind_of, paths))
     return max(counts, key=lambda kind: counts[kind] * (4 if kind in ("image", "audio") else 1), default="")

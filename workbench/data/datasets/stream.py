@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.data.datasets.digests import Digests
+from workbench.data.datasets.image_input import ImageInput
 from workbench.data.datasets.preparations import Preparation
 from workbench.data.datasets.sources import DataFiles, Item
 from workbench.support.errors import BadInput
@@ -26,7 +27,7 @@ class SampleStream:
 
     def __init__(self, source: Any, preparation: Preparation) -> None:
         self.source = source
-        self._preparation = preparation
+        self.preparation = preparation
         self._peeked: list[Any] = []
         self._digests = Digests()
         self._recipe = self._digests.of(preparation.files)
@@ -38,17 +39,17 @@ class SampleStream:
     @property
     def kind(self) -> str | None:
         """Return "image", "audio" or "text" for a usual preparation, and None for the user's own function."""
-        return self._preparation.kind
+        return self.preparation.kind
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return (*(self.files.notes if self.files else ()), *self._preparation.notes)
+        return (*(self.files.notes if self.files else ()), *self.preparation.notes)
 
     @property
     def paths(self) -> list[Path]:
         """Return the files that the samples come from, and those that say how to prepare them."""
         items = self.files.paths if self.files else self._listed_paths()
-        return [*items, *self._preparation.files]
+        return [*items, *self.preparation.files]
 
     def digests(self) -> tuple[tuple[str, bytes], ...]:
         """Return the name and a digest of each of its files, as they are now."""
@@ -60,11 +61,11 @@ class SampleStream:
         """Take in the files that have come or gone, and a preparation whose file was rewritten."""
         if self.files:
             self.source = self.files.as_now()
-        files = self._preparation.files
+        files = self.preparation.files
         if files and files[0].exists():  # One that is gone still holds as it was read.
             recipe = self._digests.of(files)
             if recipe != self._recipe:
-                self._preparation = self._preparation.read_again()
+                self.preparation = self.preparation.read_again()
                 self._recipe = recipe
 
     def _listed_paths(self) -> list[Path]:
@@ -76,24 +77,30 @@ class SampleStream:
         return [Path(each) for each in named if os.path.isfile(each)]  # noqa: PTH113  A long text makes Path's raise.
 
     def __iter__(self) -> Iterator[tuple[Item, Sample]]:
+        return self.read_for(None)[0]
+
+    def read_for(self, wanted: ImageInput | None) -> tuple[Iterator[tuple[Item, Sample]], list[Note]]:
+        """Return the samples, with any images fitted to a model's input, and notes on what that took."""
         self.refresh()
         peeked = self._peeked
         self._peeked = []
-        return self._prepared(chain(peeked, self.source))
+        preparation, notes = self.preparation.fitted(wanted)
+        return self._prepared(chain(peeked, self.source), preparation), notes
 
     def peek(self, count: int) -> list[tuple[Item, Sample]]:
         """Return the first samples. What that takes from a generator is kept for its reader."""
         self.refresh()
         if not isinstance(self.source, Iterator):
-            return list(self._prepared(islice(self.source, count)))
+            return list(self._prepared(islice(self.source, count), self.preparation))
         self._peeked += islice(self.source, max(count - len(self._peeked), 0))
-        return list(self._prepared(self._peeked[:count]))
+        return list(self._prepared(self._peeked[:count], self.preparation))
 
-    def _prepared(self, contents: Iterable[Any]) -> Iterator[tuple[Item, Sample]]:
+    def _prepared(self, contents: Iterable[Any], preparation: Preparation) -> Iterator[tuple[Item, Sample]]:
         for number, content in enumerate(contents):
             item = content if isinstance(content, Item) else _item(number, content, self.kind)
+            given = (item.content, item.label) if self.kind == "image" else (item.content,)  # Boxes follow their image.
             try:
-                sample = _as_sample(self._preparation.function(item.content))
+                sample = _as_sample(preparation.function(*given))
             except Exception as error:  # From a decoder, or from the user's function.
                 cause = getattr(error, "error_string", None) or str(error).replace(repr(str(item.content)), "")
                 kind = "" if self.kind else f"{type(error).__name__}: "

@@ -14,6 +14,10 @@ from .measures import TaskMetric
 _CONFIDENT = 0.4
 _PLAUSIBLE = 0.25
 _LEAST_IOU = 0.5
+LEAST_SHARE_OF_CORNERS = 0.9
+"""Boxes are corners if this share of them can be. A model may give a few that are inside out."""
+# The columns of the rows after a suppression: the image's number, a box's corners, the score and the class.
+_ROWS = ("bbbbsc", "bbbbcs", "csbbbb", "ibbbbcs", "ibbbbsc", "icsbbbb")
 
 
 class Found(NamedTuple):
@@ -31,9 +35,9 @@ class Found(NamedTuple):
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         return cls(boxes, scores[kept], classes[kept])
 
-    def matched_in(self, other: Found) -> Array:
+    def matched_in(self, other: Found, least_score: float) -> Array:
         """Return, for each confident detection, whether `other` has one of its class in its place."""
-        confident = self.scores >= _CONFIDENT
+        confident = self.scores >= least_score
         mine = self.corners[confident, None]
         theirs = other.corners[None]
         sides = np.minimum(mine[..., 2:], theirs[..., 2:]) - np.maximum(mine[..., :2], theirs[..., :2])
@@ -54,14 +58,25 @@ class Detections(TaskMetric):
     def expect(self, reference: Outputs, batch: Samples) -> Any:
         """Return the reference's detections and their layout, by which the other outputs are decoded too."""
         layout = _layout(reference)
-        return _decoded(reference, layout), layout
+        return _decoded(reference, layout, batch.size), layout
 
     def tally(self, outputs: Outputs, expected: Any, batch: Samples) -> Array:
         wanted, layout = expected
-        pairs = zip(_decoded(outputs, _Layout(*layout)), (Found(*each) for each in wanted))
-        matches = (np.concatenate([ours.matched_in(full), full.matched_in(ours)]) for ours, full in pairs)
+        layout = _Layout(*layout)
+        if layout.columns and not any(len(scores) for _, scores, _ in wanted):  # No row has shown what a column holds.
+            layout = layout._replace(columns=_columns_of(wide(outputs[layout.boxes])) or layout.columns)
+        pairs = zip(_decoded(outputs, layout, batch.size), (Found(*each) for each in wanted))
+        least = self._confident_from()
+        matches = (np.concatenate([ours.matched_in(full, least), full.matched_in(ours, least)]) for ours, full in pairs)
         # A match is seen from both sides, and is one piece of evidence.
         return np.array([((~each).sum(), 0, each.size, each.size) for each in matches]) / 2
+
+    def _confident_from(self) -> float:
+        """Return the score from which a detection needs a match. It keeps clear of the model's own threshold too."""
+        threshold = max((form.rows.least_score for form in self.forms.values() if form.rows), default=0.0)
+        if not _PLAUSIBLE < threshold < 1:
+            return _CONFIDENT
+        return threshold + (_CONFIDENT - _PLAUSIBLE) * (1 - threshold) / (1 - _PLAUSIBLE)
 
 
 class _Layout(NamedTuple):
@@ -71,6 +86,8 @@ class _Layout(NamedTuple):
     number: str | None = None
     scores_are: str = "probabilities"
     centred: bool = False
+    columns: str = ""
+    """What the columns hold, if the one output is rows after a suppression."""
 
 
 def _layout(outputs: Outputs) -> _Layout:
@@ -81,11 +98,33 @@ def _layout(outputs: Outputs) -> _Layout:
         if layout := _beside(boxes, arrays):
             return layout
     for name, x in arrays.items():
+        if x.dtype.kind == "f" and x.ndim in (2, 3, 4) and (columns := _columns_of(x)):
+            return _Layout(name, columns=columns)
         if x.dtype.kind == "f" and x.ndim == 3 and min(x.shape[1:]) >= 5:
-            has_classes = x.shape[2] == 6 and bool((x[..., 5] == x[..., 5].round()).all())
-            return _Layout(name, centred=not has_classes)
+            return _Layout(name, centred=True)
     shapes = ", ".join(f"'{name}' {list(x.shape)}" for name, x in arrays.items())
     raise Unmeasurable(f"No boxes with scores are among the outputs: {shapes}.", "Give a function as the metric.")
+
+
+def _columns_of(rows: Array) -> str:
+    """Return what the columns hold, or nothing if these are not the rows after a suppression."""
+
+    def fits(kind: str, column: Array) -> bool:
+        if kind == "s":
+            return bool((abs(column) <= 1).all())  # Some pad with -1.
+        return kind == "b" or bool((column == column.round()).all())
+
+    for columns in _ROWS:
+        if len(columns) == rows.shape[-1] and all(map(fits, columns, np.moveaxis(rows, -1, 0))):
+            start = columns.index("b")
+            if share_of_corners(rows[..., start : start + 4]) >= LEAST_SHARE_OF_CORNERS:
+                return columns
+    return ""
+
+
+def share_of_corners(boxes: Array) -> float:
+    """Return the share of the boxes that can be two corners, the lower one first. Few centred boxes can."""
+    return float((boxes[..., 2:] >= boxes[..., :2]).all(-1).mean()) if boxes.size else 1.0
 
 
 def _beside(boxes: str, arrays: Outputs) -> _Layout | None:
@@ -113,10 +152,12 @@ def _has_background(logits: Array) -> bool:
     return bool(idle > 0.5 or (idle > 0 and (logits.max(-1) > 0).mean() > 0.9))
 
 
-def _decoded(outputs: Outputs, layout: _Layout) -> list[Found]:
+def _decoded(outputs: Outputs, layout: _Layout, images: int) -> list[Found]:
     boxes = wide(outputs[layout.boxes])
+    if layout.columns:
+        return [_from_kept_rows(rows, layout.columns) for rows in _by_image(boxes, layout.columns, images)]
     if layout.scores is None:
-        return [_from_rows(rows, layout.centred) for rows in boxes]
+        return [_from_raw_rows(rows) for rows in boxes]
     scores = wide(outputs[layout.scores])
     classes = wide(outputs[layout.classes]) if layout.classes else np.zeros(boxes.shape[:-1])
     if scores.ndim == boxes.ndim:
@@ -134,10 +175,22 @@ def _probabilities(scores: Array, they_are: str) -> Array:
     return sigmoid(scores) if they_are == "sigmoid" else scores
 
 
-def _from_rows(rows: Array, centred: bool) -> Found:
-    """Decode YOLO's rows: corners, a score and a class; or a centred box, perhaps an objectness, and class scores."""
-    if not centred:
-        return Found.among(rows[:, :4], rows[:, 4], rows[:, 5], centred=False)
+def _by_image(rows: Array, columns: str, images: int) -> list[Array]:
+    if rows.ndim == 3 and "i" not in columns:
+        return list(rows)
+    rows = rows.reshape(-1, len(columns))
+    if "i" not in columns or images == 1:
+        return [rows]
+    return [rows[rows[:, columns.index("i")] == image] for image in range(images)]
+
+
+def _from_kept_rows(rows: Array, columns: str) -> Found:
+    corners = rows[:, columns.index("b") :][:, :4]
+    return Found.among(corners, rows[:, columns.index("s")], rows[:, columns.index("c")], centred=False)
+
+
+def _from_raw_rows(rows: Array) -> Found:
+    """Decode YOLO's rows: a centred box, perhaps an objectness, and class scores."""
     if len(rows) < rows.shape[1]:
         boxes = rows.T[:, :4]
         scores = rows.T[:, 4:]

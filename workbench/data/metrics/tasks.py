@@ -7,12 +7,13 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from .arrays import Array, Outputs, Samples, Unmeasurable, is_numeric, log_softmax
+from .arrays import Array, Outputs, Samples, Unmeasurable, is_numeric, log_softmax, wide
+from .ctc import best_paths, blank_of, collapsed, edit_distance, labelled_texts
 from .detections import Detections
 from .forms import Form
 from .measures import Measure, TaskMetric
 
-_UNLABELLED_PIXEL = 255
+UNLABELLED_PIXEL = 255
 _TOKENS_AT_ONCE = 64
 
 
@@ -183,7 +184,7 @@ class MaskIoU(OfOneOutput):
         wanted = classes if labels is None else labels.reshape(classes.shape)
         if is_single:
             return wanted > 0, threshold
-        ignored = (wanted == _UNLABELLED_PIXEL) & (labels is not None)
+        ignored = (wanted == UNLABELLED_PIXEL) & (labels is not None)
         return np.where(ignored, np.int16(-1), wanted.astype(np.int16)), threshold
 
     def marks(self, outputs: Outputs, answers: Any, batch: Samples) -> Sequence[Array]:
@@ -211,6 +212,37 @@ def _mean_iou(found: Array, wanted: Array, is_single: bool) -> float:
     return float(np.mean(ious)) if ious else 1.0
 
 
+class CharacterErrors(OfOneOutput):
+    """The edits from what a CTC model reads to the right text, for each character of that text."""
+
+    name = "cer"
+    title = "rise of the character error rate"
+    ranks = (2, 3)
+    needs = "scores as [batch, steps, characters] or [steps, batch, characters]"
+    most_searched = 128
+
+    def expect(self, reference: Outputs, batch: Samples) -> Any:
+        """Return the right texts, FP32's edits of each, and the blank."""
+        scores = wide(self.output(reference))
+        paths = best_paths(scores, batch.size)
+        texts = labelled_texts(batch.labels, len(paths), scores.shape[-1])
+        blank = blank_of(paths, scores.shape[-1], texts)
+        read = [collapsed(path, blank) for path in paths]
+        wanted = read if texts is None else [text[text != blank] for text in texts]
+        return wanted, np.array(list(map(edit_distance, read, wanted))), blank
+
+    def tally(self, outputs: Outputs, expected: Any, batch: Samples) -> Array:
+        wanted, baseline, blank = expected
+        paths = best_paths(wide(self.output(outputs)), batch.size)
+        rise = np.array([edit_distance(collapsed(path, blank), text) for path, text in zip(paths, wanted)]) - baseline
+        rows = np.stack([rise.clip(0), (-rise).clip(0), [len(text) for text in wanted], baseline], 1).astype(float)
+        return rows if len(rows) == batch.size else rows.sum(0, keepdims=True)
+
+    def levels(self, totals: Array) -> tuple[float, float] | None:
+        more, fewer, count, full = totals
+        return full / max(count, 1), (full + more - fewer) / max(count, 1)
+
+
 def _real(batch: Samples, shape: tuple[int, ...]) -> Array:
     """Return which units of a [batch, tokens] result are not padding. A decoder's mask starts with the past."""
     mask = batch.real_tokens
@@ -226,7 +258,9 @@ def _by_sample(marks: Array, counted: Array, batch: Samples) -> Sequence[Array]:
     return [row[kept] for row, kept in zip(marks.reshape(rows, -1), counted.reshape(rows, -1))]
 
 
-METRICS = {each.name: each for each in (Top1, Top5, Cosine, Perplexity, NextToken, MaskIoU, Detections)}
+METRICS = {
+    each.name: each for each in (Top1, Top5, Cosine, Perplexity, NextToken, MaskIoU, Detections, CharacterErrors)
+}
 
 
 def measure_named(name: str, forms: Mapping[str, Form]) -> Measure:

@@ -19,10 +19,6 @@ _COORDINATES = (2, 4)
 """An offset is added to both coordinates of a point, or to all four of a box."""
 
 
-def is_suppression(op: str) -> bool:
-    return op == "NonMaxSuppression" or "NMS" in op
-
-
 def offset_guards(flows: Flows, suppressing: Collection[ir.Node], from_data: Collection[ir.Value]) -> dict[str, Guard]:
     """Return guards for the nodes that make an offset, for those that the moved boxes pass, and for `suppressing`.
 
