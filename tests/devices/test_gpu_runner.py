@@ -1,5 +1,6 @@
 """What can be checked of the GPU runner without a GPU. The rest is in tests/gpu."""
 
+import importlib
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +14,7 @@ from workbench.bench import setup_of
 from workbench.cli import main
 from workbench.devices import gpu
 from workbench.devices.tensors import node_outputs
+from workbench.runner.errors import NotOnThisMachine
 from workbench.samples import sample_folder
 from workbench.support.errors import Unavailable
 from workbench.trt.client import worker_for
@@ -49,8 +51,8 @@ def test_a_job_that_needs_the_gpu_tells_of_a_driver_that_is_too_old(bench):
     pytest.importorskip("cuda.bindings")
     with pytest.raises(Unavailable, match=r"(?s)cudaError 35.*580 or later"):
         worker.call("execute.load_engine", engine.serialized, activity="Loading")
-    with pytest.raises(Unavailable, match="cuda-bindings<13"):
-        worker.call("cuda.milliseconds_between", 0, 0, activity="Timing")
+    with pytest.raises(NotOnThisMachine, match="cuda-bindings<13"):
+        importlib.import_module("workbench.runner.cuda").milliseconds_between(0, 0)
 
 
 @pytest.mark.parametrize("precision", [None, "int8"])
@@ -79,11 +81,14 @@ def test_a_plans_values_come_in_the_order_of_the_users_nodes():
 NAMES_EXIST = """
 import ast, inspect, sys
 sys.argv[1:] = ["tensorrt_rtx"]
-from workbench.trt.jobs import cuda, execute, inspector
+from workbench.runner import cuda, execution, library
+from workbench.trt.jobs import execute, inspector
 trt = execute.trt
 owners = {"driver": cuda.driver, "trt": trt, "engine": trt.ICudaEngine, "context": trt.IExecutionContext,
-          "config": trt.IRuntimeConfig, "inspector": trt.EngineInspector, "CUresult": cuda.driver.CUresult}
-for module in (cuda, execute, inspector):
+          "config": trt.IRuntimeConfig, "inspector": trt.EngineInspector, "CUresult": cuda.driver.CUresult,
+          "runtime": trt.Runtime, "TensorIOMode": trt.TensorIOMode, "TensorLocation": trt.TensorLocation,
+          "TensorFormat": trt.TensorFormat, "ILogger": trt.ILogger}
+for module in (cuda, execution, library, execute, inspector):
     for node in ast.walk(ast.parse(inspect.getsource(module))):
         owner = isinstance(node, ast.Attribute) and getattr(node.value, "id", getattr(node.value, "attr", None))
         if owner in owners:

@@ -1,5 +1,7 @@
 """Real engines on a real GPU."""
 
+import json
+import runpy
 import subprocess
 import sys
 
@@ -96,11 +98,10 @@ def test_a_dynamic_engine_tells_its_types(gpu):
 
 
 CONFIG_LIVES = """
-import contextlib, gc, pathlib, sys, numpy
+import gc, pathlib, sys
 path, sys.argv[1:] = sys.argv[1], ["tensorrt_rtx"]
-from workbench.trt.jobs.execute import _Execution
-with contextlib.ExitStack() as resources:
-    execution = _Execution(pathlib.Path(path).read_bytes(), {"x": numpy.ones(2)}, resources)
+from workbench.trt.jobs.execute import execution_of
+with execution_of(pathlib.Path(path).read_bytes()) as execution:
     gc.collect()
     assert execution.context.get_runtime_config() is execution.settings[0]
 """
@@ -110,3 +111,31 @@ def test_the_runtime_config_lives_as_long_as_its_context(gpu, tmp_path):
     wb.load(one_node("Relu", {"x": floats(2)}), target="rtx").build(tmp_path / "engine")
     open_gpu(Target())  # The script could only fail without one.
     subprocess.run([sys.executable, "-c", CONFIG_LIVES, tmp_path / "engine"], check=True)
+
+
+def test_a_shipped_folder_runs_its_engines_again_and_again(gpu, tmp_path):
+    model, inputs = speech()
+    wb.load(model, inputs, max_shapes="n=9", target="rtx").ship(tmp_path)
+    open_gpu(Target())
+    for stage in json.loads((tmp_path / "manifest.json").read_text())["stages"]:
+        subprocess.run([sys.executable, "-c", BUILDS, json.dumps(stage)], cwd=tmp_path, check=True)
+    with runpy.run_path(str(tmp_path / "run.py"))["Model"](tmp_path) as shipped:
+        for rows, speed in ((2, 3), (9, 40), (1, 1)):
+            given = {"x": floats(rows, 16), "speed": np.float32([speed])}
+            assert_same(shipped(given), run_onnxruntime(model, given), tolerance=1e-2)
+
+
+# What build.sh does, where there is no tensorrt_rtx to call.
+BUILDS = """
+import json, pathlib, sys, tensorrt_rtx as trt
+stage, log = json.loads(sys.argv[1]), trt.Logger()
+builder = trt.Builder(log)
+network, config = builder.create_network(0), builder.create_builder_config()
+profile = builder.create_optimization_profile()
+parser = trt.OnnxParser(network, log)
+assert parser.parse_from_file(stage["onnx"])
+for x in (x for x in stage["inputs"] if x["range"]):
+    (profile.set_shape_input if x["is_size"] else profile.set_shape)(x["name"], *x["range"].values())
+config.add_optimization_profile(profile)
+pathlib.Path(stage["engine"]).write_bytes(builder.build_serialized_network(network, config))
+"""

@@ -12,6 +12,9 @@ import workbench as wb
 from tests.graphs import parsed
 from tests.oracles import floats
 
+DEVICE_PYTHON = os.environ.get("DEVICE_PYTHON", sys.executable)
+"""It runs the shipped scripts, and may be a Python 3.8 with NumPy and onnxruntime."""
+
 _SMALL = """
 g (float[batch, 8] x) => (float[batch, 8] y) {
     first = MatMul(x, w)
@@ -36,7 +39,7 @@ def contents(folder):
 
 
 class Device:
-    def __init__(self, folder, release, python=sys.executable):
+    def __init__(self, folder, release, python=DEVICE_PYTHON):
         self.folder, self.python = folder, python
         self._scratch = Path(tempfile.mkdtemp(dir=folder.parent))
         tool = self._scratch / "trtexec"

@@ -14,6 +14,7 @@ from tests import staged_models
 from tests.graphs import parsed
 from tests.oracles import floats
 from tests.ship.device import Device, small
+from workbench import runner
 from workbench.data import metrics
 from workbench.devices.trtexec import trtexec_io
 from workbench.ship import check
@@ -84,21 +85,21 @@ def test_bfloat16_passes_between_stages_unchanged():
 
 @pytest.mark.parametrize(
     "path",
-    [Path(check.__file__), Path(trtexec_io.__file__), *Path(metrics.__file__).parent.glob("*.py")],
-    ids=lambda x: x.name,
+    [
+        *(Path(check.__file__).with_name(name) for name in ("check.py", "run.py")),
+        Path(trtexec_io.__file__),
+        *(path for package in (metrics, runner) for path in sorted(Path(package.__file__).parent.glob("*.py"))),
+    ],
+    ids=lambda x: f"{x.parent.name}/{x.name}",
 )
 def test_it_needs_only_python_3_8_and_numpy(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 8))
     imported = {x.name for node in ast.walk(tree) if isinstance(node, ast.Import) for x in node.names}
     imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level}
     others = {name for name in imported if name.split(".")[0] not in sys.stdlib_module_names}
-    assert others <= {
-        "numpy",
-        "numpy.typing",
-        "metrics",
-        "trtexec_io",
-        *(["workbench.data.metrics", "workbench.devices.trtexec"] if path.name == "check.py" else []),
-    }
+    copied = {"metrics", "runner", "trtexec_io"}
+    homes = {"workbench.data.metrics", "workbench.devices.trtexec", "workbench.runner"}
+    assert others <= {"numpy", "numpy.typing", *(copied | homes if path.name in ("check.py", "trtexec_io.py") else ())}
 
 
 def test_a_good_run_passes_and_is_joined_to_the_nodes(built):

@@ -19,7 +19,8 @@ def test_both_profiles_are_built_and_the_sample_runs_in_its_own(tmp_path):
     device.build()
     assert device.result().passed
     [config] = configs_in(tmp_path / "out").values()
-    assert config.instance_group[0].profile == ["0", "1"] and config.input[3].dims == [-1, 2, -1, 16]
+    assert config.instance_group[0].profile == ["0", "1"] and config.input[3].dims == [2, -1, 16]
+    assert config.max_batch_size == 2
     assert manifest_of(tmp_path / "out")["state"] == later.state
 
 

@@ -33,7 +33,7 @@ def test_a_users_file_is_kept(bench, tmp_path, name):
     assert_refused(bench, folder, "not written by shipping|not the manifest|Can't write")
 
 
-@pytest.mark.parametrize("name", ["triton/g/config.pbtxt", "manifest.json"])
+@pytest.mark.parametrize("name", ["build.sh", "manifest.json"])
 def test_an_edited_file_is_kept(bench, tmp_path, name):
     bench.ship(folder := tmp_path / "out")
     (folder / name).write_text((folder / name).read_text().replace("0", "8", 1))

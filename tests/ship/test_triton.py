@@ -17,10 +17,10 @@ def configs_in(folder):
 def assert_follows_tritons_rules(folder):
     configs, forms = configs_in(folder), {}
     for name, config in configs.items():
-        assert config.name == name and config.max_batch_size == 0
+        assert config.name == name
         assert (folder / "triton" / name / "1" / config.default_model_filename).exists()
         for port in (*config.input, *config.output):
-            assert port.dims and 0 not in port.dims and not port.HasField("reshape")
+            assert port.dims and 0 not in port.dims and (config.max_batch_size or not port.HasField("reshape"))
             assert not port.is_shape_tensor or config.platform == "tensorrt_plan"
             form = (port.data_type, len(port.dims))
             assert forms.setdefault(port.name, form) == form
@@ -40,12 +40,16 @@ def assert_follows_tritons_rules(folder):
 def test_a_size_is_handed_on_as_a_shape_tensor(tmp_path, target, release):
     wb.load(*staged_models.speech(), max_shapes="n=9", target=target).ship(tmp_path / "out")
     Device(tmp_path / "out", release).build()
-    second = assert_follows_tritons_rules(tmp_path / "out")["g_stage2"]
+    configs = assert_follows_tritons_rules(tmp_path / "out")
+    second = configs["g_stage2"]
     [size] = [port for port in second.input if port.is_shape_tensor]
     assert size.dims == [1] and size.data_type == getattr(
         model_config_pb2, "TYPE_INT32" if release == "10.3" else "TYPE_INT64"
     )
     assert second.output[0].dims == [-1, -1, 16]
+    _, copier, last = configs["g"].ensemble_scheduling.step
+    assert [last.input_map[size.name]] == list(copier.output_map.values())
+    assert configs[copier.model_name].instance_group[0].kind == model_config_pb2.ModelInstanceGroup.KIND_CPU
 
 
 def test_the_host_takes_the_types_that_an_old_engine_gives(tmp_path):
@@ -66,4 +70,13 @@ def test_a_size_with_no_range_is_fixed_and_names_stay_text(tmp_path):
     bench = wb.load(tmp_path / "my model (2).onnx", shapes="n=2,m=5", max_shapes="n=4", target="triton:24.08")
     bench.ship(tmp_path / "out")
     config = configs_in(tmp_path / "out")["my_model_2"]
-    assert config.input[0].name == "é } #:0" and config.input[0].dims == config.output[0].dims == [-1, 5]
+    assert config.input[0].name == "é } #:0" and config.input[0].dims == config.output[0].dims == [5]
+
+
+def test_the_config_names_the_core_of_the_dla(tmp_path):
+    model = parsed("g (float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y) { y = Relu(x) }", opset=17)
+    wb.load(model, target="jetpack:6.2:dla").ship(tmp_path / "out")
+    [group] = configs_in(tmp_path / "out")["g"].instance_group
+    [core] = group.secondary_devices
+    assert (group.kind, core.kind, core.device_id) == (group.KIND_GPU, core.KIND_NVDLA, 0)
+    assert "--useDLACore=0" in (tmp_path / "out/build.sh").read_text()

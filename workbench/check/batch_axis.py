@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from workbench.network import dims
 from workbench.network.dtypes import Array
 from workbench.network.graph import Call, Network, Value
 from workbench.network.layers.layout import Shape
-from workbench.network.layers.reduction import Normalization, Reduce, SoftMax, TopK
+from workbench.network.layers.reduction import Cumulative, Normalization, Reduce, SoftMax, TopK
 from workbench.network.layers.windows import Windowed
 from workbench.support.errors import BadInput
 
@@ -51,7 +51,7 @@ class BatchAxis:
     @cached_property
     def _is_mixed(self) -> bool:
         networks = (stage.network.pruned() for stage in self._program.stages if stage.network)
-        return any(_mixes(network, self._leading) for network in networks)
+        return any(_mixes_anywhere(network, self._leading) for network in networks)
 
     def holds(self, inputs: Mapping[str, Array], along: Collection[str], *, is_fixed: bool) -> bool:
         """Tell whether the rows of the inputs named `along` are samples. The first answer stands for all data."""
@@ -78,26 +78,36 @@ class BatchAxis:
         return found is not None and found.relative_l2 < tolerances.SAME_SAMPLE
 
 
-def _mixes(network: Network, symbols: set[str]) -> bool:
-    """Tell whether a layer sums data along those sizes, slides along them, or pairs them with themselves."""
-
-    def axes_of(value: Value) -> set[int]:
-        return {axis for axis, size in enumerate(value.type.shape) if dims.symbols_in(size) & symbols}
-
+def _mixes_anywhere(network: Network, symbols: set[str]) -> bool:
     from_data: set[Value | None] = set(network.inputs.values())
     for call in network.calls:
         if isinstance(call.layer, Shape) or from_data.isdisjoint(call.inputs):
             continue
         from_data.update(call.outputs)
-        first = call.inputs[0]
-        if first is not None and first in from_data and axes_of(first) & _axes_worked_along(call, first.type.rank):
-            return True
-        if any(len(axes_of(value)) > 1 for value in call.outputs):
+        if mixes(call, from_data, symbols):
             return True
     return False
+
+
+def mixes(call: Call, from_data: Container[Value | None], symbols: set[str]) -> bool:
+    """Tell whether a layer sums data along those sizes, slides along them, or pairs them with themselves."""
+    first = call.inputs[0]
+    if (
+        first is not None
+        and first in from_data
+        and axes_with(first, symbols) & _axes_worked_along(call, first.type.rank)
+    ):
+        return True
+    return any(len(axes_with(value, symbols)) > 1 for value in call.outputs)
+
+
+def axes_with(value: Value, symbols: set[str]) -> set[int]:
+    return {axis for axis, size in enumerate(value.type.shape) if dims.symbols_in(size) & symbols}
 
 
 def _axes_worked_along(call: Call, rank: int) -> set[int]:
     if isinstance(call.layer, Windowed):
         return set(range(1, rank))
+    if isinstance(call.layer, Cumulative) and call.inputs[1] is not None:
+        return {int(axis) % rank for axis in np.ravel(call.inputs[1].type.integers("the axis"))}
     return set(call.layer.axes) if isinstance(call.layer, Normalization | Reduce | SoftMax | TopK) else set()

@@ -11,10 +11,11 @@ import onnx_ir as ir
 from workbench.compile.conversion.conversion import Conversion
 from workbench.compile.conversion.step import Step
 from workbench.compile.loaded import Loaded
-from workbench.data.decoding import Decoder, StepFlag, Tensors, empty_state, fed_back, growing_axes
+from workbench.data.decoding import Decoder, StepFlag, Tensors, empty_state, growing_axes
 from workbench.data.feedback import Feedback
 from workbench.data.ranges.shapes import ShapeRequest
 from workbench.model.reference import run_reference
+from workbench.runner.state import fed_back
 
 
 def refused_if(conversion: Conversion, flag: StepFlag) -> Step | None:

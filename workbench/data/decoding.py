@@ -13,6 +13,7 @@ import onnx_ir as ir
 from workbench.data.feedback import Feedback
 from workbench.data.roles import Role, assigned_roles, has_word, mask_among, role_of, tokens_among
 from workbench.network.dtypes import Array
+from workbench.runner.state import fed_back
 from workbench.support.errors import BadInput
 from workbench.support.wording import listed, shape_text
 
@@ -22,14 +23,6 @@ Tensors = dict[str, Array]
 # These names are those of the decoder's own, which change from step to step.
 _OWN_MASK = "^(decoder_)?(attention|attn|input)?_?mask$"
 _OWN_POSITIONS = "^(decoder_|cache_|input_|start_)?pos(ition)?(_?id)?s?$"
-
-
-def fed_back(feedback: Feedback, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Tensors:
-    """Return the inputs with the state that a step gave.
-
-    An empty output leaves the state as it is, which is how a merged decoder keeps what the encoder gave.
-    """
-    return {**inputs, **{name: outputs[y] for name, y in feedback.items() if outputs[y].size}}
 
 
 def growing_axes(graph: ir.Graph, feedback: Feedback) -> dict[str, list[int]]:

@@ -22,6 +22,7 @@ from workbench.devices.tensors import can_probe, compared_tensors
 from workbench.model.structure import holders_of
 from workbench.network.dtypes import Array
 from workbench.network.graph import Network, Value
+from workbench.runner.ranges import lies_within
 from workbench.support import progress
 from workbench.support.errors import BadInput, EngineError, Unavailable
 from workbench.support.notes import Note
@@ -150,7 +151,7 @@ def options_for(program: Program, stage: Stage, feeds: Mapping[str, Array]) -> B
         options = options.with_profiles([{name: (feeds[name].shape,) * 3 for name in options.shapes}])
     values = dict(options.values)
     for name, given in BuildOptions.around(feeds, options.target, {}).values.items():
-        if name not in values or not _lies_within(given[0], values[name][0], values[name][2]):
+        if name not in values or not lies_within(given[0], values[name]):
             values[name] = given
     return replace(options, values=values)
 
@@ -158,16 +159,9 @@ def options_for(program: Program, stage: Stage, feeds: Mapping[str, Array]) -> B
 def takes(options: BuildOptions, feeds: Mapping[str, Array], sizes: Collection[str]) -> bool:
     """Tell whether an engine that is built with `options` takes `feeds`. `sizes` are its shape tensors."""
     for name in options.values.keys() & sizes & feeds.keys():
-        least, _, greatest = options.values[name]
-        if not _lies_within(tuple(map(int, feeds[name].flat)), least, greatest):
+        if not lies_within(feeds[name].ravel().tolist(), options.values[name]):
             return False
     return options.profile_of(feeds) is not None
-
-
-def _lies_within(values: tuple[int, ...], least: tuple[int, ...], greatest: tuple[int, ...]) -> bool:
-    if len(values) != len(least):
-        return False
-    return all(low <= value <= high for value, low, high in zip(values, least, greatest, strict=True))
 
 
 def _with_stand_ins(program: Program) -> Program:

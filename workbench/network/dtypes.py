@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.runner.arrays import TENSORRT_TYPES
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
@@ -24,20 +26,7 @@ INT4: DType = np.dtype(ml_dtypes.int4)
 UINT8: DType = np.dtype(np.uint8)
 BOOL: DType = np.dtype(np.bool_)
 
-TENSORRT_NAMES = {
-    FLOAT32: "FLOAT",
-    FLOAT16: "HALF",
-    BFLOAT16: "BF16",
-    FLOAT8: "FP8",
-    FLOAT4: "FP4",
-    E8M0: "E8M0",
-    INT64: "INT64",
-    INT32: "INT32",
-    INT8: "INT8",
-    INT4: "INT4",
-    UINT8: "UINT8",
-    BOOL: "BOOL",
-}
+TENSORRT_NAMES: dict[DType, str] = {np.dtype(ours): theirs for theirs, ours in TENSORRT_TYPES.items()}
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 INDICES = (INT32, INT64)

@@ -22,6 +22,8 @@ from workbench.support.notes import Note
 from workbench.targets.target import Target
 from workbench.trt.engine import BuildOptions
 
+TO_ITS_FOLDER = 'CDPATH= cd -- "$(dirname -- "$0")"'
+
 
 def tool_of(target: Target) -> str:
     return "tensorrt_rtx" if target.library == "rtx" else "trtexec"
@@ -40,7 +42,7 @@ def build_script(target: Target, folders: Sequence[str], commands: Sequence[Sequ
         f"# Builds the engines for {target.title}. Run it on the device, and then check.py.",
         f"# Its arguments are passed on to {tool}. Set TRTEXEC if that is not found.",
         "set -eu",
-        'CDPATH= cd -- "$(dirname -- "$0")"',
+        TO_ITS_FOLDER,
         f'PATH="$PATH:{JETSON_TOOLS}"',
         shlex.join(["mkdir", "-p", *folders]),
     ]

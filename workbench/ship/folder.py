@@ -11,10 +11,12 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from workbench.ship.check import FORMAT, MANIFEST, VERSION
+from workbench.runner.manifest import FORMAT, MANIFEST, VERSION
+from workbench.ship.config_edits import EditDoesNotFit, with_edits
 from workbench.support.errors import BadInput
 from workbench.support.files import other_than
 from workbench.support.json_files import finite_json, reading_json
+from workbench.support.notes import Note
 
 _HINT = "Move it away, or ship to another folder."
 
@@ -59,9 +61,40 @@ def staging(folder: Path) -> Iterator[Path]:
         raise BadInput(f"Can't write to {folder}: {error.strerror or error}.") from None
 
 
+def carry_edits(new: Path, folder: Path, configs: Iterable[str], largest: int) -> tuple[dict[str, str], list[Note]]:
+    """Make the user's edits in the new `configs` too. Return those as they were before that, and notes.
+
+    `largest` is the greatest batch that the engines take. Raises if an edit no longer fits.
+    """
+    made = {name: _text(new / name) for name in configs}
+    notes = []
+    for name, shipped in earlier_manifest(folder).get("configs", {}).items():
+        path = _inside(folder, name)
+        edited = _text(path) if path.is_file() else shipped
+        if edited.splitlines() == shipped.splitlines():
+            continue
+        try:
+            if name not in made:
+                raise EditDoesNotFit("What ships now has no such config.")
+            is_triton = name.endswith(".pbtxt")
+            text = with_edits(shipped, edited, made[name], is_triton=is_triton, largest=largest)
+        except EditDoesNotFit as error:
+            hint = "Nothing was written. Mend the edit, or move the file away and make your edits again in the new one."
+            raise BadInput(f"Your edits to {path} no longer fit. {error}", hint=hint) from None
+        (new / name).write_bytes(text.encode(errors="surrogateescape"))
+        notes.append(Note.info("edits-kept", f"Your edits to {name} are kept."))
+    return made, notes
+
+
+def _text(path: Path) -> str:
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
 def install(new: Path, folder: Path, manifest: Mapping[str, Any], protected: Iterable[Path]) -> list[Path]:
     """Add the manifest to what `staging` gave, move it all into place, and return the files."""
     files = {path.relative_to(new).as_posix(): sha256_of(path) for path in sorted(new.rglob("*")) if path.is_file()}
+    # A release that can't carry edits over must see them as edits.
+    files |= {name: hashlib.sha256(text.encode()).hexdigest() for name, text in manifest["configs"].items()}
     manifest = finite_json({"format": FORMAT, "version": VERSION, **manifest, "files": files})
     (new / MANIFEST).write_text(json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=1) + "\n")
     old = _replaced(folder, manifest, tuple(protected))
@@ -90,8 +123,9 @@ def _replaced(folder: Path, manifest: Mapping[str, Any], protected: tuple[Path, 
         other_than(path, protected)
         if name not in written:
             raise BadInput(f"{path} exists already, and was not written by shipping.", hint=_HINT)
-        if not path.is_file() or sha256_of(path) != written[name]:
-            raise BadInput(f"{path} was edited after it was shipped.", hint=_HINT)
+        if not path.is_file() or (name not in earlier["configs"] and sha256_of(path) != written[name]):
+            why = " The release that shipped it kept no copy to find the edits by." if path.suffix == ".pbtxt" else ""
+            raise BadInput(f"{path} was edited after it was shipped.{why}", hint=_HINT)
         present.append(path)
     stale = (_inside(folder, name) for name in sorted(_engines(earlier) - _engines(manifest)))
     return [*present, *filter(Path.is_file, stale)]

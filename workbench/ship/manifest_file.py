@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from workbench.support.schemas import FileSchema
 
 
@@ -14,3 +16,5 @@ class ManifestFile(FileSchema):
     files: dict[str, str]
     """The SHA-256 of each file that shipping wrote."""
     stages: list[ManifestStage]
+    configs: dict[str, str] = Field(default_factory=dict)
+    """The text of each config as it was made, before any edit of the user's. An older folder has none."""

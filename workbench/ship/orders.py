@@ -27,7 +27,9 @@ from workbench.precision.experiments import Experiments
 from workbench.precision.search.tuned import Tuning
 from workbench.precision.search.tuning import Goal, judged, tune
 from workbench.precision.speed.clock import Clock
+from workbench.ship.batching import Batching, batching_of
 from workbench.ship.device_data import DEVICE_MARGIN, DeviceData, batches_that_fit, device_data
+from workbench.ship.frame_input import FrameInput, frame_input_of
 from workbench.ship.sample import Sample, as_emulated, sample_of
 from workbench.ship.stages import ShippedStage, build_for_device, shipped_stage
 from workbench.support.errors import BadInput, Unsupported
@@ -95,6 +97,8 @@ class Order:
     memory: MemoryNeed
     notes: Sequence[Note]
     protected: Sequence[Path]
+    batching: Batching
+    frames: FrameInput | None
 
     @property
     def error(self) -> float:
@@ -177,6 +181,8 @@ def _order_of(experiments: Experiments, setup: Setup, repaired: Repair, request:
         memory=memory_of(report),
         notes=[note for note in notes if note.code not in (STAGE_RANGE, ONE_SIZE)],  # The stages tell their ranges.
         protected=experiment.files if experiment else loaded.files,
+        batching=batching_of(shipped, setup.program, stages),
+        frames=frame_input_of(request.options),
     )
     return _with_room_for_device(order, request, has_passed=experiment is not None and not has_error(checked.notes))
 

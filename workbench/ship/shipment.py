@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench import runner
 from workbench.check.verdict.verdict import read_not_built
 from workbench.compile.plan import plan_content
 from workbench.compile.program import Program, condition_text
@@ -18,23 +19,21 @@ from workbench.devices.trtexec.flags import run_flags
 from workbench.model import Model, save_model
 from workbench.model.scopes import scopes_of
 from workbench.model.structure import operators_of
-from workbench.ship import check, commands, triton
+from workbench.ship import check, commands, nvinfer, triton
+from workbench.ship.batching import longest_batch
 from workbench.ship.device_data import write_data
-from workbench.ship.folder import install, sha256_of, staging
+from workbench.ship.folder import carry_edits, install, sha256_of, staging
+from workbench.ship.interface import interface_of
 from workbench.ship.orders import Order
 from workbench.ship.sample import named, write_expected, write_inputs
-from workbench.ship.stages import PortBinding, ShippedStage
+from workbench.ship.stages import PortBinding
 from workbench.support.notes import Note, distinct, lines_of, notes_data, require_no_error
 from workbench.support.wording import counted, listed
-from workbench.targets.target import Target
 from workbench.targets.trtexec import UINT8_AS_NUMBERS
 from workbench.timing.profile import Profile
 from workbench.timing.trtexec_prediction import node_times
 
 _DIGITS = 12
-_NOT_FOR_TRITON = Note.info(
-    "not-for-triton", "Triton can't load engines of TensorRT-RTX. To serve, ship for a target such as triton:24.08."
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,12 +81,17 @@ def ship(orders: Sequence[Order], folder: Path, *, force: bool) -> Shipment:
     unchecked = tuple(dict.fromkeys(text for each in orders for text in _unchecked(each)))
     notes = [note for each in orders for note in each.notes if note not in unchecked]
     require_no_error(notes, force=force)
-    if target.library == "rtx":
-        notes.append(_NOT_FOR_TRITON)
-    told = {"checked": checked, "unchecked": unchecked, **notes_data(distinct(notes))}
+    for each in orders:
+        notes += triton.notes_on_serving(each.program, each.batching)
     with staging(folder) as new:
         contents = _write(new, orders)
-        files = install(new, folder, {**_settings(order), **told, **contents, **_graph(order)}, order.protected)
+        if target.name.startswith("deepstream:"):
+            notes += _write_nvinfer(new, orders, contents["stages"][0]["engine"])
+        configs, kept = carry_edits(new, folder, _configs_in(new), max(longest_batch(each.stages) for each in orders))
+        notes += kept
+        told = {"checked": checked, "unchecked": unchecked, **notes_data(distinct(notes))}
+        manifest = {**_settings(order), **told, **contents, "configs": configs, **_graph(order)}
+        files = install(new, folder, manifest, order.protected)
     stages = counted(len(contents["stages"]), "stage")
     headline = f"Shipped {stages} in {_precision(order.program)} for {target} ({target.title})."
     return Shipment(folder, tuple(files), error, order.tolerance, checked, unchecked, distinct(notes), headline)
@@ -131,11 +135,7 @@ def _unchecked(order: Order) -> Iterator[str]:
 def _write(new: Path, orders: Sequence[Order]) -> dict[str, Any]:
     """Write the files, and return the manifest's entries. Those of a branch say `when` they hold."""
     (new / "sample").mkdir()
-    (new / "check.py").write_bytes(Path(check.__file__).read_bytes())
-    (new / "trtexec_io.py").write_bytes(Path(trtexec_io.__file__).read_bytes())
-    (new / "metrics").mkdir()
-    for source in Path(metrics.__file__).parent.glob("*.py"):
-        (new / "metrics" / source.name).write_bytes(source.read_bytes())
+    _copy_scripts(new)
     contents: dict[str, list[dict[str, Any]]] = {"inputs": [], "expected": [], "stages": [], "data": []}
     suffixes = ("_first", "_later") if len(orders) > 1 else ("",)
     for suffix, order in zip(suffixes, orders, strict=True):
@@ -148,7 +148,7 @@ def _write(new: Path, orders: Sequence[Order]) -> dict[str, Any]:
         written = {
             "inputs": write_inputs(new, order.sample, stages, first["inputs"]),
             "expected": write_expected(new, order.sample, stages, program.outputs, first["expected"]),
-            "stages": _write_stages(new, name, program.options.target, stages, outputs, first["stages"]),
+            "stages": _write_stages(new, name, order, outputs, first["stages"]),
             "data": [write_data(new, order.data, stages)] if order.data else [],
         }
         for key, entries in written.items():
@@ -156,31 +156,58 @@ def _write(new: Path, orders: Sequence[Order]) -> dict[str, Any]:
     engines = [stage for stage in contents["stages"] if stage["engine"]]
     builds = [[f"--onnx={stage['onnx']}", f"--saveEngine={stage['engine']}", *stage["flags"]] for stage in engines]
     folders = sorted(path.relative_to(new).as_posix() for path in new.glob("triton/*/1"))
-    (new / "build.sh").write_bytes(commands.build_script(orders[0].program.options.target, folders, builds).encode())
-    (new / "build.sh").chmod(0o755)
+    _write_script(new / "build.sh", commands.build_script(orders[0].program.options.target, folders, builds))
+    _write_script(new / "serve.sh", triton.serve_script([path for stage in engines for path in stage["plugins"]]))
     return contents
 
 
-def _write_stages(
-    new: Path, title: str, target: Target, stages: Sequence[ShippedStage], outputs: Sequence[str], first: int
-) -> list[dict[str, Any]]:
-    whole, models = triton.model_names(title, len(stages))
-    folders = {name: f"triton/{name}/1" for name in (whole, *models)}
-    for each in folders.values():
-        (new / each).mkdir(parents=True)
+def _copy_scripts(new: Path) -> None:
+    """Copy the code that runs on the device."""
+    for source in (Path(check.__file__), Path(check.__file__).with_name("run.py"), Path(trtexec_io.__file__)):
+        (new / source.name).write_bytes(source.read_bytes())
+    for package in (Path(metrics.__file__).parent, Path(runner.__file__).parent):
+        (new / package.name).mkdir()
+        for source in package.glob("*.py"):
+            (new / package.name / source.name).write_bytes(source.read_bytes())
+
+
+def _write_script(path: Path, text: str) -> None:
+    path.write_bytes(text.encode())
+    path.chmod(0o755)
+
+
+def _write_stages(new: Path, title: str, order: Order, outputs: Sequence[str], first: int) -> list[dict[str, Any]]:
+    target = order.program.options.target
+    whole, names = triton.model_names(title, len(order.stages))
+    models = dict(zip(names, order.stages, strict=True))
     entries = []
-    for number, (name, stage) in enumerate(zip(models, stages, strict=True), first):
-        onnx = f"{folders[name]}/model.onnx" if stage.on_host else f"stage-{number}.onnx"
+    for number, (name, stage) in enumerate(models.items(), first):
+        home = f"triton/{name}/1"
+        (new / home).mkdir(parents=True)
+        onnx = f"{home}/model.onnx" if stage.on_host else f"stage-{number}.onnx"
         save_model(stage.model, new / onnx)
-        engine = None if stage.on_host else f"{folders[name]}/{_engine_name(new / onnx, [str(target), *stage.flags])}"
-        (new / "triton" / name / "config.pbtxt").write_text(triton.stage_config(name, stage, Path(engine or onnx).name))
+        engine = None if stage.on_host else f"{home}/{_engine_name(new / onnx, [str(target), *stage.flags])}"
+        triton.write_stage(new / "triton", name, stage, Path(engine or onnx).name, order.batching)
         files = {"onnx": onnx, "on_host": stage.on_host, "engine": engine, "plugins": stage.plugins}
         ports = {"inputs": list(map(_binding, stage.inputs)), "outputs": list(map(_binding, stage.outputs))}
         nodes = [{"name": node, "origin": origin} for node, origin in stage.origins.items()]
         entries.append({**files, **ports, "flags": stage.flags, "nodes": nodes})
-    if len(stages) > 1:
-        (new / "triton" / whole / "config.pbtxt").write_text(triton.ensemble_config(whole, models, stages, outputs))
+    if len(models) > 1:
+        triton.write_ensemble(new / "triton", whole, models, outputs, order.batching)
     return entries
+
+
+def _write_nvinfer(new: Path, orders: Sequence[Order], engine: str | None) -> Sequence[Note]:
+    config = nvinfer.nvinfer_config(orders, engine)
+    if config.text:
+        (new / nvinfer.CONFIG).parent.mkdir()
+        (new / nvinfer.CONFIG).write_bytes(config.text.encode())
+    return config.notes
+
+
+def _configs_in(new: Path) -> list[str]:
+    paths = (*new.glob(f"triton/*/{triton.CONFIG}"), *new.glob(nvinfer.CONFIG))
+    return sorted(path.relative_to(new).as_posix() for path in paths)
 
 
 def _engine_name(onnx: Path, flags: Sequence[str]) -> str:
@@ -206,6 +233,8 @@ def _settings(order: Order) -> dict[str, Any]:
         "precision": _precision(program),
         "plan": program.plan and plan_content(program.plan),
         **({"state": dict(feedback)} if feedback else {}),
+        "interface": interface_of(program, feedback),
+        "dla_core": next((stage.dla_core for stage in order.stages if stage.dla_core is not None), None),
         "weakly_typed": order.weakly_typed,
         "tolerance": order.tolerance,
         "mask": order.mask and program.ports.name_of(order.mask),

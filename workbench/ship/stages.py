@@ -26,6 +26,7 @@ from workbench.network.types import show
 from workbench.ship.commands import size_inputs_of
 from workbench.support.notes import Note
 from workbench.support.wording import listed
+from workbench.targets import dla
 from workbench.targets.target import Target
 from workbench.targets.trtexec import OUTPUTS_SIZED_BY_DATA
 from workbench.trt.engine import Bounds
@@ -61,6 +62,7 @@ class ShippedStage:
     built_by: str = ""
     """The library whose parser made an engine of it here, if one did."""
     notes: Sequence[Note] = ()
+    dla_core: int | None = None
 
 
 def build_for_device(
@@ -105,7 +107,8 @@ def shipped_stage(program: Program, built: StageBuild, *, weakly_typed: bool) ->
     notes += [Note.info("plugin-needed", f"Build {path} for the device, and put it in the folder.") for path in plugins]
     flags = build_flags(target, ranges, pins, plugins)
     library = built.engine.library if built.engine else ""
-    return ShippedStage(stage.model, False, inputs, outputs, _origins(stage), flags, plugins, library, notes)
+    core = dla.CORE if pins and pins.on_dla else None
+    return ShippedStage(stage.model, False, inputs, outputs, _origins(stage), flags, plugins, library, notes, core)
 
 
 def _unreadable_outputs(stage: Stage, target: Target) -> list[Note]:

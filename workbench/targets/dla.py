@@ -19,4 +19,5 @@ WHY_ONLY_FP16 = (
     "The DLA computes in FP16, or in INT8 with a calibration cache. It takes no Q/DQ nodes, which is how the workbench "
     "quantizes."
 )
-BUILD_FLAGS = ("--useDLACore=0", "--allowGPUFallback")
+CORE = 0
+BUILD_FLAGS = (f"--useDLACore={CORE}", "--allowGPUFallback")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.network.graph import Network
+from workbench.runner.ranges import first_profile
 from workbench.support.errors import EngineError, Location, Stage
 from workbench.support.notes import Note, distinct
 from workbench.targets.target import Target
@@ -59,16 +60,7 @@ class BuildOptions:
 
     def profile_of(self, inputs: Mapping[str, Any]) -> int | None:
         """Return the number of the first profile that takes the shapes of `inputs`."""
-
-        def takes(name: str, bounds: Bounds) -> bool:
-            return all(
-                low <= size <= high for low, size, high in zip(bounds[0], inputs[name].shape, bounds[2], strict=False)
-            )
-
-        for number, profile in enumerate(self.profiles):
-            if all(takes(name, bounds) for name, bounds in profile.items() if name in inputs):
-                return number
-        return None
+        return first_profile(self.profiles, {name: np.shape(x) for name, x in inputs.items() if name in self.shapes})
 
     def only_for(self, inputs: Mapping[str, Any]) -> BuildOptions:
         """Return these options with just the profile of `inputs`, since a plan lists each profile's steps in turn."""

@@ -16,7 +16,7 @@ _ACTIVITY = "Running on the GPU"
 
 def open_gpu(target: Target) -> str:
     """Return the name of the GPU that engines run on. Raises `Unavailable` if there is none."""
-    return worker_for(target).call("cuda.open_gpu", activity="Looking for a GPU")
+    return worker_for(target).call("execute.open_gpu", activity="Looking for a GPU")
 
 
 def run(target: Target, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:

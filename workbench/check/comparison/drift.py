@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from workbench.check.comparison.comparison import Comparison, Row
-from workbench.data.decoding import Decoder, Tensors, fed_back
+from workbench.data.decoding import Decoder, Tensors
 from workbench.data.feedback import Feedback
 from workbench.data.generating_tokens import Run
 from workbench.data.metrics.difference import output_error
+from workbench.runner.state import fed_back
 from workbench.support import progress
 from workbench.support.notes import distinct, lines_of, notes_data
 from workbench.support.wording import counted

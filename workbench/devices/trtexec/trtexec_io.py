@@ -11,6 +11,11 @@ from typing import Any
 
 import numpy as np
 
+if __package__:
+    from workbench.runner import ranges
+else:
+    from runner import ranges  # type: ignore[import-not-found, no-redef]
+
 JETSON_TOOLS = "/usr/src/tensorrt/bin"
 OUTPUTS = "Output.json"
 STEP_TIMES = "Profile.json"
@@ -114,13 +119,9 @@ def has_failed(status: int, log: str) -> bool:
 
 def profile_flags(inputs: list[Any], feeds: dict[str, Any]) -> list[str]:
     """Choose the first profile that takes the inputs, if the engine has several."""
-    ports = [port for port in inputs if "profiles" in port]
-    for number in range(len(ports[0]["profiles"]) if ports else 0):
-        sizes = (feeds[x["name"]].ravel() if x["is_size"] else np.array(feeds[x["name"]].shape) for x in ports)
-        ends = (port["profiles"][number] for port in ports)
-        if all((size >= end["min"]).all() and (size <= end["max"]).all() for size, end in zip(sizes, ends)):
-            return [f"--useProfile={number}"]
-    return []
+    profiles = ranges.profiles_in(inputs)
+    number = ranges.first_profile(profiles, ranges.sizes_of(inputs, feeds))
+    return [f"--useProfile={number}"] if len(profiles) > 1 and number is not None else []
 
 
 def input_flags(inputs: list[Any], feeds: dict[str, Any]) -> tuple[list[str], dict[str, bytes]]:

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from workbench.network.dtypes import TENSORRT_NAMES, DType
+from workbench.runner.library import TensorRt
 from workbench.support.errors import EngineError, Unavailable
 
 trt: Any = importlib.import_module(sys.argv[1])
@@ -54,6 +55,7 @@ class Log(trt.ILogger):  # type: ignore[misc]
 
 # TensorRT keeps the first logger that it is given.
 LOG = Log()
+LIBRARY = TensorRt(trt, LOG)
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from functools import cache
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from workbench.network.dtypes import BFLOAT16, Array
 from workbench.network.graph import Value
 from workbench.network.layers.plugin import Plugin
+from workbench.runner.errors import RunError
 from workbench.support.errors import EngineError
 from workbench.trt.jobs.emit import Emitter, emits
-from workbench.trt.jobs.library import LOG, trt
+from workbench.trt.jobs.library import LIBRARY, LOG, trt
 
 _FIELD_TYPES = {
     name: np.dtype(name.lower()) for name in ("FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64")
@@ -60,15 +60,10 @@ def load_stock_plugins() -> None:
 
 @cache
 def load_library(path: str) -> Any:
-    """Load a library, which registers its plugins itself or offers them to the registry through getCreators."""
     try:
-        handle = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
-    except OSError as error:
-        raise EngineError(f"The plugin library could not be loaded: {error}.") from None
-    if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
-        trt.get_plugin_registry().load_library(path)
-        LOG.clear()  # It complains of the plugins that registered themselves a moment ago.
-    return handle
+        return LIBRARY.load_plugins(path)
+    except RunError as error:
+        raise EngineError(error.cause) from None
 
 
 def create(creator: Any, layer: Plugin, kept_alive: list[Any]) -> Any:

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, Callable
 
-from workbench.network.dtypes import Array
-from workbench.support.errors import EngineError, Unavailable
+from .errors import NotOnThisMachine, RunError, out_of_memory
+from .packages import cuda_driver
 
-try:
-    from cuda.bindings import driver
-except ImportError:
-    raise Unavailable(
-        "Running on a GPU needs the package cuda-bindings, which is not installed.",
-        hint="pip install cuda-bindings",
-        stage="run",
-    ) from None
-
-
-def out_of_memory(action: str) -> EngineError:
-    hint = "Use smaller inputs or a smaller max shape, lower the precision, or free the GPU of other work."
-    return EngineError(f"The GPU has too little free memory to {action}.", hint=hint, stage="run")
+driver = cuda_driver()
 
 
 def _checked(result: tuple[Any, ...], action: str) -> Any:
@@ -31,42 +18,65 @@ def _checked(result: tuple[Any, ...], action: str) -> Any:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise out_of_memory(action)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise EngineError(f"CUDA could not {action}: {status.name}.", stage="run")
+        raise RunError(f"CUDA could not {action}: {status.name}.")
     return values[0] if values else None
 
 
-@cache
-def open_gpu() -> str:
-    """Make the first GPU's primary context current, which is the one that TensorRT uses, and give the GPU's name."""
+@lru_cache(maxsize=None)
+def _first_gpu() -> tuple[Any, str]:
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
-        raise Unavailable("There is no GPU to run on: NVIDIA's driver is not installed.", stage="run") from None
+        raise NotOnThisMachine("There is no GPU to run on: NVIDIA's driver is not installed.") from None
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise Unavailable(
-            f"There is no GPU to run on: NVIDIA's driver answers {status.name}.",
-            hint="Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
-            stage="run",
-        )
+        cause = f"There is no GPU to run on: NVIDIA's driver answers {status.name}."
+        raise NotOnThisMachine(cause, "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
     device = _checked(driver.cuDeviceGet(0), "find the GPU")
     context = _checked(driver.cuDevicePrimaryCtxRetain(device), "start")
+    return context, _checked(driver.cuDeviceGetName(256, device), "name the GPU").partition(b"\0")[0].decode()
+
+
+def open_gpu() -> str:
+    """Make the first GPU's primary context this thread's, since TensorRT uses that one, and give the GPU's name."""
+    context, name = _first_gpu()
     _checked(driver.cuCtxSetCurrent(context), "start")
-    return _checked(driver.cuDeviceGetName(256, device), "name the GPU").partition(b"\0")[0].decode()
+    return name
 
 
 def milliseconds_between(start: Any, end: Any) -> float:
     try:
         return _checked(driver.cuEventElapsedTime(start, end), "read a timer")
     except RuntimeError:  # cuda-bindings 13 asks the driver for the form of CUDA 12.8.
-        raise Unavailable(
-            "NVIDIA's driver is too old for the timers of the installed cuda-bindings.",
-            hint="Update the driver, or pip install 'cuda-bindings<13'.",
-            stage="run",
-        ) from None
+        cause = "NVIDIA's driver is too old for the timers of the installed cuda-bindings."
+        raise NotOnThisMachine(cause, "Update the driver, or pip install 'cuda-bindings<13'.") from None
+
+
+class GpuMemory:
+    """Memory on the GPU, which grows as it is asked for more, and lasts until `resources` is closed."""
+
+    def __init__(self, resources: ExitStack) -> None:
+        self.address = 0
+        self._capacity = 0
+        resources.callback(self._free)
+
+    def reserve(self, size: int) -> int:
+        """Return the address of at least `size` bytes. TensorRT wants one even for an empty tensor."""
+        if not self.address or size > self._capacity:
+            capacity = max(size, 1, self._capacity * 5 // 4)  # A decoder's cache grows at every step.
+            self._free()
+            self.address = int(_checked(driver.cuMemAlloc(capacity), f"allocate {capacity:,} bytes"))
+            self._capacity = capacity
+        return self.address
+
+    def _free(self) -> None:
+        if self.address:
+            driver.cuMemFree(self.address)
+        self.address = 0
+        self._capacity = 0
 
 
 class Stream:
-    """A stream, and memory and events that last until `resources` is closed."""
+    """A stream and its timer, which last until `resources` is closed."""
 
     def __init__(self, resources: ExitStack) -> None:
         open_gpu()
@@ -80,20 +90,12 @@ class Stream:
     def handle(self) -> int:
         return int(self._stream)
 
-    def allocate(self, size: int) -> int:
-        """Return the address of new memory on the GPU. TensorRT wants one even for an empty tensor."""
-        memory = _checked(driver.cuMemAlloc(max(size, 1)), f"allocate {size:,} bytes")
-        self._resources.callback(driver.cuMemFree, memory)
-        return int(memory)
-
-    def upload(self, array: Array) -> int:
-        address = self.allocate(array.nbytes)
+    def upload(self, array: Any, address: int) -> None:
         if array.size:
             _checked(driver.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream), "copy an input")
             self.wait()
-        return address
 
-    def download(self, address: int, array: Array) -> None:
+    def download(self, address: int, array: Any) -> None:
         if array.size:
             _checked(driver.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, self._stream), "copy an output")
             self.wait()

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.graphs import parsed
+from tests.oracles import floats
+from tests.ship.test_triton import configs_in
+from workbench.bench import setup_of
+from workbench.check.independence import doubt_from_graph, doubt_from_trial
+
+CONSTANTS = {
+    "w": floats(8, 8),
+    "zero": np.int64(0),
+    "first": np.int64([0]),
+    "back": np.int64([-1]),
+    "far": np.int64([-99]),
+    "halves": np.int64([-1, 4]),
+    "rows": np.int64([-1, 8]),
+    "high": np.float32(100),
+    "eight": np.int64(8),
+}
+
+
+def doubt(body, inputs="float[n, 8] x", output="float[n, 8] y", shapes="n=2"):
+    used = {name: x for name, x in CONSTANTS.items() if name in body}
+    model = parsed(f"g ({inputs}) => ({output}) {{ {body} }}", opset=17, constants=used)
+    program = setup_of(wb.load(model, shapes=shapes, target="triton:24.08")).program
+    return doubt_from_graph(program) or doubt_from_trial(program, 16)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = MatMul(x, w) y = Softmax <axis = 1> (a)",
+        "a = Reshape(x, halves) b = Softmax <axis = 1> (a) y = Reshape(b, rows)",
+        "a = Transpose(x) b = MatMul(w, a) y = Transpose(b)",
+        "a = Transpose(x) b = CumSum(a, zero) y = Transpose(b)",
+    ],
+)
+def test_samples_that_stay_apart(body):
+    assert doubt(body) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("y = Softmax <axis = 0> (x)", "meet at 'y'"),
+        ("y = CumSum(x, zero)", "meet at 'y'"),
+        ("a = Gather(x, first) y = Sub(x, a)", "meet at 'a'"),
+        ("a = Transpose(x) b = MatMul(a, x) y = MatMul(x, b)", "meet at 'b'"),
+        # No sample of the usual size would show this one.
+        ("a = ReduceMax <keepdims = 0> (x) b = Max(a, high) y = Div(x, b)", "meet at 'a'"),
+        ("y = Slice(x, back, far, first, back)", "differs|first axis"),
+        ("a = Transpose(x) y = Reshape(a, rows)", "differs"),
+        ("s = Shape(x) n = Gather(s, zero) f = Cast <to = 1> (n) y = Div(x, f)", "differs"),
+        ("s = Shape(x) n = Gather(s, zero) b = Greater(n, eight) f = Cast <to = 1> (b) y = Add(x, f)", "differs"),
+        ("a = Transpose(x) b = Reshape(a, rows) c = Greater(b, high) y = Cast <to = 1> (c)", "would not show"),
+    ],
+)
+def test_samples_that_meet(body, said):
+    found = doubt(body)
+    assert any(each in found for each in said.split("|")), found
+
+
+def test_every_port_needs_the_one_batch_first():
+    assert "first axis" in doubt("y = Transpose(x)", output="float[8, n] y")
+    assert "first axis" in doubt("y = Reshape(x, halves)", output="float[m, 4] y")
+    assert "'k' has no first axis" in doubt("y = Mul(x, k)", inputs="float[n, 8] x, float[1] k")
+    towers = {"body": "y = Relu(x) z = Relu(k)", "output": "float[?, 8] y, float[?, 8] z", "shapes": None}
+    assert "not one size" in doubt(inputs="float[n, 8] x, float[m, 8] k", **towers)
+    assert "axis 0 of 'k'" in doubt(inputs="float[?, 8] x, float[?, 8] k", **towers)
+    assert doubt("y = Add(x, k)", inputs="float[n, 8] x, float[n, 8] k") is None
+
+
+@pytest.mark.parametrize(
+    ("profiles", "largest"),
+    [
+        ([("n=2,t=1", "n=8,t=4")], 0),
+        ([("n=1,t=1", "n=4,t=4"), ("n=5,t=1", "n=8,t=4")], 8),
+        ([("n=1,t=1", "n=3,t=4"), ("n=5,t=1", "n=8,t=4")], 0),
+        ([("n=1,t=1", "n=8,t=4"), ("n=1,t=5", "n=2,t=9")], 0),
+    ],
+)
+def test_the_range_must_take_every_batch_that_may_form(tmp_path, profiles, largest):
+    model = parsed("g (float[n, t] x) => (float[n, t] y) { y = Tanh(x) }", opset=17)
+    ends = [{"min_shapes": low, "opt_shapes": low, "max_shapes": high} for low, high in profiles]
+    shipment = wb.load(model, profiles=ends, target="triton:24.08").ship(tmp_path)
+    config = configs_in(tmp_path)["g"]
+    assert config.max_batch_size == largest and config.HasField("dynamic_batching") == bool(largest)
+    assert config.input[0].dims == config.output[0].dims == ([-1] if largest else [-1, -1])
+    assert ("triton-batches" if largest else "triton-unbatched") in {note.code for note in shipment.notes}
