@@ -68,6 +68,7 @@ Result = TypeVar("Result")
 Method = Callable[Concatenate["Workbench", Arguments], Result]
 
 
+@progress.bar()
 def load(
     model: PathLike | bytes | onnx.ModelProto,
     inputs: PathLike | Mapping[str, Any] | None = None,
@@ -587,7 +588,7 @@ class Workbench:
 
         decoder = require_decoder(self._loaded.model.ir.graph, self._loaded.feedback)
         first = decoder.first_step(self.inputs, tokens, mask)
-        with any_device(self._current, device) as (chosen, _), progress.bar(), fresh_noise():
+        with any_device(self._current, device) as (chosen, _), fresh_noise():
             return generate(decoder, runner(self._current.experiments, _plan(precision), chosen), first, count)
 
     @_shown_job
@@ -621,7 +622,7 @@ class Workbench:
         """
         from workbench.core.many_steps import compare_steps
 
-        with any_device(self._current, device) as (chosen, _), progress.bar():
+        with any_device(self._current, device) as (chosen, _):
             experiments = self._current.experiments
             return compare_steps(experiments, steps, _plan(precision), chosen, tolerance, every_node=every_node)
 
@@ -984,11 +985,11 @@ class Workbench:
             >>> (shipment.folder / "build.sh").exists()
             True
         """
-        from workbench.core.repairing import repair_setup
+        from workbench.core.shipping import checked_orders
         from workbench.devices.trtexec.flags import is_weak
         from workbench.precision.experiment import LabOptions
         from workbench.ship.folder import earlier_manifest
-        from workbench.ship.orders import Request, orders_of
+        from workbench.ship.orders import Request
         from workbench.ship.shipment import ship
 
         tolerances.require_tolerance(tolerance)
@@ -1000,8 +1001,7 @@ class Workbench:
         request = Request(precision, lab, is_weak(self._loaded.target, weakly_typed), tolerance, chosen, budget)
         destination = Path(folder).expanduser()
         earlier_manifest(destination)  # Refuses a wrong folder before the slow work.
-        repaired = repair_setup(self._current, self._current.experiments.setup_for(request.options), force=force)
-        return ship(orders_of(self._current.experiments, repaired, request), destination, force=force)
+        return ship(checked_orders(self._current, request, force=force), destination, force=force)
 
     @_job
     def nvidia(self) -> Workbench:

@@ -139,13 +139,21 @@ class Checker:
         reports[-1].require_accepted(f"{device.title} refuses the repaired model. ", hint=_NO_REWRITE)
         return checker, on_device.repair_on(device, checker._repair_by(device))
 
+    def unbuilt_repair(self) -> Repair:
+        """Return the repair with all its checks but the build, for a job that builds another form of it."""
+        self.require_repairable(BY_PARSER)
+        return self._repair_of([BuildReport(branch.setup.program, BY_PARSER, ()) for branch in self.branches])
+
     @cached_property
     def _repair(self) -> Repair:
         return self._repair_by(BY_PARSER)
 
     def _repair_by(self, device: Device) -> Repair:
+        return self._repair_of([branch.build(device) for branch in self.branches])
+
+    def _repair_of(self, builds: list[BuildReport]) -> Repair:
         notes = [note for branch in self.branches for note in run_notes(branch.setup.conversion)]
-        return repair([branch.build(device) for branch in self.branches], notes, self.setup.loaded.files)
+        return repair(builds, notes, self.setup.loaded.files)
 
     @property
     def _own_branch(self) -> Checker:

@@ -31,6 +31,7 @@ from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE
 from workbench.support import progress
 from workbench.support.errors import BadInput
 from workbench.support.notes import Note
+from workbench.support.recent_runs import run_once
 
 _USUAL_BATCHES = (2, 4, 8, 16, 32)
 _BETWEEN_QUANTIZERS = Note.info(
@@ -173,13 +174,18 @@ class Original:
         return reference.outputs
 
     def _whole(self, inputs: Mapping[str, Array]) -> Outputs:
+        if not (self._draws_noise or self.is_steered):
+            subject = (self.program.original, frozenset(self.program.dropped))
+            return run_once(subject, inputs, lambda: self._by_itself(inputs))
         reference = self._reference
-        if self._draws_noise or self.is_steered:
-            reference.forget_unchecked()
-            outputs = self._in_step(inputs)
-            if reference.unchecked:
-                raise BadInput(" ".join(reference.notes), stage="run")
-            return outputs
+        reference.forget_unchecked()
+        outputs = self._in_step(inputs)
+        if reference.unchecked:
+            raise BadInput(" ".join(reference.notes), stage="run")
+        return outputs
+
+    def _by_itself(self, inputs: Mapping[str, Array]) -> Outputs:
+        reference = self._reference
         reference.restart(inputs)
         for node in reference.nodes:
             progress.report("Running onnxruntime")

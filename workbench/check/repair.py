@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import onnx
 
@@ -142,7 +143,20 @@ def repair(
     )
 
 
-def _checked(built: BuildReport, tolerance: float) -> tuple[float | None, list[Note]]:
+_Findings = tuple[float | None, list[Note]]
+_found: WeakKeyDictionary[Program, dict[tuple[float, bool], _Findings]] = WeakKeyDictionary()
+
+
+def _checked(built: BuildReport, tolerance: float) -> _Findings:
+    """Return the error and the notes of a program's check, which is made once for all the jobs that ask."""
+    known = _found.setdefault(built.program, {})
+    key = (tolerance, built.device.is_the_target)
+    if key not in known:
+        known[key] = _check(built, tolerance)
+    return known[key]
+
+
+def _check(built: BuildReport, tolerance: float) -> _Findings:
     program = built.program
     found = exactness.of_onnx(program, tolerance)
     notes = list(found.notes)

@@ -17,6 +17,7 @@ from workbench.devices.device import Device
 from workbench.devices.gpu import LocalGpu, uses_gpu
 from workbench.support.calls import Calls
 from workbench.support.fingerprints import digest_of_arrays
+from workbench.support.jobs import running_job
 from workbench.support.notes import Note
 
 if TYPE_CHECKING:
@@ -46,6 +47,9 @@ class Current:
         from workbench.precision.experiments import Experiments  # Checking a model needs none of that package.
 
         return self.remembered(Experiments, lambda: Experiments(self.setup))
+
+    def checker_of(self, setup: Setup) -> Checker:
+        return self.checker if setup is self.setup else Checker(setup)
 
     def open(self, setup: Setup) -> None:
         """Start afresh, on another model or with other settings."""
@@ -77,7 +81,7 @@ class Current:
     @contextmanager
     def job(self) -> Iterator[None]:
         """Hold the workbench for one job, on a setup that still holds."""
-        with self.lock:
+        with self.lock, running_job():
             self.setup.loaded.model.require_own_weights()
             self.refresh()
             yield

@@ -14,7 +14,6 @@ from workbench.core.current import Current
 from workbench.devices.device import Device
 from workbench.devices.trtexec.address import FORMS, names_trtexec
 from workbench.network.dtypes import Array
-from workbench.support import progress
 from workbench.support.errors import BadInput
 from workbench.support.notes import Note, lines_of
 
@@ -57,19 +56,18 @@ def any_device(current: Current, name: str, *, tf32: bool = False) -> Iterator[t
 
 @contextmanager
 def trtexec_device(current: Current, name: str, *, tf32: bool = False) -> Iterator[tuple[Trtexec, list[Note]]]:
-    """Yield a device with trtexec, and show progress. Where no target was given, it is the device's from now on."""
+    """Yield a device with trtexec. Where no target was given, it is the device's from now on."""
     from workbench.devices.trtexec.opening import open_device  # Most commands name no such device.
 
-    with progress.bar():
-        device = open_device(name, tf32=tf32)
-        loaded = current.setup.loaded
-        if loaded.is_target_given:
-            yield device, device.notes_on(loaded.target)
-            return
-        if loaded.target != device.target:
-            current.open(replace(current.setup, loaded=replace(loaded, target=device.target)))
-        text = f"No target was given, so it is the device's: {device.target}."
-        yield device, [Note.info("target-from-device", text)]
+    device = open_device(name, tf32=tf32)
+    loaded = current.setup.loaded
+    if loaded.is_target_given:
+        yield device, device.notes_on(loaded.target)
+        return
+    if loaded.target != device.target:
+        current.open(replace(current.setup, loaded=replace(loaded, target=device.target)))
+    text = f"No target was given, so it is the device's: {device.target}."
+    yield device, [Note.info("target-from-device", text)]
 
 
 def program_for(

@@ -17,17 +17,19 @@ from workbench.core.current import Current
 from workbench.core.named_devices import program_for, trtexec_device, usual_error
 from workbench.devices.device import Device
 from workbench.support.notes import Note, distinct, require_no_error
+from workbench.support.recent_runs import remembering_runs
 
 
 def repair_setup(current: Current, setup: Setup, *, force: bool) -> Repair:
     """Repair the current setup, or that of its float model."""
-    checker = current.checker if setup is current.setup else Checker(setup)
+    checker = current.checker_of(setup)
     needed, repaired = checker.repair()
     require_no_error(repaired.notes, force=force)
     adopted = current.adopt(needed)
     return replace(repaired, notes=(*adopted, *repaired.notes)) if adopted else repaired
 
 
+@remembering_runs()
 def repair_here(current: Current, data: Any, *, force: bool) -> Repair:
     """Repair the model. With `data`, a file that is quantized already is quantized anew."""
     if data is None:
@@ -64,7 +66,7 @@ def _worked_around(current: Current, device: Device, plan: Plan | None, *, force
         require_no_error(found.notes, force=force)
         setup = found.setup
         notes += found.notes
-    checker = current.checker if setup is current.setup else Checker(setup)
+    checker = current.checker_of(setup)
     needed, repaired = checker.repair(device)
     require_no_error(repaired.notes, force=force)
     current.adopt(needed)  # The notes on the faults say what stays applied.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from workbench.network.dtypes import Array, rounded
 from workbench.network.evaluation import LayerFailed, evaluate
 from workbench.network.graph import Call, Network, Value
 from workbench.support.errors import BadInput, Location
+from workbench.support.recent_runs import run_once
 
 Locate = Callable[[int], Location]
 """A function from a call's origin to its node."""
@@ -64,6 +66,10 @@ def stage_feeds(program: Program, inputs: Mapping[str, Array]) -> Iterator[tuple
 
 
 def run_stage(stage: Stage, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    return run_once(weakref.ref(stage), feeds, lambda: _run_stage(stage, feeds))
+
+
+def _run_stage(stage: Stage, feeds: Mapping[str, Array]) -> dict[str, Array]:
     if stage.network is None:
         return run_reference(stage.model, feeds)
     bound = bind_inputs(stage.network, feeds, stage.location)

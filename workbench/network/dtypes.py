@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.network.halves import from_half, to_half
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
@@ -45,6 +47,7 @@ NUMBERS = (*FLOATS, *INDICES, INT8)
 MOVABLE = (*NUMBERS, BOOL)
 """The types that the layers that only move data accept."""
 
+_FEW_ELEMENTS = 2**13
 _COMPUTED_AS = dict.fromkeys((FLOAT16, BFLOAT16, FLOAT8, FLOAT4, E8M0), FLOAT32) | {INT4: INT8}
 
 
@@ -59,9 +62,14 @@ def is_computed_wider(dtype: DType) -> bool:
 def widened(array: Array) -> Array:
     """Return `array` in a type that NumPy computes with quickly."""
     wide = _COMPUTED_AS.get(array.dtype)
+    if array.dtype == FLOAT16 and array.size > _FEW_ELEMENTS:
+        return from_half(array)
     return array if wide is None else array.astype(wide)
 
 
 def rounded(array: Any, dtype: DType) -> Array:
     """Return `array` stored as `dtype`: it really rounds, overflows and underflows."""
-    return np.asarray(array).astype(dtype, copy=False)
+    array = np.asarray(array)
+    if array.size > _FEW_ELEMENTS and array.dtype == FLOAT32 and dtype == FLOAT16:
+        return to_half(array)
+    return array.astype(dtype, copy=False)

@@ -97,7 +97,7 @@ def _instruction(call: Call, dead: list[Value]) -> _Instruction:
             operands.append((None, None))
             continue
         operands.append((x, None) if x.weights is None else (None, x.weights))
-        needs_widening |= is_computed_wider(x.type.dtype)
+        needs_widening |= call.layer.computes and is_computed_wider(x.type.dtype)
     types = [y.type for y in call.outputs]
     # A layer that doesn't fold, such as a loop or a plugin, may return a tuple of one result.
     if len(types) == 1 and call.layer.foldable and not needs_widening:

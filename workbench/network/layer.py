@@ -41,6 +41,8 @@ class Layer:
     size_inputs: ClassVar[tuple[int, ...]] = ()
     """The inputs whose values decide the shape of an output."""
     is_plugin: ClassVar[bool] = False
+    computes: ClassVar[bool] = True
+    """Whether it does more than pick elements. If not, it runs on low-precision floats as they are."""
 
     @property
     def kernel(self) -> Callable[..., Any]:
@@ -88,6 +90,8 @@ class Layer:
 
 class Moving(Layer):
     """A layer that only moves the elements of its first input."""
+
+    computes = False
 
     def trace(self, inputs: Sequence[Any]) -> Array | None:
         return self._trace_by_running(inputs[:1], inputs[1:])

@@ -45,7 +45,6 @@ from workbench.precision.scoring.scorer import Score
 from workbench.precision.scoring.sensitivity import Sensitivity, Trials, estimated_errors
 from workbench.rewrites.registry import RESTORE_FLOATS
 from workbench.rewrites.restoring import loses_int8
-from workbench.support import progress
 from workbench.support.errors import BadInput, Unsupported
 from workbench.support.files import PathLike
 from workbench.support.notes import Note
@@ -144,7 +143,7 @@ class Experiment:
         self._before_reading()
         if (given := self.options.calibration) is not None:
             return given if isinstance(given, Calibration) else Calibration.load(given)
-        with progress.bar(), cpu.located_failures(self.conversion.location):
+        with cpu.located_failures(self.conversion.location):
             return calibrate(self.analysis, self.emulator.full, self._samples, self.options.mask)
 
     @cached_property

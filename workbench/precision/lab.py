@@ -27,7 +27,9 @@ from workbench.precision.search.tuning import Goal, judged, tune
 from workbench.precision.speed.clock import Clock
 from workbench.support.calls import Calls, JobCall
 from workbench.support.files import PathLike
+from workbench.support.jobs import running_job
 from workbench.support.notes import Note, require_no_error
+from workbench.support.recent_runs import remembering_runs
 from workbench.timing.advice import untimed
 from workbench.timing.prediction import require_precisions
 from workbench.timing.trtexec_prediction import gpu_named
@@ -43,7 +45,7 @@ def _job(method: Method[Arguments, Result]) -> Method[Arguments, Result]:
 
     @wraps(method)
     def job(lab: PrecisionLab, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with lab._lock:
+        with lab._lock, running_job(), remembering_runs():
             lab._experiment.model.require_own_weights()
             if lab._experiment.is_outdated:
                 lab._experiment = Experiment(lab._experiment.setup, lab._experiment.options)

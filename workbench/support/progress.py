@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from typing import Any, TextIO
 
 Listener = Callable[[str, int, int | None], None]
 """A function of what is being done, the units finished, and the units in all where that is known."""
 
 _BAR = "{desc} {bar} {n}/{total_fmt} [{elapsed}]"
+_QUIET_SECONDS = 1.0
 
 _listener: ContextVar[Listener | None] = ContextVar("progress_listener", default=None)
 
@@ -33,23 +36,38 @@ def listening(listener: Listener) -> Iterator[None]:
 @contextmanager
 def bar() -> Iterator[None]:
     """Show progress in the terminal or the notebook once a second has passed, unless something listens already."""
-    if _listener.get():
+    is_notebook = "ipykernel" in sys.modules
+    stream = sys.stdout if is_notebook else sys.stderr  # A notebook shows the error stream in red.
+    if _listener.get() or not (is_notebook or (stream and stream.isatty())):
         yield
         return
-    from tqdm import tqdm
+    with closing(_Bar(stream)) as shown, listening(shown.show):
+        yield
 
-    # A notebook shows the error stream in red, and neither stream there is a terminal.
-    where = {"file": sys.stdout, "disable": False} if "ipykernel" in sys.modules else {"disable": None}
-    with tqdm(delay=1, leave=False, miniters=0, bar_format=_BAR, **where) as shown:
 
-        def show(activity: str, done: int, total: int | None) -> None:
-            shown.desc = activity
-            shown.n = done
-            shown.total = total
-            shown.update(0)
+class _Bar:
+    """A bar that is drawn only once a job has taken a while. Most jobs are over before tqdm would be imported."""
 
-        with listening(show):
-            yield
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._drawn: Any = None
+
+    def show(self, activity: str, done: int, total: int | None) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._drawn is None:
+            from tqdm import tqdm
+
+            self._drawn = tqdm(None, activity, total, False, self._stream, miniters=0, initial=done, bar_format=_BAR)
+        self._drawn.desc = activity
+        self._drawn.n = done
+        self._drawn.total = total
+        self._drawn.update(0)
+
+    def close(self) -> None:
+        if self._drawn is not None:
+            self._drawn.close()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from workbench.network import dims
 from workbench.network.conditions import require
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.parallel import matmul
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -74,7 +75,7 @@ class Attention(Layer):
     def run(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
         key = key.repeat(query.shape[1] // key.shape[1], 1)
         value = value.repeat(query.shape[1] // value.shape[1], 1)
-        scores = query @ key.swapaxes(2, 3)
+        scores = matmul(query, key.swapaxes(2, 3))
         if self.causal_kind is not CausalMaskKind.NONE:
             rows, columns = scores.shape[2:]
             mask = np.tri(rows, columns, 0 if self.causal_kind is CausalMaskKind.UPPER_LEFT else columns - rows, bool)
@@ -82,7 +83,7 @@ class Attention(Layer):
             scores = np.where(mask, scores, -np.inf) if mask.dtype == BOOL else scores + mask
         if self.norm_op is AttentionNormalizationOp.SOFTMAX:
             scores = _softmax(scores)
-        return scores @ value
+        return matmul(scores, value)
 
     def _check_mask(self, mask: TensorType, query: TensorType, scores: dims.Shape) -> None:
         require_dtype(mask, (BOOL, query.dtype), self)

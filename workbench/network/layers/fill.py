@@ -16,6 +16,7 @@ from workbench.network.dtypes import FLOAT16, FLOAT32, INDICES, Array, DType
 from workbench.network.layer import Choice, Layer
 from workbench.network.types import TensorType, require_dtype, show
 from workbench.support.errors import InvalidModel
+from workbench.support.recent_runs import remembering_runs
 
 _is_fresh = ContextVar("is_fresh", default=False)
 
@@ -25,7 +26,8 @@ def fresh_noise() -> Iterator[None]:
     """Draw new noise at each run, as an engine does. Otherwise it is fixed, so that two runs can be compared."""
     token = _is_fresh.set(True)
     try:
-        yield
+        with remembering_runs(wanted=False):
+            yield
     finally:
         _is_fresh.reset(token)
 

@@ -65,6 +65,8 @@ class Gather(Layer):
     num_elementwise_dims: int = 0
     """The number of leading axes that the data and the indices share."""
 
+    computes = False
+
     def infer(self, data: TensorType, indices: TensorType) -> TensorType:
         require_dtype(data, MOVABLE, self)
         require_dtype(indices, INDICES, self)

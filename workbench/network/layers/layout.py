@@ -34,6 +34,8 @@ _MOST_ELEMENTS_COPIED = 2**16
 
 @dataclass(frozen=True)
 class Shape(Layer):
+    computes = False
+
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(INT64, (x.rank,))
 
@@ -144,6 +146,8 @@ class Unsqueeze(Moving):
 @dataclass(frozen=True)
 class Concatenation(Layer):
     axis: int
+
+    computes = False
 
     def infer(self, *parts: TensorType) -> TensorType:
         require_dtype(parts[0], MOVABLE, self)

@@ -14,6 +14,7 @@ import numpy as np
 from workbench.network.dims import Dim, Shape
 from workbench.network.dtypes import FLOATS, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.parallel import matmul
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -55,9 +56,9 @@ class MatrixMultiply(Layer):
 
 def _product(a: Array, b: Array) -> Array:
     if math.prod(a.shape[:-2]) == 1 or math.prod(b.shape[:-2]) != 1:
-        return a @ b
+        return matmul(a, b)
     # One large product is quicker than one for each batch entry.
-    flat = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b.reshape(b.shape[-2:])
+    flat = matmul(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), b.reshape(b.shape[-2:]))
     return flat.reshape(*a.shape[:-1], b.shape[-1])
 
 

@@ -16,6 +16,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Dim
 from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.layer import Choice, Layer, Moving
+from workbench.network.parallel import by_blocks
 from workbench.network.types import TensorType, broadcast, common_dtype, require_dtype
 from workbench.support.errors import InvalidModel
 
@@ -29,7 +30,7 @@ def _traced(rule: Callable[..., Dim], inputs: Sequence[TensorType]) -> Array | N
 def _erf(x: Array) -> Array:
     from scipy.special import erf  # It is slow to import, and converting a model seldom runs this layer.
 
-    return np.asarray(erf(x))
+    return by_blocks(erf, x, x.dtype, 1.5e-8)
 
 
 class ActivationType(Choice):

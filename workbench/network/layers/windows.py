@@ -16,6 +16,7 @@ from workbench.network.conditions import require
 from workbench.network.dims import Shape
 from workbench.network.dtypes import FLOATS, INT8, Array
 from workbench.network.layer import Choice, Layer
+from workbench.network.parallel import matmul
 from workbench.network.types import TensorType, common_dtype, require_dtype, same_size, show
 from workbench.support.errors import InvalidModel, Unsupported
 
@@ -156,7 +157,7 @@ class Convolution(_Filtering):
         rows = kernel.reshape(groups, len(kernel) // groups, -1)
         result = np.empty((len(x), *rows.shape[:2], math.prod(counts)), x.dtype)
         for sample, out in zip(view, result, strict=True):  # One sample's columns at a time keeps memory low.
-            np.matmul(rows, sample.reshape(groups, rows.shape[2], math.prod(counts)), out=out)
+            matmul(rows, sample.reshape(groups, rows.shape[2], math.prod(counts)), out=out)
         return _with_bias(result.reshape(len(x), len(kernel), *counts), bias)
 
 
@@ -187,7 +188,7 @@ class Deconvolution(_Filtering):
         require_room(uncropped, x.itemsize)
         result = np.zeros(uncropped, x.dtype)
         for sample, out in zip(x, result, strict=True):
-            copies = (rows @ sample.reshape(groups, rows.shape[2], -1)).reshape(maps, *window, *sizes)
+            copies = matmul(rows, sample.reshape(groups, rows.shape[2], -1)).reshape(maps, *window, *sizes)
             for offset in np.ndindex(window):
                 steps = zip(offset, self.dilation_nd, sizes, self.stride_nd, strict=True)
                 places = (

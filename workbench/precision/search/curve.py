@@ -62,7 +62,6 @@ class Curve:
         return f"<curve of {len(self.plans)} {self.precision.upper()} plans>"
 
 
-@progress.bar()
 def trace(experiment: Experiment, precision: str | Sequence[str], clock: Clock, executor: Executor | None) -> Curve:
     steering = None
     if is_fastest(precision):

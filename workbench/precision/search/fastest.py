@@ -15,7 +15,6 @@ from workbench.precision.search.space import Steering, ladder_of
 from workbench.precision.search.tuned import Tuning, holds
 from workbench.precision.search.tuning import Goal, judged, tuned_ladder
 from workbench.precision.speed.clock import Clock
-from workbench.support import progress
 from workbench.support.errors import Cancelled, Unsupported
 from workbench.support.notes import Note
 from workbench.timing.prediction import require_precisions
@@ -26,7 +25,6 @@ _NEAR = 1.15
 """A plan that keeps some nodes high may be a little faster than the best that was timed with no thought of error."""
 
 
-@progress.bar()
 def fastest(experiment: Experiment, goal: Goal) -> Tuning:
     """Find the plan with the least predicted time that the checker finds within the budget."""
     race = _Race(experiment, goal)

@@ -15,7 +15,6 @@ from workbench.data.batch import Batch
 from workbench.devices.trtexec.device import Trtexec
 from workbench.devices.trtexec.opening import open_device
 from workbench.precision.search.tuned import Tuning
-from workbench.support import progress
 from workbench.support.errors import BadInput, EngineError
 from workbench.support.notes import Note, distinct
 from workbench.support.wording import counted
@@ -39,7 +38,6 @@ def judged_last(device: str | None, tuned: Callable[[], Tuning]) -> Tuning:
     return judged_on(tuning, judge)
 
 
-@progress.bar()
 def judged_on(tuning: Tuning, device: Trtexec) -> Tuning:
     """Hold the plan's engine on `device` to the tuning's own measure and budget, on the samples that judged it."""
     emulated = tuning._judgement.agreement

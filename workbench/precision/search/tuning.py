@@ -61,7 +61,6 @@ class _Found:
     notes: tuple[Note, ...] = ()
 
 
-@progress.bar()
 def tune(experiment: Experiment, precision: str | Sequence[str], goal: Goal) -> Tuning:
     """Find the plan with the most work in `precision` that the checker finds within the budget."""
     ladder = ladder_of(precision, experiment.analysis.target, goal.base)
@@ -200,7 +199,6 @@ def _search(experiment: Experiment, space: SearchSpace, budget: float, executor:
     return _Found(space.brief_plan(kept), space.ladder[0], reasons, len(search.tried) > 1, interrupted, error)
 
 
-@progress.bar()
 def judged(experiment: Experiment, plan: Plan, goal: Goal) -> Tuning:
     """Judge a plan that is given, as the result of a search is judged."""
     precisions = experiment.precisions(plan)
