@@ -66,6 +66,8 @@ class Gather(Layer):
     num_elementwise_dims: int = 0
     """The number of leading axes that the data and the indices share."""
 
+    computes = False
+
     def describe(self, data: Mention, indices: Mention) -> str:
         if self.mode is GatherMode.ND:
             return f"look up {data} at the coordinates {indices}"

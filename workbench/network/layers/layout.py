@@ -35,6 +35,8 @@ _MOST_ELEMENTS_COPIED = 2**16
 
 @dataclass(frozen=True)
 class Shape(Layer):
+    computes = False
+
     def describe(self, x: Mention) -> str:
         return f"read the sizes of {x}"
 
@@ -166,6 +168,8 @@ class Unsqueeze(Moving):
 @dataclass(frozen=True)
 class Concatenation(Layer):
     axis: int
+
+    computes = False
 
     def describe(self, *parts: Mention) -> str:
         return f"join {joined(parts)} along axis {self.axis}"
