@@ -583,12 +583,13 @@ class Workbench:
             >>> bytes(decoder.generate([list(b"a decoder reads")], 4)[0].tolist())
             b' the'
         """
-        from workbench.core.many_steps import runner
+        from workbench.core.many_steps import runner_in_range
 
         decoder = require_decoder(self._loaded.model.ir.graph, self._loaded.feedback)
         first = decoder.first_step(self.inputs, tokens, mask)
         with any_device(self._current, device) as (chosen, _), progress.bar(), fresh_noise():
-            return generate(decoder, runner(self._current.experiments, _plan(precision), chosen), first, count)
+            run = runner_in_range(self._current.experiments, _plan(precision), chosen)
+            return generate(decoder, run, first, count)
 
     @_shown_job
     def compare_steps(
@@ -1082,7 +1083,7 @@ class Workbench:
     def _views(self) -> Views:
         from workbench.app.widget import Views
 
-        return Views(Workbench(self._current, is_apps=True), self._current)
+        return Views(Workbench(self._current, is_apps=True), self._current, self)
 
     @property
     def _loaded(self) -> Loaded:

@@ -4,6 +4,7 @@ import json
 
 import workbench as wb
 from workbench.app.registry import ACTIONS
+from workbench.app.session import described
 from workbench.samples import sample_folder
 
 
@@ -19,10 +20,12 @@ def session_of(bench):
 
 
 def click(session, action, **parameters):
-    ACTIONS[action](session, **parameters)
+    """Return the topics after a click, with the `message` or the `error` that stands beside its button."""
+    job = ACTIONS[action](session, **parameters)
     session.jobs.wait()
     json.dumps(session.topics, allow_nan=False)
-    return session.topics
+    error = job.exception()
+    return session.topics | {"message": None if error else job.result(), "error": error and described(error)}
 
 
 def reopened(session, **changes):

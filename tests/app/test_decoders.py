@@ -1,4 +1,8 @@
+import json
+import shutil
+
 import onnx
+import pytest
 
 import workbench as wb
 from tests.app.clicks import click, pasted, reopened, sample, session_of, words
@@ -8,6 +12,7 @@ from tests.stateful_models import merged
 from workbench.app.registry import ACTIONS
 from workbench.app.settings import read_settings, settings_of
 from workbench.bench import setup_of
+from workbench.samples import sample_folder
 
 
 def test_proposed_profiles_are_pythons_and_outlast_reopening():
@@ -24,7 +29,39 @@ def test_proposed_profiles_are_pythons_and_outlast_reopening():
     assert "Compared 3 steps" in words(shown) and shown["findings"][0]["tone"] == "good"
     ids = ", ".join(map(str, bench.generate([[1, 5, 9]], 4)[0]))
     assert words(click(session, "generate", tokens="[1, 5 9]", count="4")["generated"]) == f"Generated: {ids}"
-    assert "not 'a'" in click(session, "generate", tokens="a", count="4")["errors"]["accuracy"]["cause"]
+    assert "not 'a'" in click(session, "generate", tokens="a", count="4")["error"]["cause"]
+
+
+def test_steps_past_the_profiles_are_refused_and_the_profiles_have_names():
+    bench = sample("decoder", profiles=sample("decoder").decoder_profiles(1, 8))
+    session = session_of(bench)
+    assert session.topics["model"]["profile_names"] == ["prefill", "decode"]
+    assert "for decode, " in bench.verdict(quick=True).scope
+    assert click(session, "generate", tokens="1 5 9", count="6")["generated"]
+    cause = click(session, "generate", tokens="1 5 9", count="7")["error"]["cause"]
+    assert "won't take token 7" in cause and "decode takes up to" in cause
+    with pytest.raises(wb.WorkbenchError, match=r"token 1 .* prefill takes up to"):
+        bench.generate([[1] * 9], 1)
+
+    drift = bench.compare_steps(10)
+    assert "steps-past-range" in {note.code for note in drift.nodes.notes}
+    errors = drift.table[["error", "state_error"]].max(axis="columns")
+    assert f"at step {drift.table.error.idxmax()}," in repr(drift)
+    assert f"The nodes were compared at step {errors[::-1].idxmax()}." in repr(drift)
+
+
+def test_with_a_tokenizer_the_prompt_and_the_answer_are_text(tmp_path):
+    vocabulary = {f"w{n}": n for n in range(256)}
+    words_model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"}
+    content = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": words_model}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    shutil.copy(sample_folder("decoder") / "model.onnx", tmp_path)
+    bench = wb.load(tmp_path / "model.onnx")
+    session = session_of(bench)
+    beside = session.topics["model"]["tokenizer"]
+    shown = click(session, "generate", tokens="w1 w5", count="3", tokenizer=beside)["generated"]
+    assert " ".join(f"w{n}" for n in bench.generate([[1, 5]], 3)[0]) in words(shown)
+    assert "not a tokenizer" in click(session, "generate", tokens="w1", count="1", tokenizer="no")["error"]["cause"]
 
 
 def test_state_that_is_said_is_shown_and_outlasts_reopening(tmp_path):

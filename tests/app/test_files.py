@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -47,19 +48,51 @@ def test_each_upload_reads_its_own_data():
     for path, scale, name in zip(paths, (2, 3), ("model", "model-2"), strict=True):
         assert reopened(session, model=path, inputs="")["model"]["name"] == name
         np.testing.assert_allclose(bench.run()["y"], scale * bench.inputs["x"])
-    for current, cause in {paths[0]: "has a model.onnx.data already", "elsewhere.onnx": "is not a model"}.items():
-        with pytest.raises(wb.WorkbenchError, match=cause):
-            upload(session, second, current)
+    with pytest.raises(wb.WorkbenchError, match=r"has a model\.onnx\.data already"):
+        upload(session, second, paths[0])
     assert sorted(each.name for each in Path("uploads").iterdir()) == ["model", "model-2"]
+
+
+def test_only_the_files_that_a_model_names_are_its_data():
+    session = session_of(sample("digits"))
+    model = upload(session, exported(2))
+    checkpoint = upload(session, {"resnet.pt": b"PK\x03\x04" + bytes(26) + b"resnet/data.pkl"}, model)
+    assert "a PyTorch checkpoint" in reopened(session, model=checkpoint)["error"]["cause"]
+    with pytest.raises(wb.WorkbenchError, match=r"None of 'a\.pt', 'b\.pt' is a model"):
+        upload(session, {"a.pt": b"1", "b.pt": b"2"}, model)
+
+
+def test_another_model_gets_the_inputs_and_shapes_that_it_takes():
+    bench = sample("digits", max_shapes="batch=32")
+    session = session_of(bench)
+    before = session.topics["model"]["settings"]
+    assert "no file at absent.onnx" in reopened(session, model="absent.onnx")["error"]["cause"]
+    shutil.copy(before["model"], "copy.onnx")
+    shown = reopened(session, model="copy.onnx")
+    assert shown["model"]["settings"] == before | {"model": "copy.onnx"} and not shown["message"]
+    other = str(sample_folder("broken") / "model.onnx")
+    assert reopened(session, model=other, profiles=[{"max_shapes": "typed=3"}])["error"]
+    shown = reopened(session, model=other)
+    assert "inputs and shapes" in shown["message"] and shown["model"]["settings"]["inputs"] == ""
+
+
+def test_a_profile_of_other_names_opens_by_itself_in_microseconds():
+    Path("profile.json").write_text(json.dumps([{"name": "Conv_0 + Relu_1", "averageMs": 0.0000528}]))
+    session = session_of(sample("digits"))
+    timing = click(session, "open_profile", path="profile.json")["timing"]
+    assert "0.0528 µs" in words(timing) and "names a node of" in words(timing)
+    assert timing["table"]["columns"][1] == "µs" and timing["table"]["rows"][0]["cells"][1] == pytest.approx(0.0528)
+    assert timing["figures"][0]["figure"]["data"][-1]["x"] == [pytest.approx(0.0528)]
+    assert session.topics["code"][-1] == "wb.read_profile('profile.json')"
 
 
 def test_neither_a_data_file_nor_a_folder_is_saved_over():
     session = session_of(sample("digits"))
     Path("out").mkdir()
     Path("out/mine.onnx.data").write_text("mine")
-    assert "exists already" in click(session, "save_repair", path="out/mine.onnx")["errors"]["repair"]["cause"]
-    errors = click(session, "ship", folder="out", precision="", data="", gpu="")["errors"]
-    assert "holds files already" in errors["ship"]["cause"] and len(list(Path("out").iterdir())) == 1
+    assert "exists already" in click(session, "save_repair", path="out/mine.onnx")["error"]["cause"]
+    error = click(session, "ship", folder="out", precision="", data="", gpu="")["error"]
+    assert "holds files already" in error["cause"] and len(list(Path("out").iterdir())) == 1
 
 
 def test_a_report_has_the_exporters_file_but_not_its_folder():
@@ -81,7 +114,7 @@ def test_trtexecs_profile_opens_in_timing_with_each_steps_whole_time():
     }
     Path("profile.json").write_text(json.dumps([{"name": name, "averageMs": ms} for name, ms in steps.items()]))
     session = session_of(sample("digits"))
-    assert "Timing tab" in reopened(session, model="profile.json")["errors"]["open"]["hint"]
+    assert "Timing tab" in reopened(session, model="profile.json")["error"]["hint"]
     timing = click(session, "open_profile", path="profile.json")["timing"]
     assert "1.5 ms" in words(timing)
     assert [row["cells"][:2] for row in timing["table"]["rows"]] == [
@@ -114,7 +147,7 @@ def test_weights_exported_over_the_loaded_ones_are_never_used_with_its_graph(is_
     for job in (bench.run, bench.verdict, bench.repair, lambda: lab.evaluate("fp16"), lambda: bench.report("r.html")):
         with pytest.raises(wb.WorkbenchError, match=r"'model.onnx.data' has been written since"):
             job()
-    assert "Load the model again" in json.dumps(click(session, "compare")["errors"])
+    assert "Load the model again" in json.dumps(click(session, "compare")["error"])
     assert set(wb.load("export-2/model.onnx", bench.inputs).run()["y"]) == {3}
     reopened(session)
     assert set(bench.run()["y"]) == {3}

@@ -34,12 +34,12 @@ def shown_as(findings, notes):
 @needs_tensorrt
 def test_a_repair_is_green_only_with_no_error_and_its_changes_select_their_nodes():
     repair = sample("broken").repair()
-    assert repair_data(replace(repair, notes=NOTES[:2]))["findings"][0]["tone"] == "good"
-    findings = repair_data(replace(repair, notes=NOTES))["findings"]
-    assert findings[0]["tone"] == "blocked" and shown_as(findings, NOTES) == SHOWN
-    assert [finding["tone"] for finding in findings[1:4]] == ["blocked", "fixable", None]
-    selected = {node for finding in findings[1 + len(NOTES) :] for node in finding["nodes"]}
-    assert selected == {change.node for change in repair.changes} - {""}
+    assert repair_data(replace(repair, notes=NOTES[:1]))["findings"][0]["tone"] == "good"
+    shown = repair_data(replace(repair, notes=NOTES))
+    assert shown["findings"][0]["tone"] == "blocked" and shown_as(shown["findings"], NOTES[1:]) == SHOWN[1:]
+    [(title, changes)] = shown["folds"]
+    assert title in sample("broken").verdict().checked and len(shown["findings"]) == 3
+    assert {node for finding in changes for node in finding["nodes"]} == {x.node for x in repair.changes} - {""}
 
 
 @needs_tensorrt
@@ -69,6 +69,15 @@ def test_a_comparison_links_to_the_node_that_overflows():
     assert headline["tone"] == "blocked" and divergence["nodes"] == overflow["nodes"] == ["grow"]
 
 
+def test_a_comparison_in_fp16_says_what_it_does_not_hold_for():
+    shown = click(session_of(sample("transformer")), "compare", precision="fp16")["accuracy"]
+    (clamped,) = [finding for finding in shown["findings"] if "for the original" in finding["text"]]
+    assert clamped["tone"] == "fixable" and clamped["nodes"] == ["/mask/Mul"]
+    (row,) = [row for row in shown["table"]["rows"] if row["nodes"] == ["/mask/Mul"]]
+    assert "clamped" in row["cells"][shown["table"]["columns"].index("note")] and "note" in dict(shown["facts"])
+    assert any("FP16 operators in FP32" in finding["text"] and finding["tone"] for finding in shown["findings"])
+
+
 def test_generated_inputs_are_a_warning():
     bench = wb.load(sample_folder("digits") / "model.onnx")
     session = session_of(bench)
@@ -80,8 +89,8 @@ def test_generated_inputs_are_a_warning():
 @needs_tensorrt
 def test_only_an_estimate_is_labelled_as_one():
     session = session_of(sample("digits"))
-    assert dict(click(session, "estimate", gpu="A100")["timing"]["facts"])["ms"] == "predicted, ms"
-    assert "predicted, ms" not in dict(click(session, "profile")["timing"]["facts"]).values()
+    assert dict(click(session, "estimate", gpu="A100")["timing"]["facts"])["µs"] == "predicted, µs"
+    assert "predicted" not in str(click(session, "profile")["timing"]["facts"])
 
 
 def test_a_report_takes_the_authors_folder_out_of_every_note(tmp_path):

@@ -48,7 +48,7 @@ def test_what_cells_make_is_shown_and_goes_with_a_fix_that_they_undo():
     shown = session_of(bench).topics
     assert shown["accuracy"] is None and shown["verdict"]["tone"] == "blocked"
     assert shown["verdict"]["undone"] == [{"rule": "dft-as-matmul", "node": None, "others": []}]
-    assert click(session, "compare")["errors"]["accuracy"]
+    assert click(session, "compare")["error"]
     assert session.topics["code"][-1] == "bench.undo('dft-as-matmul')"
     assert pasted(session)["bench"].verdict(quick=True).headline == "The model is blocked."
     assert click(session, "apply", rule="dft-as-matmul")["verdict"]["tone"] == "fixable"
@@ -88,15 +88,15 @@ def test_a_plan_outlasts_failures_and_the_pasted_code_writes_the_same_files():
     assert curve["layout"][failed["yaxis"].replace("y", "yaxis")]["ticktext"] == ["NaN, inf"]
     for mistake in ({"budget": "-1", "data": ""}, {"budget": "0.01", "data": "absent.npz"}):
         shown = click(session, "tune", precision="fp16", **mistake)
-        assert shown["errors"]["precision"] and shown["precision"] == edited
+        assert shown["error"] and shown["precision"] == edited
 
     broken = click(session, "set_precision", node="e", precision="fp16")["precision"]
     assert broken["findings"][0]["tone"] == "blocked" and "NaN or infinity" in words(broken)
-    assert "not written" in click(session, "save_tuned", path="nan.onnx")["errors"]["precision"]["cause"]
+    assert "Nothing was written" in click(session, "save_tuned", path="nan.onnx")["error"]["hint"]
     assert click(session, "undo_plan")["precision"]["table"] == edited["table"]
 
     if not uses_gpu("auto", Target.parse("rtx")):
-        assert "GPU" in click(session, "compare", precision="plan", device="gpu")["errors"]["accuracy"]["cause"]
+        assert "GPU" in click(session, "compare", precision="plan", device="gpu")["error"]["cause"]
     click(session, "compare", precision="plan")
     click(session, "save_tuned", path="tuned.onnx")
     click(session, "save_report", path="report.html")
@@ -138,11 +138,9 @@ def test_a_file_that_does_not_load_stops_no_job():
     release = threading.Event()
     ended = []
     session.start("timing", lambda: (release.wait(), progress.report("Going on"), ended.append(True)))
-    failed = threading.Event()
-    session.listeners.append(lambda topics, _: topics.get("errors", {}).get("open") and failed.set())
     Path("cut.onnx").write_bytes((sample_folder("digits") / "model.onnx").read_bytes()[:999])
-    ACTIONS["open_model"](session, **session.topics["model"]["settings"] | {"model": "cut.onnx"})
-    assert failed.wait(60)
+    loading = ACTIONS["open_model"](session, **session.topics["model"]["settings"] | {"model": "cut.onnx"})
+    assert "cut off" in str(loading.exception(60))
     release.set()
     session.jobs.wait()
     assert ended and session.topics["verdict"]
@@ -169,6 +167,6 @@ def test_a_build_beside_fp16_tells_fusion_from_precision():
     table = click(session, "build", beside="fp16")["engine"]["table"]
     fused = [{frozenset(step.nodes) for step in bench.engine_plan(precision=x).steps} for x in (None, "fp16")]
     rows = [dict(zip(table["columns"], row["cells"], strict=True)) | row for row in table["rows"] if row["nodes"]]
-    same = [row for row in rows if row["fusion"] == "same" and "|" not in row["steps in a"]]
+    same = [row for row in rows if row["fusion"] == "same" and "|" not in row["steps of a"]]
     assert all(frozenset(row["nodes"]) in fused[0] & fused[1] for row in same)
-    assert any(row["precision in a"] != row["precision in b"] for row in same)
+    assert any(row["type a"] != row["type b"] for row in same)

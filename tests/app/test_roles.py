@@ -26,7 +26,7 @@ def test_roles_outlast_reopening(path, is_file):
     # The form sends only its own fields.
     click(session, "open_model", model="", profiles=[{}], state=None, target="rtx:sm86")
     shown = reopened(session, dynamic_batch="2")
-    assert not shown["errors"].get("open") and shown["model"]["settings"]["target"] == "rtx:sm86"
+    assert not shown["error"] and shown["model"]["settings"]["target"] == "rtx:sm86"
     assert bench.roles["keep"] == pasted(session, bench=bench)["bench"].roles["keep"] == "mask"
     assert ("roles={'keep': 'mask'}" in shown["code"][1]) == is_file
 

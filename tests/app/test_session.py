@@ -19,25 +19,28 @@ from workbench.samples import sample_folder
 
 def test_results_go_when_the_inputs_change():
     session = session_of(sample("digits"))
-    assert click(session, "lower_all", precision="fp16", data="")["precision"]
+    assert click(session, "compare")["accuracy"]
     state = click(session, "open_model", **settings_of(session.setup.loaded) | {"inputs": ""})
-    assert state["precision"] is None and not session.kept
+    assert state["accuracy"] is None and not session.kept
     assert session.setup.loaded.inputs.generated
 
 
 @pytest.mark.parametrize(
-    ("action", "parameters", "topic", "words"),
+    ("action", "parameters", "words"),
     [
-        ("tune", {"precision": "fp16", "budget": "1%", "data": ""}, "precision", "must be a number"),
-        ("tune", {"precision": "int8", "budget": "0.1", "data": "absent.npz"}, "precision", "absent.npz"),
-        ("estimate", {"gpu": "abacus"}, "timing", "abacus"),
-        ("compare", {"precision": "plan"}, "accuracy", "no precision plan"),
-        ("save_engine", {"path": " "}, "engine", "no name"),
+        ("tune", {"precision": "fp16", "budget": "1%", "data": ""}, "must be a number"),
+        ("tune", {"precision": "int8", "budget": "0.1", "data": "absent.npz"}, "absent.npz"),
+        ("lower_all", {"precision": "fp16", "budget": "-1", "data": ""}, "zero or more"),
+        ("open_plan", {"path": "absent.json", "budget": "0.1", "data": ""}, "absent.json"),
+        ("estimate", {"gpu": "abacus"}, "abacus"),
+        ("compare", {"precision": "plan"}, "no precision plan"),
+        ("save_engine", {"path": " "}, "no name"),
     ],
 )
-def test_an_error_is_shown_in_its_own_view(action, parameters, topic, words):
-    errors = click(session_of(sample("digits")), action, **parameters)["errors"]
-    assert words in errors[topic]["cause"] and "bug" not in errors[topic]["hint"]
+def test_an_error_answers_its_click_and_stays_in_no_view(action, parameters, words):
+    shown = click(session_of(sample("digits")), action, **parameters)
+    assert words in shown["error"]["cause"] and "bug" not in shown["error"]["hint"]
+    assert not any(shown["errors"].values())
 
 
 def test_the_pickers_fields_load_the_same_workbench_again():
@@ -105,7 +108,7 @@ def test_tuning_again_reads_a_file_that_was_written_again(tmp_path):
     images = np.load(sample_folder("digits") / "calibration.npz")["image"][:64]
     for scale in (0.01, 1):
         np.savez(path, image=images * scale)
-        click(session, "lower_all", precision="int8", data=str(path))
+        click(session, "lower_all", precision="int8", budget="0.5", data=str(path))
     click(session, "save_tuned", path=str(tmp_path / "app.onnx"))
     sample("digits").precision_lab(path).export("int8", tmp_path / "fresh.onnx")
     assert (tmp_path / "app.onnx").read_bytes() == (tmp_path / "fresh.onnx").read_bytes()
@@ -123,13 +126,11 @@ def test_every_tab_takes_a_model_in_stages_and_no_stage_is_saved_over(make, tmp_
         ("tune", {"precision": "fp16", "budget": "0.01", "data": ""}, "precision"),
     ]:
         shown = click(session, action, **parameters)
-        assert shown[topic]["findings"] and shown["errors"][topic] is None
-    for action, topic in {"save_repair": "repair", "save_engine": "engine", "save_tuned": "precision"}.items():
+        assert shown[topic]["findings"] and shown["error"] is None
+    for action in ("save_repair", "save_engine", "save_tuned"):
         message = click(session, action, path=str(tmp_path / f"{action}.bin"))["message"]
-        assert message == f"Wrote {', '.join(sorted(map(str, tmp_path.glob(f'{action}.*'))))}."
-        assert (
-            "exists already" in click(session, action, path=str(tmp_path / f"{action}.bin"))["errors"][topic]["cause"]
-        )
+        assert message.startswith(f"Wrote {', '.join(sorted(map(str, tmp_path.glob(f'{action}.*'))))}.")
+        assert "exists already" in click(session, action, path=str(tmp_path / f"{action}.bin"))["error"]["cause"]
 
 
 def test_a_displayed_workbench_is_freed():

@@ -163,6 +163,11 @@ class App:
     def click(self, name):
         self.root.get_by_role("button", name=name, exact=True).click()
 
+    def beside(self, name):
+        """Return the message or the error that stands in the row of a button."""
+        button = self.root.page.get_by_role("button", name=name, exact=True)
+        return self.root.locator(".wb-toolbar", has=button).locator(".wb-outcome")
+
     def node(self, name):
         return self.root.locator(f".wb-graph .wb-node[data-name={json.dumps(name)}]")
 

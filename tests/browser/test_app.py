@@ -117,10 +117,13 @@ def test_long_work_shows_progress_and_can_be_cancelled(lab):
     app.tab("Timing")
     app.click("Profile")
     expect(app.root.locator(".wb-status-bar")).to_contain_text("Dawdling")
+    app.root.evaluate("app => { app.style.height = '2000px' }")
+    expect(app.root.get_by_role("button", name="Cancel")).to_be_in_viewport(ratio=0.9)
+    app.root.evaluate("app => { app.style.height = '' }")
     app.find("Gemm")
     expect(app.panel).to_contain_text("MatrixMultiply")
     app.click("Cancel")
-    expect(app.settled().root.locator(".wb-status-bar")).to_contain_text("Cancelled.")
+    expect(app.settled().beside("Profile")).to_have_text("Cancelled.")
 
 
 def test_a_workbench_lives_for_as_long_as_the_page_shows_it(lab):
@@ -141,6 +144,11 @@ def test_the_releases_tab_names_the_oldest_and_a_target_can_be_typed(lab):
     app.click("Judge for every release")
     expect(app.page).to_contain_text("The oldest release that takes it unchanged is tensorrt:8.6.")
     expect(app.page).to_contain_text("The oldest release that takes it after a repair is tensorrt:8.5.")
+    expect(app.rows.first).to_contain_text("LayerNormalization")
+    app.row("tensorrt:8.6").click()
+    app.click("Use tensorrt:8.6 as the target")
+    expect(app.root.locator(".wb-about")).to_contain_text("tensorrt:8.6")
+    app.settled().tab("Releases")
     expect(app.rows.first).to_contain_text("LayerNormalization")
     app.tab("Model")
     app.root.get_by_label("Target", exact=True).fill("JetPack 5.1")

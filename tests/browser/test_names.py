@@ -94,5 +94,10 @@ def test_in_the_report_which_needs_no_network(browser, folder):
     window = Window(browser)
     window.page.goto((folder / "report.html").as_uri())
     look_everywhere(App(window.page.locator(".wb-app")))
+    expect(window.page.locator("body")).not_to_contain_text("Trust HTML")
     assert not window.faults
+    without_scripts = browser.new_page(java_script_enabled=False)
+    without_scripts.goto((folder / "report.html").as_uri())
+    expect(without_scripts.get_by_text("Trust HTML")).to_be_visible()
+    without_scripts.close()
     window.page.close()

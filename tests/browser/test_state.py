@@ -80,7 +80,7 @@ def test_a_model_is_uploaded_with_its_data_and_read_on_a_laptop_in_the_dark(lab,
         app.click("Table")
         app.row("/block/").click()
         expect(app.panel.locator("[data-part=Time], .wb-member").first).to_be_visible()
-        for column in ("step", "ms"):
+        for column in ("step", "µs"):
             expect(app.root.get_by_role("columnheader", name=column, exact=True)).to_be_in_viewport(ratio=0.99)
         app.tab("Graph")
         expect(app.root.locator(".wb-graph .wb-node text").first).to_have_css("fill", re.compile(r"\(255, 255, 255"))

@@ -165,7 +165,7 @@ def test_the_app_shows_the_devices_verdict_and_times(install):
     pytest.importorskip("tensorrt_rtx")
     install()
     session = session_of(fixed())
-    assert "No device is named" in click(session, "check_on_device", device=" ")["errors"]["device"]["cause"]
+    assert "No device is named" in click(session, "check_on_device", device=" ")["error"]["cause"]
     topics = click(session, "check_on_device", device="trtexec")
     assert topics["verdict"]["tone"] == "good" and "on a stand-in" in topics["verdict"]["detail"]
     assert topics["model"]["settings"]["target"] == "tensorrt:10.3:sm87"

@@ -91,3 +91,15 @@ test("the stepper passes shape arithmetic, and enters a body only if asked", () 
   const { done, previous } = new Stops(store, true);
   assert.deepEqual([done, previous.key], [3, "relu"]);
 });
+
+test("an outcome goes to the control that asked, whatever was pressed since", async () => {
+  const { store, answer } = connected();
+  store.pressed = "save";
+  store.act("save_plan");
+  store.pressed = "tab";
+  answer({ cause: "It exists." }, { failed: true });
+  await Promise.resolve();
+  assert.deepEqual(store.state.outcome, { control: "save", error: { cause: "It exists." } });
+  store.act("compare");
+  assert.equal(store.state.outcome, null);
+});

@@ -181,4 +181,4 @@ def test_the_app_explains_a_log_and_takes_on_its_setup():
     settings = click(session, "use_log_setup")["model"]["settings"]
     assert (settings["target"], settings["profiles"][0]["max_shapes"]) == ("tensorrt:10.3:sm87", "n=8")
     topics = click(session, "explain_log", text="hello", path="", with_model=False)
-    assert topics["log"] is None and "no line of trtexec" in topics["errors"]["log"]["cause"]
+    assert topics["log"] is None and "no line of trtexec" in topics["error"]["cause"]

@@ -159,7 +159,7 @@ def test_the_app_draws_the_error_against_the_time_with_fp16_marked():
     session = session_of(product(target="jetpack:6.2"))
     shown = click(session, "tune", precision="fastest", budget="0.1", data="", gpu=GPU)["precision"]
     curve = shown["figures"][0]["figure"]
-    assert "plain FP16" in words(shown) and "ms" in curve["layout"]["xaxis"]["title"]["text"]
+    assert "plain FP16" in words(shown) and "predicted time" in curve["layout"]["xaxis"]["title"]["text"]
     assert "plain FP16" in [label["text"] for label in curve["layout"]["annotations"]]
     clicked = click(session, "choose_plan", point=0)["precision"]["figures"][0]["figure"]["data"]
     assert clicked[-1]["text"] == ["current plan"] and clicked[-1]["x"] == clicked[0]["x"][:1]

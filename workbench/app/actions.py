@@ -29,8 +29,8 @@ def state(session: Session) -> Json:
 @answer
 def node(session: Session, key: str) -> Json:
     detail = session.detail(key)
-    editor = session.kept.get("editor")
-    return detail | {"precisions": editor.lab.choices(key)} if editor and key in editor.ops else detail
+    plan = session.plans.current
+    return detail | {"precisions": plan.choices.get(key, ())} if plan else detail
 
 
 @fetched
@@ -62,9 +62,9 @@ def cancel(session: Session) -> None:
     session.jobs.cancel()
 
 
-@job("check")
+@answer
 def check(session: Session) -> None:
-    session.check()
+    session.start_check()
 
 
 @job("releases")
@@ -74,7 +74,7 @@ def compatibility(session: Session) -> None:
 
 @shows("releases", "bench.compatibility")
 def show_releases(session: Session, call: JobCall) -> None:
-    session.publish(releases=releases_data(call.result))
+    session.publish(releases=releases_data(call.result, session.setup.loaded.target))
 
 
 @job("repair")
@@ -99,9 +99,9 @@ def show_repair(session: Session, call: JobCall) -> None:
 
 
 @job("repair")
-def save_repair(session: Session, path: str) -> None:
+def save_repair(session: Session, path: str) -> str:
     if "repair" not in session.kept:
         repair(session)
     call = session.kept["repair"]
     written = call.result.save(disk.unused(path, len(call.result.on_host)))
-    session.wrote(written, f"{code_of(call)}{call_code('.save', path)}")
+    return session.wrote(written, f"{code_of(call)}{call_code('.save', path)}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
 from workbench.app import disk
 from workbench.app.code import Code, call_code
@@ -10,43 +10,53 @@ from workbench.app.device_actions import device_named
 from workbench.app.engine_data import engine_data
 from workbench.app.findings import finding
 from workbench.app.graph_data import Json
-from workbench.app.plan_editor import editor_of
-from workbench.app.precision_actions import compare_plan
+from workbench.app.plan_editing import current_plan, judged_plan
 from workbench.app.registry import job, shows
-from workbench.app.result_data import accuracy_data, drift_data, timing_data, tokens_data
+from workbench.app.result_data import accuracy_data, drift_data, timing_data
 from workbench.app.session import Session
 from workbench.app.settings import whole_number
+from workbench.app.tokens import prompt_ids, tokenizer_at, tokens_data
 from workbench.check.engines import engine_paths, engines_in
+from workbench.compile.formats import FLOATS
 from workbench.support.calls import JobCall
 from workbench.support.errors import BadInput
+from workbench.support.notes import Note
 
 
 def _how(session: Session, precision: str, device: str = "cpu") -> Json:
-    chosen = editor_of(session).plan if precision == "plan" else precision
+    chosen = judged_plan(session).tuning.plan if precision == "plan" else precision
     return {"precision": chosen, "device": None if device == "cpu" else device_named(device)}
 
 
 def _labelled(session: Session, call: JobCall, result: Json) -> Json:
     """Return the result with its precision as `of`. What is "of" the plan is withdrawn when the plan changes."""
     given = call.options.get("precision")
-    editor = session.kept.get("editor")
     if isinstance(given, str):
         return result | {"of": given}
-    if editor is None or given is not editor.plan:
+    if not session.is_of_plan(given):
         return result | {"of": "a plan" if given else ""}
     findings = list(result["findings"])
-    if editor.has_scales_from_data:
+    version = current_plan(session)
+    has_data = any(version.terms.options.get(name) is not None for name in ("data", "calibration"))
+    if given is version.plan and has_data and not set(version.precisions.values()) <= set(FLOATS):
         text = "Here the plan's scales are calibrated on the loaded inputs, and not on its data."
         findings.append(finding(text, tone="fixable"))
-    return result | {"of": "plan", "findings": findings}
+    return result | {"of": "plan", "follows_plan": True, "findings": findings}
 
 
 @job("accuracy")
 def compare(session: Session, precision: str = "", device: str = "cpu") -> None:
-    if precision == "plan" and device == "cpu":
-        compare_plan(session)
-    else:
-        session.call("compare", **_how(session, precision, device))
+    how = _how(session, precision, device)
+    if precision == "plan":  # As a tuning, it passes or fails by its own data and budget.
+        tuning = judged_plan(session).tuning
+        how |= {"tolerance": _tolerance_of(session)} if device == "gpu" else {"precision": tuning}
+    session.call("compare", **how)
+
+
+def _tolerance_of(session: Session) -> float | None:
+    """Return the plan's budget where a job can't take a tuning, unless that is a budget of some metric."""
+    terms = current_plan(session).terms
+    return None if terms.options.get("metric") else terms.budget
 
 
 @shows("accuracy", "bench.compare")
@@ -56,7 +66,9 @@ def show_comparison(session: Session, call: JobCall) -> None:
 
 @job("accuracy")
 def compare_steps(session: Session, steps: str, precision: str = "", device: str = "cpu") -> None:
-    session.call("compare_steps", whole_number("number of steps", steps), **_how(session, precision, device))
+    count = whole_number("number of steps", steps)
+    tolerance = _tolerance_of(session) if precision == "plan" else None
+    session.call("compare_steps", count, tolerance=tolerance, **_how(session, precision, device))
 
 
 @shows("accuracy", "bench.compare_steps")
@@ -65,16 +77,19 @@ def show_drift(session: Session, call: JobCall) -> None:
 
 
 @job("accuracy")
-def generate(session: Session, tokens: str, count: str, precision: str = "", device: str = "cpu") -> None:
-    prompt = [whole_number("id of a token", each) for each in re.findall(r"[^\s,\[\]]+", tokens)]
-    if not prompt:
-        raise BadInput("There is no prompt.", hint="Type the ids of its tokens, such as 1, 5, 9.")
-    session.call("generate", [prompt], whole_number("count of tokens", count), **_how(session, precision, device))
+def generate(
+    session: Session, tokens: str, count: str, tokenizer: str = "", precision: str = "", device: str = "cpu"
+) -> None:
+    how = _how(session, precision, device)
+    session.kept["tokenizer"] = tokenizer_at(tokenizer)
+    prompt = prompt_ids(tokens, session.kept["tokenizer"])
+    session.call("generate", [prompt], whole_number("count of tokens", count), **how)
 
 
 @shows("accuracy", "bench.generate")
 def show_tokens(session: Session, call: JobCall) -> None:
-    session.publish(generated=_labelled(session, call, tokens_data(call.result, call.options.get("precision"))))
+    tokens = tokens_data(call.result, call.options.get("precision"), session.kept.get("tokenizer"))
+    session.publish(generated=_labelled(session, call, tokens))
 
 
 @job("timing")
@@ -92,12 +107,19 @@ def estimate(session: Session, gpu: str, precision: str = "") -> None:
 @job("timing")
 def open_profile(session: Session, path: str, layers: str = "") -> None:
     from workbench.timing.cpu import profile_of_file
+    from workbench.timing.trtexec import NamesNoNode, read_trtexec
 
     if not path.strip():
         raise BadInput("No file is chosen.", hint="trtexec writes one with --exportProfile.")
     files = tuple(filter(None, (path.strip(), layers.strip())))
-    timed = profile_of_file(session.setup.loaded, *files)
-    session.record(call_code("wb.read_profile", *files, bench=Code("bench")))
+    try:
+        timed = profile_of_file(session.setup.loaded, *files)
+        session.record(call_code("wb.read_profile", *files, bench=Code("bench")))
+    except NamesNoNode as error:
+        alone = read_trtexec(files[0], layers.strip() or None)
+        text = f"{error.diagnostic.cause} So its times stand by themselves. {error.diagnostic.hint}"
+        timed = replace(alone, notes=(Note.warning("names-no-node", text), *alone.notes))
+        session.record(call_code("wb.read_profile", *files))
     show_profile(session, JobCall("wb.read_profile", files, {}, timed))
 
 
@@ -129,11 +151,10 @@ def show_plan(session: Session, call: JobCall) -> None:
     built, own = session.kept.get("engine", (None, None))
     session.kept["engine_plan"] = call
     if own is None:
-        session.publish(engine=engine_data(session.setup.choices, None, call.result))
+        shown = engine_data(session.setup.choices, None, call.result)
     else:
-        session.publish(
-            engine=engine_data(session.setup.choices, built, own, call.result if any(call.options.values()) else None)
-        )
+        shown = engine_data(session.setup.choices, built, own, call.result if any(call.options.values()) else None)
+    session.publish(engine=shown | {"follows_plan": session.is_of_plan(call.options.get("precision"))})
 
 
 @job("engine")
@@ -141,19 +162,22 @@ def choose_and_build(session: Session, rule: str, wanted: bool) -> None:
     """Apply or undo a rewrite that a finding offers, and show again what was on show."""
     was_built = "engine" in session.kept
     planned = session.kept.get("engine_plan")
+    was_of_plan = (session.topics["engine"] or {}).get("follows_plan")
     choose = session.bench.apply if wanted else session.bench.undo
     choose(rule)
+    session.catch_up()
     if was_built:
         session.call("build")
     if planned:
-        session.call("engine_plan", **planned.options)
+        own = {"precision": judged_plan(session).tuning.plan} if was_of_plan else {}
+        session.call("engine_plan", **{**planned.options, **own})
 
 
 @job("engine")
-def save_engine(session: Session, path: str) -> None:
+def save_engine(session: Session, path: str) -> str:
     built = session.bench.build()  # Only a build tells whether each branch needs an engine of its own.
     paths = engine_paths(engines_in(built), disk.named(path))
     for each in paths:
         disk.unused(str(each))
     session.bench.build(path)
-    session.wrote(paths, call_code("bench.build", path))
+    return session.wrote(paths, call_code("bench.build", path))

@@ -35,19 +35,19 @@ def repair_on_device(session: Session, device: str) -> None:
 
 
 @job("device")
-def reduce_on_device(session: Session, device: str, path: str) -> None:
+def reduce_on_device(session: Session, device: str, path: str) -> str:
     name = device_named(device)
     disk.unused(path)
     written = session.bench.reduce(device=name).save(path)
     session.catch_up()
-    session.wrote(written, f"{call_code('bench.reduce', device=name)}{call_code('.save', path)}")
+    return session.wrote(written, f"{call_code('bench.reduce', device=name)}{call_code('.save', path)}")
 
 
 @job("device")
-def clear_device(session: Session, device: str) -> None:
+def clear_device(session: Session, device: str) -> str:
     from workbench.devices.trtexec import opening
 
     name = device_named(device)
     size = opening.clear_device(name)
     session.record(call_code("wb.clear_device", name))
-    session.publish(message=f"Removed {size / 1e6:,.1f} MB from {name}.")
+    return f"Removed {size / 1e6:,.1f} MB from {name}."

@@ -9,11 +9,17 @@ import tempfile
 import uuid
 from pathlib import Path, PureWindowsPath
 
+import onnx_ir as ir
+
 from workbench.app.graph_data import Json
+from workbench.model.external import all_tensors
+from workbench.model.reading import read_proto
 from workbench.support.errors import BadInput
 from workbench.support.files import numbered
+from workbench.support.wording import listed
 
 _UPLOADS = Path("uploads")
+_TOGETHER = "Choose the .onnx file and its data files together."
 _SUFFIXES = {
     "model": (".onnx", ".onnxtxt", ".onnxtext", ".textproto", ".pbtxt", ".pb"),
     "arrays": (".npz", ".npy", ".pb"),
@@ -98,9 +104,12 @@ class Uploads:
                 folder = _moved(files, _new_folder(files[0].stem))
                 return {"path": str(folder if files[1:] else folder / files[0].name)}
             models = [file for suffix in _SUFFIXES[kind] for file in files if file.suffix.lower() == suffix]
-            if not models:
-                _moved(files, _folder_of_upload(current, files))
+            if not models and _are_data_of(current, files):
+                _join_upload(current, files)
                 return {"path": current}
+            if not models and files[1:]:
+                raise BadInput(f"None of {listed(file.name for file in files)} is a model.", hint=_TOGETHER)
+            models = models or files  # Loading it tells what it is instead.
             if models[1:] and models[1].suffix == models[0].suffix:
                 raise BadInput(f"Both {models[0].name} and {models[1].name} are models.", hint="Upload one at a time.")
             folder = _moved(files, _new_folder(models[0].stem))
@@ -116,16 +125,24 @@ def _new_folder(name: str) -> Path:
     return folder
 
 
-def _folder_of_upload(model: str, files: list[Path]) -> Path:
-    """Return the folder of the model that was uploaded last, which data files that come by themselves join."""
+def _are_data_of(model: str, files: list[Path]) -> bool:
+    """Tell whether `model` is an upload that keeps its weights in these files."""
+    if Path(model).parent.parent != _UPLOADS:
+        return False
+    try:
+        tensors = all_tensors(ir.from_proto(read_proto(Path(model))))
+        named = {Path(tensor.location).name for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    except (BadInput, ir.serde.SerdeError):
+        return False
+    return all(file.name in named for file in files)
+
+
+def _join_upload(model: str, files: list[Path]) -> None:
     folder = Path(model).parent
-    hint = "Choose the .onnx file and its data files together."
-    if folder.parent != _UPLOADS or not folder.is_dir():
-        raise BadInput(f"{files[0].name} is not a model.", hint=hint)
     taken = [file.name for file in files if (folder / file.name).exists()]
     if taken:
-        raise BadInput(f"{model} has a {taken[0]} already.", hint=hint)
-    return folder
+        raise BadInput(f"{model} has a {taken[0]} already.", hint=_TOGETHER)
+    _moved(files, folder)
 
 
 def _moved(files: list[Path], folder: Path) -> Path:

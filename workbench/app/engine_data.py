@@ -19,7 +19,7 @@ from workbench.trt.plan.engine_plan import EnginePlan
 from workbench.trt.plan.steps import EngineStep
 
 _STEP_FACTS = [["#", "step"], *([name, name] for name in ("stage", "ops", "precision", "kind", "formats", "tactic"))]
-_BESIDE = ("ops", "fusion", "precision in a", "precision in b", "steps in a", "steps in b")
+_BESIDE = ("ops", "fusion", "type a", "type b", "steps of a", "steps of b")
 
 
 def engine_data(

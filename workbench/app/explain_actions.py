@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ def explain_log(session: Session, text: str, path: str, with_model: bool) -> Non
 
 
 @answer
-def use_log_setup(session: Session) -> None:
+def use_log_setup(session: Session) -> Future[str | None]:
     """Load the open model again, for the release, the GPU and the shapes of the log."""
     options = session.kept.get("log")
     if options is None:
@@ -51,7 +52,7 @@ def use_log_setup(session: Session) -> None:
         settings |= {"profiles": profiles, "inputs": "", "dynamic_batch": ""}
     if "size_ranges" in options:
         settings["size_ranges"] = repr(options["size_ranges"])
-    open_model(session, **settings)
+    return open_model(session, **settings)
 
 
 def _code(log: str, session: Session, *, with_model: bool) -> str:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from workbench.app.graph_data import Json
-from workbench.support.notes import SEVERITIES, Note, Severity, has_error
+from workbench.precision.plan_notes import FP16_ON_A_CPU
+from workbench.support.cards import SEVERITY_TONES, Card
+from workbench.support.notes import SEVERITIES, Note, has_error
 from workbench.trt.plan.findings import Finding
 
 VERDICT_TONES = {"passed": "good", "failed": "blocked", "unchecked": "fixable"}
-_SEVERITY_TONES: dict[Severity, str | None] = {"error": "blocked", "warning": "fixable", "info": None}
 
 
 def finding(text: str, nodes: Iterable[str | None] = (), tone: str | None = None) -> Json:
@@ -20,7 +21,21 @@ def finding(text: str, nodes: Iterable[str | None] = (), tone: str | None = None
 def note_findings(notes: Iterable[Note]) -> list[Json]:
     """Return a finding for each note, the gravest first. Its text names the severity, as a summary has no colour."""
     ordered = sorted(notes, key=lambda note: -SEVERITIES.index(note.severity))
-    return [finding(note.line, note.nodes, _SEVERITY_TONES[note.severity]) for note in ordered]
+    return [finding(note.line, note.nodes, _tone_of(note)) for note in ordered]
+
+
+def _tone_of(note: Note) -> str | None:
+    # Folded away, it would leave the figure to seem wrong to anyone who checks it.
+    return "plain" if note.code == FP16_ON_A_CPU.code else SEVERITY_TONES[note.severity]
+
+
+def card_data(card: Card, start: str = "") -> Json:
+    """Return a result's card as `findings` and `folds`. Its answer follows `start`, and takes in its plain facts."""
+    facts = [point for point in card.points if not (point.tone or point.nodes or point.is_item)]
+    answer = " ".join([start, card.headline, *(point.text for point in facts)]).strip()
+    others = [finding(point.text, point.nodes, point.tone) for point in card.points if point not in facts]
+    folds = [[fold.title, [finding(x.text, x.nodes, x.tone) for x in fold.points]] for fold in card.folds]
+    return {"findings": [finding(answer, tone=card.tone), *others], "folds": folds}
 
 
 def speed_findings(found: Iterable[Finding], whose: str = "") -> list[Json]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from typing import Any
 
 from workbench.app import disk
 from workbench.app.graph_data import Json
-from workbench.app.registry import answer
+from workbench.app.registry import ACTIONS, answer
 from workbench.app.session import Session
-from workbench.app.settings import is_same_model, profile_texts, read_settings, whole_number
+from workbench.app.settings import is_same_model, profile_texts, read_what_fits, whole_number
+from workbench.compile.loaded import Loaded
 from workbench.data.decoding import decoder_profiles, require_decoder
 from workbench.samples import sample_folder
 
@@ -34,24 +36,33 @@ def end_upload(session: Session, token: str, kind: str, current: str = "") -> Js
 
 
 @answer
-def open_model(session: Session, **settings: Any) -> None:
+def open_model(session: Session, **settings: Any) -> Future[str | None]:
     """Load a model into the notebook's own workbench. The open model's work goes on until the new one is read."""
 
-    def read() -> None:
+    def read() -> str | None:
         current = session.setup.loaded
-        loaded = read_settings(current, settings)
+        loaded, taken, message = read_what_fits(current, session.topics["model"]["settings"], settings)
         is_same = is_same_model(current, settings)
         session.jobs.cancel(everything=False)
-        session.start("open", lambda: session.open(loaded, settings, keeps_choices=is_same))
+        session.start("open", lambda: _open(session, loaded, taken, is_same=is_same))
+        return message
 
-    session.start_beside("open", read)
+    return session.start_beside("open", read)
+
+
+def _open(session: Session, loaded: Loaded, settings: Json, *, is_same: bool) -> None:
+    had_releases = is_same and session.topics["releases"] is not None
+    session.open(loaded, settings, keeps_choices=is_same)
+    if had_releases:  # One goes through that table to choose a target.
+        session.catch_up()
+        ACTIONS["compatibility"](session)
 
 
 @answer
-def open_sample(session: Session, name: str) -> None:
+def open_sample(session: Session, name: str) -> Future[str | None]:
     folder = sample_folder(name)
     files = {"model": str(folder / "model.onnx"), "inputs": str(folder / "inputs.npz")}
-    open_model(session, **files, profiles=[{}], state=None, target=str(session.setup.loaded.target))
+    return open_model(session, **files, profiles=[{}], state=None, target=str(session.setup.loaded.target))
 
 
 @answer

@@ -2,139 +2,151 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
 from workbench.app import disk
 from workbench.app.code import call_code, code_of, plan_code
 from workbench.app.graph_data import Json
-from workbench.app.plan_editor import PlanEditor, Study, adopt, editor_of, show_plan, study_of
+from workbench.app.plan_data import Study
+from workbench.app.plan_editing import adopt, current_plan, judged_plan, judging_code, move, version_of
+from workbench.app.plan_history import JudgedPlan, PlanTerms, PlanVersion
 from workbench.app.registry import fetched, job, shows
 from workbench.app.result_data import accuracy_data, figure_data
 from workbench.app.session import Session
-from workbench.compile.plan import Plan, as_plan, is_fastest, precisions_named, with_cache
+from workbench.check.tolerances import require_tolerance
+from workbench.compile.plan import Plan, is_fastest, precisions_named, with_cache
 from workbench.data.datasets.dataset import dataset
-from workbench.model.structure import operators_of
 from workbench.precision.lab import PrecisionLab
+from workbench.precision.plan_notes import FP16_ON_A_CPU
 from workbench.support.calls import Calls, JobCall
 from workbench.support.errors import BadInput
 from workbench.timing.trtexec_prediction import gpu_named
 
-_EVALUATE = "lab.evaluate(plan)"
-
 
 @job("precision")
-def tune(
-    session: Session, precision: str, budget: str, data: str, low_cache: bool = False, device: str = "", **form: str
-) -> None:
-    limit = _budget(budget)
+def tune(session: Session, precision: str, low_cache: bool = False, device: str = "", **form: str) -> str | None:
+    terms = _terms(precision, **form)
     judge = device.strip() or None
     if judge:
         session.bench.connect(judge)
         session.catch_up()
-    editor = _new_editor(session, precision, data, **form)
+    lab = session.bench.precision_lab(**terms.options)
     base = with_cache(None, precision) if low_cache else None
-    gpu = editor.gpu or None
-    tuning = editor.lab.tune(precision, budget=limit, gpu=gpu, base=base, device=judge)
-    adopt(session, editor.tuned(tuning))
-    code = call_code("lab.tune", precision, budget=limit, gpu=gpu, base=base and plan_code(base), device=judge)
-    searched = f"{code}.plan"
-    # Pasted, a search that was cancelled would go on to another plan.
-    session.record(_lab_code(editor), f"plan = {plan_code(tuning.plan) if tuning.interrupted else searched}")
-    if not tuning.interrupted:
-        study(session)
+    gpu = terms.gpu or None
+    tuning = lab.tune(precision, budget=terms.budget, gpu=gpu, base=base, device=judge)
+    version = version_of(terms, JudgedPlan(lab, tuning, is_by_device=bool(judge)))
+    if tuning.interrupted:  # Pasted, the search would go on to another plan.
+        adopt(session, version)
+        way_back = " Undo brings back the plan before it." if session.plans.at(-1) else ""
+        return f"Cancelled. This is the search's best plan so far.{way_back}"
+    options = {"budget": terms.budget, "gpu": gpu, "base": base and plan_code(base), "device": judge}
+    adopt(session, version, call_code("lab.tune", precision, **options))
+    study(session)
+    return None
 
 
 @job("precision")
-def lower_all(
-    session: Session, precision: str, data: str, budget: str = "", low_cache: bool = False, **form: str
-) -> None:
+def lower_all(session: Session, precision: str, low_cache: bool = False, **form: str) -> None:
     if is_fastest(precision):  # With no search, the plan to start from is that which the fastest is held against.
         precision = "fp16"
-    limit = _budget(budget) if budget.strip() else None
-    editor = _new_editor(session, precision, data, **form)
     plan = Plan(precisions_named(precision)[0], cache=with_cache(None, precision).cache if low_cache else "fp32")
-    adopt(session, replace(editor, budget=limit).given(plan))
-    session.record(_lab_code(editor), f"plan = {plan_code(plan)}", _EVALUATE)
+    adopt(session, PlanVersion(_terms(precision, **form), plan, "All is lowered, with no search."))
     study(session)
+
+
+@job("precision")
+def open_plan(session: Session, path: str, **form: str) -> None:
+    if not path.strip():
+        raise BadInput("No file is chosen.", hint="Choose one that “Save plan” wrote.")
+    plan = Plan.load(path.strip())
+    named = {plan.default, *plan.ops.values(), *plan.scopes.values(), *plan.nodes.values()} - {"fp32"}
+    terms = _terms(",".join(sorted(named)), **form)
+    code = judging_code(terms, call_code("wb.Plan.load", path.strip()))
+    adopt(session, PlanVersion(terms, plan, "The plan is from a file."), code)
 
 
 @job("precision")
 def study(session: Session) -> None:
     """Plot the sensitivity and the curve. They take longer than the plan, so each is shown when it is ready."""
-    editor = editor_of(session)
-    priced = {"gpu": editor.gpu} if editor.gpu else {}
-    if is_fastest(editor.precision):
-        _study(session, "curve", editor.precision, priced)
+    terms = current_plan(session).terms
+    priced = {"gpu": terms.gpu} if terms.gpu else {}
+    if is_fastest(terms.precision):
+        _study(session, "curve", terms.precision, priced)
         _study(session, "sensitivity", session.kept["curve"].result.precision, {})
     else:
-        _study(session, "sensitivity", precisions_named(editor.precision)[0], {})
-        _study(session, "curve", editor.precision, priced)
+        _study(session, "sensitivity", precisions_named(terms.precision)[0], {})
+        _study(session, "curve", terms.precision, priced)
 
 
 def _study(session: Session, kind: str, precision: str, options: Json) -> None:
-    editor = editor_of(session)
-    result = getattr(editor.lab, kind)(precision, **options)
+    result = getattr(judged_plan(session).lab, kind)(precision, **options)
     code = call_code(f"lab.{kind}", precision, **options)
-    session.kept[kind] = Study(editor.identity, result, code)
+    session.kept[kind] = Study(current_plan(session).terms.options, result, code)
     session.record(code)
-    show_plan(session)
+    session.show_plan()
 
 
 @job("precision")
-def set_precision(session: Session, node: str, precision: str) -> None:
-    editor = editor_of(session)
-    adopt(session, editor.given(editor.plan.with_node(node, precision), f"'{node}' is set to {precision} by hand."))
-    session.record(f"plan = {call_code('plan.with_node', node, precision)}", _EVALUATE)
+def set_precision(session: Session, node: str, precision: str) -> str | None:
+    judged_plan(session)
+    version = current_plan(session)
+    if version.precisions.get(node) == precision:
+        return f"It is in {precision} already."
+    plan = version.plan.with_node(node, precision)
+    edited = replace(version, plan=plan, origin=f"'{node}' is set to {precision} by hand.", judged=None)
+    adopt(session, edited, judging_code(version.terms, call_code("tuning.plan.with_node", node, precision)))
+    return None
 
 
 @job("precision")
 def choose_plan(session: Session, point: int) -> None:
-    if curve := study_of(session, "curve"):
-        editor = editor_of(session).given(curve.result.plans[point], "The plan is now the point clicked.")
-        table = curve.result.table
-        adopt(session, replace(editor, ms=float(table.ms[point]) if "ms" in table else None))
-        session.record(f"plan = {curve.code}.plans[{point}]", _EVALUATE)
+    if curve := session.studies.get("curve"):
+        version = current_plan(session)
+        chosen = replace(version, plan=curve.result.plans[point], origin="The plan is a point of the curve.")
+        code = judging_code(version.terms, f"{curve.code}.plans[{point}]")
+        adopt(session, replace(chosen, judged=None), code)
 
 
 @job("precision")
 def undo_plan(session: Session) -> None:
-    if previous := editor_of(session).previous:
-        adopt(session, previous)
-        session.record(f"plan = {plan_code(previous.plan)}", _EVALUATE)
+    move(session, -1)
 
 
 @job("precision")
-def save_tuned(session: Session, path: str) -> None:
-    editor = editor_of(session)
-    if not math.isfinite(editor.error) or (editor.budget is not None and editor.error > editor.budget):
-        fault = "is over its budget" if math.isfinite(editor.error) else "gives NaN or infinity"
-        hint = "Tune, or undo the last change. In a cell, lab.export(plan, path, force=True) writes any plan."
-        raise BadInput(f"This plan {fault}, so the model was not written.", hint=hint)
-    written = editor.lab.export(editor.plan, disk.unused(path, len(session.setup.program.stages)))
-    session.wrote(written, f"lab.export(plan, {path!r})")
+def redo_plan(session: Session) -> None:
+    move(session, 1)
 
 
 @job("precision")
-def save_plan(session: Session, path: str) -> None:
-    editor_of(session).plan.save(disk.unused(path))
-    session.wrote([path], call_code("plan.save", path))
+def judge_plan(session: Session) -> None:
+    judged_plan(session)
 
 
-def compare_plan(session: Session) -> None:
-    editor = editor_of(session)
-    session.publish(accuracy=accuracy_data(editor.lab.compare(editor.plan)) | {"of": "plan"})
-    session.record("lab.compare(plan)")
+@job("precision")
+def save_tuned(session: Session, path: str) -> str:
+    disk.unused(path, len(session.setup.program.stages))
+    tuning = judged_plan(session).tuning
+    message = session.wrote(tuning.save(path), call_code("tuning.save", path))
+    return f"{message} {FP16_ON_A_CPU}" if FP16_ON_A_CPU in tuning.notes else message
+
+
+@job("precision")
+def save_plan(session: Session, path: str) -> str:
+    version = current_plan(session)
+    version.plan.save(disk.unused(path))
+    plan = "tuning.plan" if version.judged else plan_code(version.plan)
+    return session.wrote([path], call_code(f"{plan}.save", path))
 
 
 @fetched
 def histograms(session: Session, node: str) -> Any:
     """Plot a node's values in the precision that was last compared, or else the plan's, or else FP16."""
     compared = (session.topics["accuracy"] or {}).get("of")
-    if "editor" in session.kept and compared in (None, "", "plan", "a plan"):
+    if session.plans.current and compared in (None, "", "plan", "a plan"):
         label = "the plan's precision"
-        found = editor_of(session).lab.histograms(node, editor_of(session).plan)
+        judged = judged_plan(session)
+        found = judged.lab.histograms(node, judged.tuning.plan)
     else:
         label = compared if compared and compared != "a plan" else "fp16"
         found = session.bench.precision_lab().histograms(node, label)
@@ -149,33 +161,27 @@ def samples(session: Session, data: str, prepare: str) -> Any:
     return figure_data(repr(shown), shown.plot())
 
 
-@shows("precision", "lab.tune")
+@shows("precision", "lab.tune", "lab.judge")
 def show_tuning(session: Session, call: JobCall) -> None:
-    asked = call.arguments[0] if call.arguments else call.options["precision"]
-    precision = asked if is_fastest(asked) else call.result.precision
-    editor = replace(_editor_of_cell(session, call), precision=precision, gpu=call.options.get("gpu") or "")
-    adopt(session, editor.tuned(call.result))
+    assert call.maker
+    tuning = call.result
+    asked = call.arguments[0] if call.arguments else call.options.get("precision")
+    precision = asked if is_fastest(asked) else tuning.precision.replace("fp32", "")
+    terms = PlanTerms(call.maker.options, tuning.budget, precision, call.options.get("gpu") or "")
+    lab = PrecisionLab(call.maker.result, session.current.lock, Calls())  # The app shows its own calls by itself.
+    judged = JudgedPlan(lab, tuning, is_by_device=bool(call.options.get("device")))
     code = code_of(call)
-    is_repeatable = not code.startswith("#") and not call.result.interrupted
-    session.record(f"plan = {code}.plan" if is_repeatable else f"plan = {plan_code(call.result.plan)}")
-
-
-@shows("precision", "lab.evaluate")
-def show_evaluation(session: Session, call: JobCall) -> None:
-    plan = as_plan(_first_argument(call))
-    editor = _editor_of_cell(session, call)
-    adopt(session, replace(editor, precision=editor.precision or plan.default.replace("fp32", "")).given(plan))
-    session.record(f"plan = {plan_code(plan)}", _EVALUATE)
+    is_repeatable = not code.startswith("#") and not tuning.interrupted
+    adopt(session, version_of(terms, judged), code if is_repeatable else "")
 
 
 @shows("precision", "lab.sensitivity", "lab.curve")
 def show_study(session: Session, call: JobCall) -> None:
     assert call.maker
     kind = call.function.removeprefix("lab.")
-    session.kept[kind] = Study(call.maker.result, call.result, _in_full(call))
+    session.kept[kind] = Study(call.maker.options, call.result, _in_full(call))
     session.record(_in_full(call))
-    if study_of(session, kind):
-        show_plan(session)
+    session.show_plan()
 
 
 @shows("accuracy", "lab.compare")
@@ -204,40 +210,25 @@ def _budget(text: str) -> float:
         raise BadInput(f"The budget must be a number such as 0.01, not '{text}'.") from None
 
 
-def _new_editor(
-    session: Session, precision: str, data: str, prepare: str = "", metric: str = "", gpu: str = ""
-) -> PlanEditor:
-    """Return an editor with no plan yet. Its calibration is reused for as long as the data's files hold the same."""
-    data = data.strip()
+def _terms(
+    precision: str, budget: str, data: str, prepare: str = "", validation: str = "", metric: str = "", gpu: str = ""
+) -> PlanTerms:
+    """Return the terms that the form gives. What is wrong with it is refused here, before the slow work."""
+    limit = _budget(budget)
+    require_tolerance(limit, "budget")
+    if gpu.strip():
+        gpu_named(gpu.strip())
+    options, spellings = data_options(prepare, data=data, validation=validation)
+    return PlanTerms(options | {"metric": metric or None}, limit, precision, gpu.strip(), spellings)
+
+
+def data_options(prepare: str, **paths: str) -> tuple[Json, tuple[tuple[object, str], ...]]:
+    """Return a lab's options for the `paths` that are chosen, and the code of each data set among them."""
+    chosen = {name: path.strip() for name, path in paths.items() if path.strip()}
     prepare = prepare.strip()
-    gpu = gpu.strip()
-    if prepare and not data:
+    if not prepare:
+        return chosen, ()
+    if not chosen:
         raise BadInput("Prepare says how to prepare the data, and none is chosen.")
-    if gpu:
-        gpu_named(gpu)  # Refuses a wrong name before the slow work.
-    options: Json = {"data": data or None, "metric": metric or None}
-    if prepare:
-        options["data"] = dataset(data, prepare)
-    lab = session.bench.precision_lab(**options)
-    code = call_code("wb.dataset", data, prepare) if prepare else ""
-    return PlanEditor(lab, lab, operators_of(session.setup.loaded.model.ir), options, precision, code, gpu)
-
-
-def _editor_of_cell(session: Session, call: JobCall) -> PlanEditor:
-    maker = call.maker
-    assert maker
-    editor = session.kept.get("editor")
-    if editor and editor.identity is maker.result:
-        return editor
-    session.record(code_of(maker, "lab"))
-    options = maker.options
-    return PlanEditor(
-        PrecisionLab(maker.result, session.current.lock, Calls()),
-        maker.result,
-        operators_of(session.setup.loaded.model.ir),
-        options,
-    )
-
-
-def _lab_code(editor: PlanEditor) -> str:
-    return code_of(JobCall("bench.precision_lab", (), editor.options, editor.lab), "lab", editor.spellings)
+    options = {name: dataset(path, prepare) for name, path in chosen.items()}
+    return options, tuple((options[name], call_code("wb.dataset", path, prepare)) for name, path in chosen.items())

@@ -32,7 +32,10 @@ def fetched(function: Function) -> Function:
 
 
 def job(topic: str) -> Callable[[Function], Function]:
-    """Register an action that runs in the background and publishes its results. Errors show in the view of `topic`."""
+    """Register an action that runs in the background and publishes its results in the view of `topic`.
+
+    It may return a message. The page shows that, or its error, beside the button that asked.
+    """
 
     def register(function: Function) -> Function:
         ACTIONS[function.__name__] = lambda session, /, **given: session.start(

@@ -34,6 +34,10 @@ from workbench.support.files import PathLike, write_atomically
 _MOST_NODES_DETAILED = 10_000
 _ONLY_NAMES_AND_FIGURES = {"nodes", "edges", "rows", "figures", "overlays", "groups"}
 _FOLDER_OF_SOURCE = re.compile(r"^(?P<module>[^\\/]*, )?.*[\\/]")
+_NO_SCRIPT = (
+    "This is only a summary, since the report's script has not run. In JupyterLab, click “Trust HTML” above the page. "
+    "Or open the file in a browser."
+)
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -44,7 +48,8 @@ _PAGE = """<!doctype html>
 <style>
 {style}
 :root {{ color-scheme: light dark; }}
-body {{ margin: 0; }}
+body {{ margin: 16px; font-family: system-ui, sans-serif; }}
+body:has(> .wb-app) {{ margin: 0; }}
 body > .wb-app {{ height: 100vh; border: 0; border-radius: 0; resize: none; }}
 @media (prefers-color-scheme: dark) {{
   :root {{
@@ -54,6 +59,7 @@ body > .wb-app {{ height: 100vh; border: 0; border-radius: 0; resize: none; }}
 }}
 </style>
 <body>
+<p><b>{no_script}</b></p>
 {summary}
 <script id="data" type="application/json">{data}</script>
 <script>{library}</script>
@@ -131,6 +137,7 @@ def _write_page(session: Session, path: PathLike) -> None:
         hashes=" ".join(f"'sha256-{digest}'" for digest in digests),
         title=escape(topics["model"]["name"]),
         style=assets.bundled("app.css"),
+        no_script=_NO_SCRIPT,
         summary=summary(topics)["text/html"],
         # With no "<" left, no name can end the script element.
         data=json.dumps({"state": topics, "details": details}, separators=(",", ":")).replace("<", "\\u003c"),
@@ -140,6 +147,6 @@ def _write_page(session: Session, path: PathLike) -> None:
 
 
 @job("report")
-def save_report(session: Session, path: str) -> None:
+def save_report(session: Session, path: str) -> str:
     write_report(session.bench, session.current, disk.unused(path), session, measure=False)
-    session.wrote([path], call_code("bench.report", path, measure=False))
+    return session.wrote([path], call_code("bench.report", path, measure=False))

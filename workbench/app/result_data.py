@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from workbench.app.findings import VERDICT_TONES, finding, headline_tone, note_findings, speed_findings
+from workbench.app.findings import VERDICT_TONES, card_data, finding, headline_tone, note_findings, speed_findings
 from workbench.app.graph_data import Json
-from workbench.check import repair as repairs
 from workbench.check.comparison.comparison import Comparison, findings_of, headline_of
 from workbench.check.comparison.drift import Drift, summary_of
 from workbench.check.repair import Repair
-from workbench.network.dtypes import Array
+from workbench.support.cards import card_of
+from workbench.support.wording import duration, time_unit
+from workbench.targets.target import Target
 
 if TYPE_CHECKING:
     from workbench.timing.profile import Profile
+
+_MS = re.compile(r"(?<![a-z])ms(?![a-z])")
+_ERROR_FACTS = {
+    "relative_l2": "relative L2",
+    "own_error": "its own",
+    "max_abs_error": "largest",
+    "sqnr_db": "SQNR, dB",
+    "note": "",
+}
 
 
 def figure_data(label: str, figure: Any, **extras: Any) -> Json:
@@ -56,18 +68,20 @@ def overlay(name: str, values: Mapping[str, Any], label: str = "", *, adds: bool
     return {"name": name, "label": label, "adds": adds, "alarming": alarming, "values": pairs}
 
 
-def releases_data(table: pd.DataFrame) -> Json:
+def releases_data(table: pd.DataFrame, target: Target) -> Json:
+    """Return the releases' data. Each row offers its release as the target, with the GPU of the present one."""
     releases = table[table.target != "rtx"]
     findings = []
     for how, fits in (("unchanged", releases.blockers == 0), ("after a repair", releases.repairable)):
         oldest = next(iter(releases.target[fits]), None)
         text = f"The oldest release that takes it {how} is {oldest}." if oldest else f"No release takes it {how}."
-        findings.append(finding(text, tone=None if oldest else "blocked"))
-    findings.append(finding("This is read from NVIDIA's sources. Nothing was built."))
+        findings.append(finding(text, tone="plain" if oldest else "blocked"))
+    findings.append(finding("This is read from NVIDIA's sources. Nothing was built.", tone="plain"))
     shown = table.drop(columns=["oldest", "checked"]).assign(
         repairable=table.repairable.map({True: "yes", False: "no"})
     )
-    return {"findings": findings, "figures": [], "table": table_data(shown)}
+    offers = {name: str(replace(Target.parse(name), sm=target.sm)) for name in releases.target} | {"rtx": "rtx"}
+    return {"findings": findings, "figures": [], "table": table_data(shown), "offers": offers}
 
 
 def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
@@ -82,7 +96,10 @@ def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
         for column, name in (("relative_l2", "error"), ("own_error", "own error"))
         if column in table
     ]
-    labels = {"relative_l2": "relative L2", "own_error": "its own", "max_abs_error": "largest", "sqnr_db": "SQNR, dB"}
+    # A node's figures may not mean what they seem to, as where its mask is clamped on both sides.
+    remarks = {node: str(note) for note in comparison.notes if note.severity != "info" for node in note.nodes}
+    if remarks:
+        table = table.assign(note=table.node.map(lambda node: remarks.get(node, "")))
     return {
         "findings": [
             finding(headline, tone=tone),
@@ -91,7 +108,7 @@ def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
         ],
         "figures": [figure_data("Plot", comparison.plot())],
         "table": table_data(table, first=("node", "relative_l2", "own_error", "op")),
-        "facts": [[column, label] for column, label in labels.items() if column in table],
+        "facts": [[column, label] for column, label in _ERROR_FACTS.items() if column in table],
         "overlays": overlays,
     }
 
@@ -101,39 +118,34 @@ def drift_data(drift: Drift) -> Json:
     summary = summary_of(drift)
     tone = headline_tone(VERDICT_TONES[drift.verdict], drift.nodes.notes)
     findings = [finding(f"{summary.headline} {summary.scope}", [drift.first_node], tone)]
-    findings += [finding(text) for text in (*summary.worst, *summary.more)]
+    findings += [finding(text, tone="plain") for text in summary.worst]
+    findings += [finding(text) for text in summary.more]
     findings += note_findings(drift.nodes.notes)
     nodes = accuracy_data(drift.nodes)
     figures = [figure_data("By step", drift.plot()), nodes["figures"][0] | {"label": "By node"}]
     return nodes | {"findings": findings, "figures": figures}
 
 
-def tokens_data(ids: Array, precision: object) -> Json:
-    made = " · ".join(", ".join(map(str, row)) for row in ids.tolist())
-    how = ""
-    if precision:
-        how = f" in {precision}" if isinstance(precision, str) else " in a plan"
-    return {"findings": [finding(f"Generated{how}: {made}", tone="plain")]}
-
-
 def timing_data(profile: Profile) -> Json:
     from workbench.timing.plots import row_labels
     from workbench.timing.trtexec_prediction import PREDICTED
 
-    frame = profile.table
     unit = str(profile.table.columns[0])
     leading = next(iter(profile.sources))
+    time = time_unit(profile.table[leading])
+    names = {column: _MS.sub(time.name, column) for column in map(str, profile.table) if _MS.search(column)}
+    frame = profile.table.assign(**{column: profile.table[column] * time.per_ms for column in names})
     named = frame.assign(step=row_labels(frame), name=frame.step) if unit == "step" else frame
-    table = table_data(named, first=(unit, *profile.sources, "op"))
+    table = table_data(named.rename(columns=names), first=(unit, *(names[each] for each in profile.sources), "op"))
     nodes: list[list[str]] = [row["nodes"] for row in table["rows"]]
     figures = [figure_data(f"By {unit}", profile.plot(), picks=list(zip(frame[unit], nodes, strict=True)))]
     for key in ("op", "scope"):
         picks = [[label, _members(profile, key, label, nodes)] for label in profile.by(key)[key]]
         figures.append(figure_data(f"By {key}", profile.plot(key), picks=picks))
-    labels = {column: column.replace("_", ", ") for column in profile.sources}
+    labels = {column: names[column].replace("_", ", ") for column in profile.sources}
     if "bound" in frame:  # Only an estimate tells what bounds each step.
-        labels["ms"] = "predicted, ms"
-    findings = [finding(f"{ms:.4g} ms: {profile.sources[column]}") for column, ms in profile.totals.items()]
+        labels["ms"] = f"predicted, {time.name}"
+    findings = [finding(f"{duration(ms)}: {profile.sources[column]}") for column, ms in profile.totals.items()]
     findings[0]["tone"] = "plain"
     overlays = [_time_overlay(nodes, list(frame[leading]), labels[leading], unit)]
     if PREDICTED in frame:
@@ -141,8 +153,11 @@ def timing_data(profile: Profile) -> Json:
         overlays.append(
             _time_overlay(nodes, list(frame[PREDICTED]), labels[PREDICTED], unit) | {"name": "predicted time"}
         )
-    if profile.latency:
-        latency = ", ".join(f"{name} {ms:.4g} ms" for name, ms in profile.latency.items())
+    if "predicted" in profile.latency:
+        low, high = (duration(profile.latency[end]) for end in ("low", "high"))
+        findings[0]["text"] += f". It is likely to lie between {low} and {high}."
+    elif profile.latency:
+        latency = ", ".join(f"{name} {duration(ms)}" for name, ms in profile.latency.items())
         findings.append(finding(f"Latency: {latency}.", tone="plain"))
     findings += speed_findings(profile.plan.findings if profile.plan else ())
     return {
@@ -150,7 +165,7 @@ def timing_data(profile: Profile) -> Json:
         "figures": figures,
         "table": table,
         "unit": unit,
-        "facts": list(labels.items()),
+        "facts": [[names[column], label] for column, label in labels.items()],
         "overlays": overlays,
     }
 
@@ -171,7 +186,6 @@ def _members(profile: Profile, key: str, label: str, nodes: Sequence[list[str]])
 
 
 def repair_data(repair: Repair) -> Json:
-    tone = headline_tone("good" if repair.built else "plain", repair.notes)
-    headline = finding(" ".join(repairs.summary_of(repair)), tone=tone)
-    changes = [finding(text, nodes) for text, nodes in repairs.grouped(repair.changes)]
-    return {"findings": [headline, *note_findings(repair.notes), *changes]}
+    """Return a repair's card. Its caveats are left to the fold, as the blockers' cards below it have them too."""
+    card = card_of(repair)
+    return card_data(replace(card, points=tuple(point for point in card.points if not point.is_item)))

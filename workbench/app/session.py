@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from workbench.app.disk import Uploads, with_data
 from workbench.app.graph_data import Json, PlacedNode, graph_data, placed_nodes
 from workbench.app.jobs import Jobs
 from workbench.app.node_data import node_detail, problem, terminal_details
+from workbench.app.plan_data import Study, plan_data
+from workbench.app.plan_history import PlanHistory
 from workbench.app.registry import PRESENTERS
 from workbench.app.result_data import table_data
 from workbench.app.settings import loading_code, settings_of
@@ -26,6 +28,7 @@ from workbench.compile.conversion.support import support_table
 from workbench.compile.loaded import Loaded
 from workbench.compile.setup import Setup
 from workbench.core.current import Current
+from workbench.model.structure import operators_of
 from workbench.rewrites.registry import Choices
 from workbench.support import progress
 from workbench.support.calls import JobCall
@@ -44,6 +47,13 @@ def described(error: BaseException) -> Json:
     return {"cause": f"{type(error).__name__}: {error}", "hint": "" if isinstance(error, OSError) else hint}
 
 
+def _unless_cancelled(work: Callable[[], str | None]) -> str | None:
+    try:
+        return work()
+    except Cancelled:
+        return "Cancelled."
+
+
 class Session:
     def __init__(self, bench: Bench, current: Current) -> None:
         self.bench = bench
@@ -56,6 +66,9 @@ class Session:
         self.uploads = Uploads()
         self.kept: dict[str, Any] = {}
         """These objects lie behind the results on show, and are dropped with them."""
+        self.plans = PlanHistory()
+        """The plans are the user's own work, and stay for as long as the model does."""
+        self._variable: str | None = "bench"
         self._conversion: Conversion | None = None
         self._placed: dict[str, PlacedNode] = {}
         self._verdicts: dict[str, str] = {}
@@ -76,6 +89,13 @@ class Session:
         """Whether the results on show are those of the current setup."""
         return self.setup.conversion is self._conversion
 
+    @property
+    def studies(self) -> dict[str, Study]:
+        """The sensitivity and the curve of the current plan's lab, as far as they are made."""
+        version = self.plans.current
+        made = {kind: self.kept[kind] for kind in ("sensitivity", "curve") if kind in self.kept}
+        return {kind: study for kind, study in made.items() if version and study.options is version.terms.options}
+
     def publish(self, origin: str = "", /, **topics: Any) -> None:
         with self.publishing:
             self.topics = self.topics | topics
@@ -84,22 +104,36 @@ class Session:
 
     def open(self, loaded: Loaded, settings: Json, *, keeps_choices: bool) -> None:
         self.current.open(Setup(loaded, self.setup.choices if keeps_choices else Choices()))
+        if not keeps_choices:
+            self.plans = PlanHistory()
         actual = settings_of(loaded)
         self._introduce(settings | {"model": actual["model"], "roles": actual["roles"]})
 
-    def start(self, topic: str, work: Callable[[], object]) -> None:
-        """Run `work` in the background. Its error, if any, is shown in the view of `topic`."""
+    def start(self, topic: str, work: Callable[[], str | None]) -> Future[str | None]:
+        """Run a click's `work` in the background, for the view of `topic`. Its message or error goes to that click."""
 
-        def guarded() -> None:
-            with self._showing_errors(topic):
-                self._with_bench(work, replaces_model=topic == "open")
+        def follow() -> str | None:
+            self._show_error(topic, None)
+            try:
+                return _unless_cancelled(lambda: self._with_bench(work, replaces_model=topic == "open"))
+            finally:
+                self.catch_up()
+
+        return self.jobs.submit(topic, follow)
+
+    def start_beside(self, topic: str, work: Callable[[], str | None]) -> Future[str | None]:
+        """Run `work` as `start` does, but beside the other jobs. It must not touch the workbench."""
+        return self.jobs.submit(topic, lambda: _unless_cancelled(work), beside=True)
+
+    def start_check(self) -> None:
+        """Check the model in the background. No click waits for that, so its error stands in the verdict's place."""
+
+        def check() -> None:
+            with self._showing_errors("check"):
+                self._with_bench(self.check)
             self.catch_up()
 
-        self.jobs.submit(topic, guarded)
-
-    def start_beside(self, topic: str, work: Callable[[], None]) -> None:
-        """Run `work` as `start` does, but beside the other jobs. It must not touch the workbench."""
-        self.jobs.submit(topic, self._showing_errors(topic)(work), beside=True)
+        self.jobs.submit("check", check)
 
     def fetch(self, work: Callable[[], Any]) -> Future[Any]:
         """Run `work` in the background for the one view that asked."""
@@ -120,7 +154,7 @@ class Session:
             if self.setup.conversion is not self._conversion:
                 self._forget()
                 self._conversion = self.setup.conversion
-                self.start("check", self.check)
+                self.start_check()
             if has_news and not self._is_following:
                 self._is_following = True
                 self.jobs.submit("cells", self._follow_cells)
@@ -145,6 +179,8 @@ class Session:
         """Return the results on show that still hold, and that no cell has replaced since."""
         replaced = {*CHECKS, *(PRESENTERS[call.function].topic for call in self._unseen())}
         topics = self.topics if self.is_current else {}
+        if not self._plan_spellings():  # A plan that is not judged for this setup is no result.
+            replaced.add("precision")
         return {topic: topics[topic] for topic in RESULTS if topics.get(topic) and topic not in replaced}
 
     def check(self) -> None:
@@ -168,17 +204,28 @@ class Session:
         self._verdicts = dict(zip(support.node, support.nvidia, strict=True))
         self.publish(support=table_data(support), verdict=verdict_data(verdict, self.setup))
 
-    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """Call a method of the workbench, and record and show it if it succeeds. Empty options keep their defaults."""
+    def show_plan(self) -> None:
+        ops = operators_of(self.setup.loaded.model.ir) if self.plans.current else {}
+        self.publish(precision=plan_data(self.plans, ops, self.studies))
+
+    def is_of_plan(self, precision: object) -> bool:
+        """Tell whether a job's `precision` is the current plan, or its tuning."""
+        return any(precision is value for value, _ in self._plan_spellings())
+
+    def call(self, method: str, *arguments: Any, known: Iterable[tuple[object, str]] = (), **options: Any) -> Any:
+        """Call a method of the workbench, and record and show it if it succeeds.
+
+        Empty options keep their defaults. The python tab writes each `known` value as the code beside it.
+        """
         given = {
             name: value
             for name, value in options.items()
             if value is not None and not (isinstance(value, str) and not value)
         }
         call = JobCall(f"bench.{method}", arguments, given, getattr(self.bench, method)(*arguments, **given))
-        editor = self.kept.get("editor")
+        code = code_of(call, known=[*self._plan_spellings(), *known])
         self.catch_up()  # A repair may have applied a rewrite, which drops the results on show.
-        self.record(code_of(call, known=editor.spellings if editor else ()))
+        self.record(code)
         if call.function in PRESENTERS:
             PRESENTERS[call.function].show(self, call)
         return call.result
@@ -195,16 +242,36 @@ class Session:
         node = self.current.stepper.node
         self.record("while bench.back(): pass" if node is None else call_code("bench.run_to", node))
 
-    def wrote(self, paths: Iterable[str | Path], code: str) -> None:
+    def wrote(self, paths: Iterable[str | Path], code: str) -> str:
+        """Record the call that wrote `paths`, and return the message that names them."""
         self.record(code)
         written = (file for path in paths for file in with_data(Path(path).expanduser()) if file.exists())
-        self.publish(message=f"Wrote {', '.join(map(str, written))}.")
+        return f"Wrote {', '.join(map(str, written))}."
 
     def detail(self, key: str) -> Json:
         """Return a node's panel. It is read from finished steps, so this answers while a job holds the workbench."""
         if (placed := self._placed.get(key)) is None:
             return terminal_details(self.setup.loaded).get(key, {})
         return node_detail(placed, self._verdicts.get(key, ""), self.setup.loaded.model.ir.graph)
+
+    def follow_variable(self, name: str | None, *, replaced: str = "") -> None:
+        """Take note of the variable that holds the workbench, and of the one that did until it was `replaced`."""
+        with self.publishing:
+            if replaced != self.topics.get("replaced", ""):
+                self.publish(replaced=replaced)
+            if name != self._variable:
+                self._variable = name
+                self._rewrite_loading(self.topics["model"]["settings"])
+
+    def _rewrite_loading(self, settings: Json) -> None:
+        loading = loading_code(settings, self._variable)
+        self.publish(code=loading + self.topics["code"][len(loading) :])
+
+    def _plan_spellings(self) -> list[tuple[object, str]]:
+        version = self.plans.current
+        if version is None or version.judged is None:
+            return []
+        return [(version.judged.tuning, "tuning"), (version.judged.tuning.plan, "tuning.plan")]
 
     def _follow_target(self) -> None:
         """Show the target that a device has set. The model is the same, so the forms and the code stay."""
@@ -214,36 +281,31 @@ class Session:
             return
         self._target = loaded.target
         settings = model["settings"] | {"target": str(loaded.target)}
-        loading = loading_code(settings)
-        self.publish(
-            model=model | model_data(loaded) | {"settings": settings},
-            code=loading + self.topics["code"][len(loading) :],
-        )
+        self.publish(model=model | model_data(loaded) | {"settings": settings})
+        self._rewrite_loading(settings)
 
     def _introduce(self, settings: Json) -> None:
         self._forget()
         self._target = self.setup.loaded.target
         self._recorded = self.setup.choices
         model = model_data(self.setup.loaded) | {"settings": settings, "serial": next(_serials)}
-        code = [*loading_code(settings), *choices_code(Choices(), self._recorded)]
+        code = [*loading_code(settings, self._variable), *choices_code(Choices(), self._recorded)]
         self.publish(model=model, code=code, selection=[], **self._place())
         if self.current.stepper.node:
             self.record_place()
 
     @contextmanager
     def _showing_errors(self, topic: str) -> Iterator[None]:
-        def show(error: Json | None) -> None:
-            with self.publishing:
-                self.publish(errors=self.topics["errors"] | {topic: error})
-
-        show(None)
-        self.publish(message="")
+        self._show_error(topic, None)
         try:
-            yield
-        except Cancelled:
-            self.publish(message="Cancelled.")
+            with suppress(Cancelled):
+                yield
         except Exception as error:
-            show(described(error))
+            self._show_error(topic, described(error))
+
+    def _show_error(self, topic: str, error: Json | None) -> None:
+        with self.publishing:
+            self.publish(errors=self.topics["errors"] | {topic: error})
 
     def _unseen(self) -> list[JobCall]:
         return [call for call in self.current.calls.latest if self._seen.get(call.function) is not call]
@@ -271,4 +333,6 @@ class Session:
         self._verdicts = {}
         self.kept = {}
         self._seen = {}
-        self.publish(**dict.fromkeys(RESULTS), errors={}, message="")
+        self.plans = self.plans.unjudged()
+        self.publish(**dict.fromkeys(topic for topic in RESULTS if topic != "precision"), errors={})
+        self.show_plan()

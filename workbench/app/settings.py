@@ -20,10 +20,14 @@ from workbench.support.errors import BadInput
 
 GIVEN_IN_PYTHON = "(as given in Python)"
 
+_NO_SHAPES = {"profiles": [{}], "size_ranges": "", "dynamic_batch": "", "state": None}
+_LEFT_OUT = {"shapes": _NO_SHAPES, "inputs": {"inputs": ""}, "inputs and shapes": _NO_SHAPES | {"inputs": ""}}
+"""The fields that belong to one model, as they are when empty."""
 
-def whole_number(what: str, text: str) -> int:
+
+def whole_number(what: str, text: str, hint: str = "") -> int:
     if not text.strip().isdecimal():
-        raise BadInput(f"The {what} must be a whole number, not '{text}'.")
+        raise BadInput(f"The {what} must be a whole number, not '{text}'.", hint=hint)
     return int(text)
 
 
@@ -123,18 +127,53 @@ def read_settings(current: Loaded, settings: Json) -> Loaded:
     return replace(loaded, is_target_given=False) if is_unchosen else loaded
 
 
+def read_what_fits(current: Loaded, shown: Json, settings: Json) -> tuple[Loaded, Json, str | None]:
+    """Load what the form asks for, and return it with the settings that it took, and a message if those are fewer.
+
+    The form goes on showing the open model's inputs and shapes. Another model gets those that it takes.
+    """
+    try:
+        return read_settings(current, settings), settings, None
+    except BadInput as refusal:
+        if is_same_model(current, settings):
+            raise
+        error = refusal
+    tried = [load_arguments(settings)]
+    for what, empty in _LEFT_OUT.items():
+        fewer = settings | {name: value for name, value in empty.items() if _is_untouched(name, shown, settings)}
+        if load_arguments(fewer) in tried:
+            continue
+        tried.append(load_arguments(fewer))
+        try:
+            message = f"This model does not take the {what} of the one before it, so they are left out."
+            return read_settings(current, fewer), fewer, message
+        except BadInput as refusal:
+            error = refusal
+    raise error
+
+
+def _is_untouched(field: str, shown: Json, settings: Json) -> bool:
+    return load_arguments(settings | {field: shown.get(field, "")}) == load_arguments(settings)
+
+
 def _holds_a_list(path: str) -> bool:
     with suppress(OSError), Path(path).expanduser().open("rb") as file:
         return file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
     return False
 
 
-def loading_code(settings: Json) -> list[str]:
-    """Return the lines that load the model. What was given in Python has no file, and comes from `bench`."""
+def loading_code(settings: Json, variable: str | None) -> list[str]:
+    """Return the two lines that load the model. What was given in Python comes from the workbench in `variable`."""
     given = load_arguments(settings)
     model = given.pop("model")
+    remark = ""
     if model == GIVEN_IN_PYTHON:
-        return ["import workbench as wb", "# The model was given in Python, so this goes on with its workbench."]
+        start = f"bench = {variable}  " if variable not in (None, "bench") else ""
+        return [
+            "import workbench as wb",
+            f"{start}# The model was given in Python, so this goes on with its workbench.",
+        ]
     if given.get("inputs") == GIVEN_IN_PYTHON:
-        given["inputs"] = Code("bench.inputs")
-    return ["import workbench as wb", f"bench = {call_code('wb.load', model, **given)}"]
+        given["inputs"] = Code(f"{variable}.inputs") if variable else None
+        remark = "  # The inputs were given in Python. In another kernel, give them here."
+    return ["import workbench as wb", f"bench = {call_code('wb.load', model, **given)}{remark}"]

@@ -8,11 +8,11 @@ from workbench.app import disk
 from workbench.app.code import call_code
 from workbench.app.findings import VERDICT_TONES, finding, headline_tone, note_findings
 from workbench.app.graph_data import Json
-from workbench.app.plan_editor import editor_of
+from workbench.app.plan_editing import judged_plan
+from workbench.app.precision_actions import data_options
 from workbench.app.registry import job, shows
 from workbench.app.result_data import timing_data
 from workbench.app.session import Session
-from workbench.compile.plan import Plan
 from workbench.support.calls import JobCall
 from workbench.support.errors import BadInput
 
@@ -23,16 +23,14 @@ _MOST_OUTPUTS_SHOWN = 6
 
 
 @job("ship")
-def ship(session: Session, folder: str, precision: str, data: str, gpu: str) -> None:
+def ship(session: Session, folder: str, precision: str, data: str, gpu: str, prepare: str = "") -> str:
     folder = disk.unused_folder(folder)
-    editor = editor_of(session) if precision == "plan" else None
-    lab: Json = {}
-    if editor:
-        lab = {**editor.options, "budget": editor.budget if editor.plan != Plan() else None}
-    elif precision:
-        lab = {"data": data.strip()}
-    shipment = session.call("ship", folder, precision=editor.plan if editor else precision, gpu=gpu.strip(), **lab)
-    session.publish(message=f"Wrote {len(shipment.files)} files to {folder}.")
+    if precision == "plan":  # As a tuning, it takes its data and its budget along.
+        shipment = session.call("ship", folder, precision=judged_plan(session).tuning, gpu=gpu.strip())
+    else:
+        options, spellings = data_options(prepare, data=data)
+        shipment = session.call("ship", folder, known=spellings, precision=precision, gpu=gpu.strip(), **options)
+    return f"Wrote {len(shipment.files)} files to {folder}."
 
 
 @shows("ship", "bench.ship")
@@ -45,7 +43,8 @@ def show_shipment(session: Session, call: JobCall) -> None:
     findings = [finding(f"{shipment.headline} {steps}", tone=headline_tone("plain", shipment.notes))]
     findings += [finding(text) for text in (*shipment.checked, *shipment.unchecked)]
     findings += note_findings(shipment.notes)
-    session.publish(ship={"findings": findings, "figures": []})
+    is_of_plan = session.is_of_plan(call.options.get("precision"))
+    session.publish(ship={"findings": findings, "figures": [], "follows_plan": is_of_plan})
 
 
 @job("ship")
@@ -60,7 +59,8 @@ def open_run(session: Session, path: str) -> None:
         raise BadInput(f"{path} is a profile or a comparison, and not the file that check.py writes.")
     require_same_model(run, session.setup.loaded.model.ir)
     session.record(f"run = {call_code('wb.read_run', path.strip())}")
-    session.publish(ship=_run_data(run))
+    # The file is of a folder that was shipped earlier, so it must not seem to speak for a later plan.
+    session.publish(ship=_run_data(run) | {"follows_plan": True})
 
 
 def _run_data(run: DeviceRun) -> Json:

@@ -17,12 +17,13 @@ from workbench.check.verdict.scope import suggested_range
 from workbench.check.verdict.verdict import Verdict, steps_of
 from workbench.compile.loaded import Loaded
 from workbench.compile.setup import Setup
+from workbench.data.axes import fixed_batch
 from workbench.data.decoding import Decoder
 from workbench.model import Model
 from workbench.model.external import all_tensors
 from workbench.rewrites.registry import RULES, Choices
 from workbench.samples import SAMPLES
-from workbench.support.notes import has_error
+from workbench.support.cards import card_of
 from workbench.support.wording import counted
 from workbench.targets.dla import DLA
 from workbench.targets.platforms import PLATFORMS
@@ -54,7 +55,10 @@ def model_data(loaded: Loaded) -> Json:
         "is_decoder": _scores_each_position(loaded),
         "has_growing_cache": loaded.has_growing_cache,
         "dimensions": list(dict.fromkeys(s.value for s in sizes if isinstance(s, ir.SymbolicDim) and s.value)),
-        "calibration": _calibration_beside(loaded.model),
+        "calibration": _file_beside(loaded.model, "calibration.npz"),
+        "tokenizer": _file_beside(loaded.model, "tokenizer.json"),
+        "fixed_batch": fixed_batch(loaded.exported.ir.graph),
+        "profile_names": loaded.profile_names,
         "built_elsewhere": bool(loaded.target.name),
         "samples": list(SAMPLES.items()),
         "targets": _TARGETS,
@@ -77,10 +81,10 @@ def _about(loaded: Loaded) -> str:
     return " · ".join([*facts, str(loaded.target)])
 
 
-def _calibration_beside(model: Model) -> str:
+def _file_beside(model: Model, name: str) -> str:
     if model.path is None:
         return ""
-    path = model.path.with_name("calibration.npz")
+    path = model.path.with_name(name)
     return str(path) if path.is_file() else ""
 
 
@@ -100,29 +104,24 @@ def verdict_data(verdict: Verdict, setup: Setup) -> Json:
     count = len({node for blocker in unfixed or blockers for node in blocker.nodes})
     nodes = counted(count, "node") if count else "the model"
     if unfixed:
-        tone = "blocked"
         headline = f"Blocked by {counted(len(unfixed), 'cause')}."
         detail = f"TensorRT can't take {nodes}."
     elif "unverified" in statuses:
-        tone = "blocked"
         headline = "Builds in trtexec, but not here."
         detail = f"The workbench refuses {nodes}."
     elif "refused" in statuses:
-        tone = "fixable"
         headline = "Converts here, but not in trtexec."
         detail = f"NVIDIA's parser refuses {nodes}."
     elif blockers:
-        tone = "fixable"
         headline = f"Converts with {len(blockers)} {'fix' if len(blockers) == 1 else 'fixes'}."
         detail = f"TensorRT can't take {nodes} as exported."
     else:
-        # Only a build makes it green.
-        tone = "good" if verdict.built else "unbuilt"
         headline = "Converts as it is."
         detail = ""
     doubts = setup.loaded.doubts
-    if tone == "good" and (doubts or has_error(verdict.notes)):
-        tone = "doubtful"
+    tone = card_of(verdict).tone
+    if tone == "good" and doubts:
+        tone = "fixable"
     return {
         "tone": tone,
         "doubts": doubts,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from typing import Any
@@ -50,7 +50,7 @@ _GONE = "The workbench of this view is gone. Keep it in a variable, and ask it f
 _NO_APP = "This summary stands in for the app. To get the app, run this cell again."
 _SUMMARISED = {"model", "verdict", "accuracy", "engine", "precision", "ship"}
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_followers: weakref.WeakKeyDictionary[Session, _VariableFollower] = weakref.WeakKeyDictionary()
 
 
 class View(anywidget.AnyWidget):
@@ -130,10 +130,10 @@ class View(anywidget.AnyWidget):
 class Views:
     """These are the views of one workbench, which owns them."""
 
-    def __init__(self, bench: Bench, current: Current) -> None:
+    def __init__(self, bench: Bench, current: Current, owner: object) -> None:
         self.session = Session(bench, current)
         self._views: dict[str, View] = {}
-        _sessions.add(self.session)
+        _followers[self.session] = _VariableFollower(owner)
         shell = get_ipython()
         if shell and _follow_cell not in shell.events.callbacks["post_run_cell"]:
             shell.events.register("post_run_cell", _follow_cell)
@@ -149,6 +149,28 @@ class Views:
         return self._views[name]
 
 
+class _VariableFollower:
+    """A follower tells a session which of the notebook's variables holds its workbench."""
+
+    def __init__(self, owner: object) -> None:
+        self._owner = weakref.ref(owner)
+        self._kind = type(owner)
+        self._name = ""
+
+    def follow(self, session: Session, variables: Mapping[str, object]) -> None:
+        owner = self._owner()
+        holders = [name for name, value in variables.items() if value is owner and not name.startswith("_")]
+        if owner is None or not holders:
+            is_replaced = isinstance(variables.get(self._name), self._kind)
+            session.follow_variable(None, replaced=self._name if is_replaced else "")
+            return
+        self._name = "bench" if "bench" in holders else holders[0]
+        session.follow_variable(self._name)
+
+
 def _follow_cell(_: object) -> None:
-    for session in list(_sessions):
+    shell = get_ipython()
+    variables = shell.user_ns.copy() if shell else {}
+    for session, follower in list(_followers.items()):
+        follower.follow(session, variables)
         session.catch_up()

@@ -124,6 +124,17 @@ class Loaded:
         graph = self.model.ir.graph
         return any(growing_axes(graph, self.feedback).values()) and Decoder.of(graph, self.feedback) is not None
 
+    @property
+    def profile_names(self) -> list[str]:
+        """What each profile is called: "prefill" or "decode" where a decoder's is that, and otherwise its number."""
+        graph = self.model.ir.graph
+        decoder = Decoder.of(graph, self.feedback) if self.has_growing_cache else None
+        names = []
+        for number, bounds in enumerate(self.build_options().profiles):
+            largest = {name: ends[2] for name, ends in bounds.items()}
+            names.append((decoder and decoder.phase_of(largest)) or f"profile {number}")
+        return names
+
     def build_options(self) -> BuildOptions:
         arrays = self.inputs.arrays
         ranges = (shape_profile(self.model, arrays, requests) for requests in self.profiles)
@@ -134,6 +145,8 @@ class Loaded:
     def convert(self, choices: Choices, when: Mapping[str, bool] | None = None) -> Conversion:
         sizes = SizeRange(self.model.ir.graph, self.inputs.arrays, *self.profiles)
         sizes.value_ranges = self.size_ranges
+        if len(self.profiles) > 1:
+            sizes.names = self.profile_names
         return Conversion(self.model.ir, self.target, choices, self.inputs.arrays, sizes, self.changes, when)
 
     def index_of(self, node: str) -> int:

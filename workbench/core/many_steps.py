@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, repeat
+from dataclasses import replace
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,60 @@ from workbench.compile.plan import Plan
 from workbench.data.decoding import Decoder, StepFlag, Tensors
 from workbench.data.fitting import fit_inputs
 from workbench.data.generating_tokens import Run
+from workbench.data.ranges.shapes import ShapeRequest
 from workbench.devices.cpu import Emulation
 from workbench.devices.device import Device
 from workbench.model.reference import whole_reference
+from workbench.network.dtypes import Array
 from workbench.precision.experiments import Experiments
 from workbench.support.errors import BadInput
-from workbench.support.wording import listed, suggestion
+from workbench.support.notes import Note
+from workbench.support.wording import listed, shape_text, suggestion
 
 
 def runner(experiments: Experiments, plan: Plan | None, device: Device) -> Run:
     """Return a function that runs any inputs, each through the program of the branch that they are for."""
     return lambda inputs: device.run(experiments.program(plan, inputs), inputs)
+
+
+def runner_in_range(experiments: Experiments, plan: Plan | None, device: Device) -> Run:
+    """Return a `runner` that refuses a step which is larger than the engine takes, as the CPU would run any."""
+    run = runner(experiments, plan, device)
+    steps = count()
+
+    def run_in_range(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        step = next(steps)
+        excess = _excess(experiments.setup.loaded, inputs)
+        if excess:
+            cause = f"The engine won't take token {step + 1} of those asked for: {excess}."
+            raise BadInput(cause, hint="Ask for fewer or shorten the prompt, or load the model with larger shapes.")
+        return run(inputs)
+
+    return run_in_range
+
+
+def _excess(loaded: Loaded, inputs: Mapping[str, Array]) -> str | None:
+    """Say how `inputs` pass the largest shapes of the nearest profile, if they pass those of all.
+
+    A size that the user left unsaid is no limit, since a model is often loaded with no range just to be run.
+    """
+    overs = [_over(requests, inputs) for requests in loaded.profiles]
+    nearest = min(overs, key=lambda over: sum(over.values()))
+    if not any(nearest.values()):
+        return None
+    number = overs.index(nearest)
+    key = max(nearest, key=nearest.__getitem__)
+    most = shape_text(loaded.profiles[number][key].max)
+    return f"'{key}' is {shape_text(np.shape(inputs[key]))}, and {loaded.profile_names[number]} takes up to {most}"
+
+
+def _over(requests: Mapping[str, ShapeRequest], inputs: Mapping[str, Array]) -> dict[str, int]:
+    """Return by how much the sizes of each input pass the largest that were asked for, in all."""
+    over = {}
+    for name, request in requests.items():
+        sizes = zip(np.shape(inputs.get(name, 0)), request.max, strict=False)
+        over[name] = sum(max(size - most, 0) for size, most in sizes if most is not None)
+    return over
 
 
 def compare_steps(
@@ -51,9 +95,16 @@ def compare_steps(
     where = "emulated on the CPU" if plan else "run on the CPU"
     if not isinstance(device, Emulation):
         where = "run on a GPU"
-    return drift.compare_steps(
+    reference = whole_reference(loaded.model.ir)
+    excesses: list[str | None] = []
+
+    def watched(inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        excesses.append(_excess(loaded, inputs))
+        return reference(inputs)
+
+    found = drift.compare_steps(
         [_contender(experiments, each, device, tolerance) for each in dict.fromkeys((None, plan))],
-        whole_reference(loaded.model.ir),
+        watched,
         dict(loaded.inputs.arrays),
         chain([first], fresh),
         loaded.feedback,
@@ -61,6 +112,11 @@ def compare_steps(
         every_node=every_node,
         source=f"the converted network, {where}, against onnxruntime",
     )
+    outside = next((step for step, excess in enumerate(excesses) if excess), None)
+    if outside is None:
+        return found
+    note = Note.warning("steps-past-range", f"The engine won't take step {outside}: {excesses[outside]}.")
+    return replace(found, nodes=replace(found.nodes, notes=(note, *found.nodes.notes)))
 
 
 def _contender(experiments: Experiments, plan: Plan | None, device: Device, tolerance: float | None) -> drift.Contender:

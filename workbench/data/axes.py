@@ -45,12 +45,19 @@ def name_apart(model: Model, dimension: str, caches: Collection[str] = ()) -> No
                 _set_size(value, axis, None)
 
 
+def fixed_batch(graph: ir.Graph) -> int | None:
+    """Return the first size of the input with the most axes, if that is fixed."""
+    shapes = [value.shape for value in graph.inputs if value.shape]
+    size = max(shapes, key=len)[0] if shapes else None
+    return size if isinstance(size, int) else None
+
+
 def make_batch_dynamic(model: Model, most: int) -> tuple[str, int]:
     """Make the first axis dynamic. Return its name, and the batch that the model was exported with."""
     graph = model.ir.graph
     leading = [(value, value.shape[0]) for value in graph.inputs if value.shape]
-    exported = max(leading, key=lambda pair: len(pair[0].shape or ()))[1] if leading else None
-    if not isinstance(exported, int):
+    exported = fixed_batch(graph)
+    if exported is None:
         raise BadInput("The model has no fixed batch to make dynamic.", hint="Give a range with min and max shapes.")
     if not isinstance(most, int) or most < exported:
         raise BadInput(f"The dynamic batch must be a whole number of at least {exported}, the model's own, not {most}.")

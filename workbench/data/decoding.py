@@ -155,6 +155,14 @@ class Decoder:
         own = ((name, axes) for name, axes in growing_axes(self.graph, self.feedback).items() if "encoder" not in name)
         return next((inputs[name].shape[axes[-1]] for name, axes in own if axes), 0)
 
+    def phase_of(self, largest: Mapping[str, Sequence[int]]) -> str | None:
+        """Return "prefill" or "decode" if the profile with these largest shapes takes only such steps."""
+        caches = growing_axes(self.graph, self.feedback)
+        lengths = [largest[name][axis] for name, axes in caches.items() if name in largest for axis in axes]
+        if not any(lengths):
+            return "prefill"
+        return "decode" if largest.get(self.tokens, self._shape(self.tokens))[-1] == 1 else None
+
     def last_scores(self, outputs: Mapping[str, Array]) -> Array:
         scores = outputs[self.logits]
         if scores.ndim not in (2, 3):

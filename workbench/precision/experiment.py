@@ -37,7 +37,16 @@ from workbench.precision.emulation.pieces import Pieces
 from workbench.precision.explain.node_errors import PrecisionComparison, compare_plan
 from workbench.precision.float_model import FAR_FROM_FILE
 from workbench.precision.known_faults import plan_fault_notes
-from workbench.precision.plan_notes import branch_notes, cache_notes, idle_notes, kernel_notes, loop_notes, range_notes
+from workbench.precision.plan_notes import (
+    branch_notes,
+    cache_notes,
+    checking_notes,
+    idle_notes,
+    kernel_notes,
+    loop_notes,
+    range_notes,
+    with_word_on_original,
+)
 from workbench.precision.quantize.quantizers import Quantizers
 from workbench.precision.quantize.statistics import Calibration
 from workbench.precision.scoring.evidence import Evidence, Judgement
@@ -76,7 +85,7 @@ class LabOptions:
     def sources(self) -> tuple[Any, ...]:
         return self.data, self.validation, self.calibration
 
-    @property
+    @cached_property
     def given(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""
         arguments = {}
@@ -129,6 +138,7 @@ class Experiment:
         self.emulator = Emulator(self.conversion, self.full, quantizers)
         self._sensitivities: dict[tuple[str, Plan, Batch, bool], Sensitivity] = {}
         self._latest = self.full
+        self._was_chosen: dict[Hashable, bool] = {}
         self.works: dict[Hashable, Work | None] = {}
         """What was built to time plans, by their settings. None for one that did not build."""
 
@@ -173,6 +183,21 @@ class Experiment:
         is_quantized = not set(self.precisions(program.plan or Plan()).values()) <= set(FLOATS)
         return self.evidence.judge(program, budget, was_chosen=was_chosen, is_quantized=is_quantized)
 
+    def remember_choosing(self, plan: Plan, *, was_chosen: bool) -> None:
+        """Keep whether `plan` was chosen on the search's samples, which decides the samples that judge it."""
+        self._was_chosen[self._key_of(plan)] = was_chosen
+
+    def was_chosen(self, plan: Plan) -> bool:
+        """Tell whether a plan that is given counts as chosen, so that one program is always judged on the same samples.
+
+        One that is new here and names nodes may have come from a search on the same data.
+        """
+        return self._was_chosen.get(self._key_of(plan), bool(plan.nodes))
+
+    def _key_of(self, plan: Plan) -> Hashable:
+        """Return a key that is equal for plans which give every node the same, however they are written."""
+        return frozenset(self.emulator.settings(plan).items()), plan.cache
+
     def tolerance(self, plan: Plan) -> float:
         """Return the error that is usual for the precisions of `plan`."""
         return tolerances.usual_in(self.precisions(plan).values())
@@ -196,7 +221,8 @@ class Experiment:
         found = compare_plan(
             self.emulator, settings, self.emulator.at_ports(own, settings.ports), self.inputs.arrays, table
         )
-        return replace(found, notes=(*self.notes(plan), *found.notes))
+        notes = (*map(with_word_on_original, self.notes(plan)), *found.notes, *checking_notes(settings))
+        return replace(found, notes=notes)
 
     def compare_where_worst(self, plan: Plan, limit: float) -> PrecisionComparison:
         settings = self.emulator.settings(plan)

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from workbench.check.engines import engine_plan
 from workbench.compile.plan import PRECISIONS, Plan, as_plan, check_names, is_fastest, precision_named, precisions_named
 from workbench.devices import interpreter as cpu
+from workbench.precision.analysis import Analysis, Site
 from workbench.precision.experiment import Experiment
 from workbench.precision.explain.histograms import Histograms, histograms
 from workbench.precision.explain.node_errors import PrecisionComparison
@@ -90,15 +91,14 @@ class PrecisionLab:
         """Return the precisions that a node can take."""
         analysis = self._experiment.analysis
         check_names(Plan(nodes={node: "fp32"}), analysis.ops, analysis.scopes)
-        sites = [site for site in analysis.sites.values() if site.origin == node]
-        return tuple(each for each in PRECISIONS if any(analysis.allows(site, each) for site in sites))
+        return _choices(analysis, [site for site in analysis.sites.values() if site.origin == node])
 
     @_job
     def precisions(self, plan: Plan | str) -> dict[str, str]:
         """Return what `plan` comes to for each node that computes in floats."""
         return self._experiment.precisions(as_plan(plan))
 
-    @_shown_job
+    @_job
     def evaluate(self, plan: Plan | str) -> Score:
         """Return the plan's error and its share of low work. Only what differs from the last plan runs again."""
         return self._experiment.score(as_plan(plan))
@@ -165,7 +165,7 @@ class PrecisionLab:
         goal = Goal(budget, Clock(experiment, gpu, builds=bool(gpu)), base, executor)
         return judged_last(device, lambda: tune(experiment, precision, goal))
 
-    @_job
+    @_shown_job
     def judge(
         self,
         plan: Plan | str,
@@ -203,3 +203,16 @@ class PrecisionLab:
     def notes(self, plan: Plan | str) -> list[Note]:
         """Return what to know before trusting the figures of `plan`."""
         return self._experiment.notes(as_plan(plan))
+
+
+def choices_by_node(lab: PrecisionLab) -> dict[str, tuple[str, ...]]:
+    """Return `lab.choices` for every node at once. This is the internal interface, which no release promises."""
+    analysis = lab._experiment.analysis
+    sites: dict[str, list[Site]] = {}
+    for site in analysis.sites.values():
+        sites.setdefault(site.origin, []).append(site)
+    return {node: _choices(analysis, own) for node, own in sites.items()}
+
+
+def _choices(analysis: Analysis, sites: Sequence[Site]) -> tuple[str, ...]:
+    return tuple(each for each in PRECISIONS if any(analysis.allows(site, each) for site in sites))

@@ -14,6 +14,11 @@ from workbench.support.notes import Note
 from workbench.support.wording import counted, listed
 
 KEPT_WIDE = "kept-wide"
+FP16_ON_A_CPU = Note.info(
+    "fp16-on-a-cpu",
+    "onnxruntime's CPU computes most FP16 operators in FP32, so the exported model may show less error there.",
+)
+_CLAMPED_MASKS = "clamped-masks"
 
 
 def range_notes(analysis: Analysis, plan: Plan, settings: Settings) -> list[Note]:
@@ -33,7 +38,7 @@ def range_notes(analysis: Analysis, plan: Plan, settings: Settings) -> list[Note
             f"The constants with which {listed(masks, most=3)} hide scores from a Softmax are clamped to "
             f"{CLAMPED_TO:,.0f}, so that a row that is all hidden gives no NaN."
         )
-        notes.append(Note.info("clamped-masks", text, masks))
+        notes.append(Note.info(_CLAMPED_MASKS, text, masks))
 
     fused: dict[str, list[Norm]] = {}
     for norm in analysis.fused(settings).values():
@@ -43,6 +48,22 @@ def range_notes(analysis: Analysis, plan: Plan, settings: Settings) -> list[Note
         text = f"Written as {op}, whose square can't overflow in FP16: {counted(len(norms), 'spelled-out norm')}."
         notes.append(Note.info("fused-norms", text, members))
     return notes
+
+
+def with_word_on_original(note: Note) -> Note:
+    """Return a note as a comparison gives it. One that passes with a clamped mask doesn't clear the original."""
+    if note.code != _CLAMPED_MASKS:
+        return note
+    text = (
+        f"{note} These figures are of that model, which is the one that is exported or shipped. "
+        "They don't hold for the original built in FP16, where those constants are infinite."
+    )
+    return Note.warning(note.code, text, note.nodes)
+
+
+def checking_notes(settings: Settings) -> list[Note]:
+    """Return what to know before checking a plan's figures with another tool."""
+    return [FP16_ON_A_CPU] if any(each.floats == "fp16" for each in settings.values()) else []
 
 
 def kernel_notes(analysis: Analysis, plan: Plan) -> list[Note]:

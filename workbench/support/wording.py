@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import statistics
 from collections.abc import Iterable
+from typing import NamedTuple
+
+_LEAST_IN_MILLISECONDS = 0.1
+
+
+class TimeUnit(NamedTuple):
+    name: str
+    per_ms: int
 
 
 def counted(count: int, noun: str) -> str:
@@ -33,3 +42,16 @@ def shape_text(shape: Iterable[object] | None) -> str:
 def percent(share: float) -> str:
     """Return a share as a percentage. Only the whole reads as 100%."""
     return "Over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
+def time_unit(times: Iterable[float]) -> TimeUnit:
+    """Return the unit in which these milliseconds read best together."""
+    known = [ms for ms in times if ms > 0]
+    is_short = bool(known) and statistics.median(known) < _LEAST_IN_MILLISECONDS
+    return TimeUnit("µs", 1000) if is_short else TimeUnit("ms", 1)
+
+
+def duration(ms: float) -> str:
+    unit = time_unit([ms])
+    size = ms * unit.per_ms
+    return f"{size:,.0f} {unit.name}" if size >= 100 else f"{size:.3g} {unit.name}"

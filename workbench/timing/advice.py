@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.check.engines import engine_plan
 from workbench.compile.program import Program
 from workbench.support.errors import EngineError, Unsupported
+from workbench.support.wording import duration
 from workbench.targets.gpus import Gpu, usual_gpu
 from workbench.targets.kernels import Kernel, kernel_ms
 from workbench.timing.prediction import engine_work, predict, runs_classic, steps_on, work_of
@@ -109,7 +110,7 @@ def _judged(finding: Finding, rewrite: str, before: _Diagnosis, after: _Diagnosi
     elif _remains(finding, before, after):
         reason = "The engine has the same fault with it."
     elif after.ms > (1 - _LEAST_GAIN) * before.ms:
-        reason = f"With it the engine is predicted to take {after.ms:.3g} ms, and without it {before.ms:.3g}."
+        reason = f"With it the engine is predicted to take {duration(after.ms)}, and without it {duration(before.ms)}."
     else:
         return replace(finding, cure=Cure(rewrite, before.steps, after.steps, before.ms, after.ms))
     return replace(finding, hint=f"{finding.hint} It was tried, and is not offered. {reason}")

@@ -10,6 +10,7 @@ from plotly import graph_objects as go
 from plotly.subplots import make_subplots
 
 from workbench.support.plots import BLUE, GREEN, ORANGE, text
+from workbench.support.wording import TimeUnit, duration, time_unit
 
 _COLOURS = (BLUE, ORANGE, GREEN)
 _MOST_BARS = 15
@@ -34,21 +35,24 @@ def plot_rows(table: pd.DataFrame, sources: Mapping[str, str]) -> go.Figure:
         row_heights=[bar_pixels, _OVERVIEW_PIXELS],
         vertical_spacing=70 / (_OVERVIEW_PIXELS + bar_pixels),
     )
+    unit = time_unit(table[next(iter(sources))])
     for (column, source), colour in zip(sources.items(), _COLOURS, strict=False):
         timed = table[table[column] > 0]
         marker = {"color": colour, "size": 6 if len(timed) < 500 else 4, "opacity": 0.8}
-        points = go.Scatter(x=timed.index.tolist(), y=timed[column].tolist(), mode="markers", marker=marker)
+        points = go.Scatter(
+            x=timed.index.tolist(), y=(timed[column] * unit.per_ms).tolist(), mode="markers", marker=marker
+        )
         figure.add_trace(points.update(_identity(timed, column, source), showlegend=False), 2, 1)
     figure.update_xaxes(title_text=f"{table.columns[0]}s in running order", title_standoff=4, row=2, col=1)
-    figure.update_yaxes(title_text="ms", type="log", nticks=6, tickformat=".3~g", row=2, col=1)
-    _add_bars(figure, slowest, sources, of=len(table))
+    figure.update_yaxes(title_text=unit.name, type="log", nticks=6, tickformat=",.3~r", row=2, col=1)
+    _add_bars(figure, slowest, sources, unit, of=len(table))
     return _finished(figure, _OVERVIEW_PIXELS + bar_pixels, sources)
 
 
 def plot_groups(sums: pd.DataFrame, sources: Mapping[str, str]) -> go.Figure:
     slowest = sums.head(2 * _MOST_BARS)
     figure = make_subplots(rows=1, cols=_panels(slowest, sources))
-    _add_bars(figure, slowest, sources, of=len(sums))
+    _add_bars(figure, slowest, sources, time_unit(slowest[next(iter(sources))]), of=len(sums))
     return _finished(figure, _bar_pixels(slowest, sources), sources)
 
 
@@ -62,20 +66,21 @@ def _bar_pixels(rows: pd.DataFrame, sources: Mapping[str, str]) -> int:
     return 60 + len(rows) * (8 + _PIXELS_A_BAR * (len(sources) // _panels(rows, sources)))
 
 
-def _add_bars(figure: go.Figure, rows: pd.DataFrame, sources: Mapping[str, str], *, of: int) -> None:
+def _add_bars(figure: go.Figure, rows: pd.DataFrame, sources: Mapping[str, str], unit: TimeUnit, *, of: int) -> None:
     # Positions, not names, go on the axis: names may repeat once they are shortened.
     panels = _panels(rows, sources)
     positions = list(range(len(rows)))
     for index, ((column, source), colour) in enumerate(zip(sources.items(), _COLOURS, strict=False)):
-        bars = go.Bar(x=rows[column].tolist(), y=positions, orientation="h", marker={"color": colour, "line_width": 0})
-        bars.update(texttemplate="%{x:.3~g}", textposition="auto", textangle=0, cliponaxis=False, constraintext="none")
+        times = (rows[column] * unit.per_ms).tolist()
+        bars = go.Bar(x=times, y=positions, orientation="h", marker={"color": colour, "line_width": 0})
+        bars.update(texttemplate="%{x:,.3~r}", textposition="auto", textangle=0, cliponaxis=False, constraintext="none")
         figure.add_trace(bars.update(_identity(rows, column, source)), 1, 1 + index % panels)
     ticks = [_tick(label) for label in row_labels(rows)]
     figure.update_yaxes(autorange="reversed", tickvals=positions, showticklabels=False, showgrid=False, row=1)
     figure.update_yaxes(zeroline=False, row=1)
     figure.update_yaxes(ticktext=ticks, showticklabels=True, automargin=True, row=1, col=1)
-    title = "ms" if len(rows) == of else f"ms, slowest {len(rows)} of {of:,}"
-    figure.update_xaxes(title_text=title, title_standoff=4, tickformat=".3~g", nticks=3, tickangle=0, row=1)
+    title = unit.name if len(rows) == of else f"{unit.name}, slowest {len(rows)} of {of:,}"
+    figure.update_xaxes(title_text=title, title_standoff=4, tickformat=",.3~r", nticks=3, tickangle=0, row=1)
 
 
 def row_labels(rows: pd.DataFrame) -> list[str]:
@@ -116,7 +121,7 @@ def _identity(rows: pd.DataFrame, column: str, source: str) -> dict[str, object]
     names = rows.iloc[:, 0]
     details = rows["count"].map("sum of {:,}".format) if "count" in rows else rows["op"]
     hover = [
-        f"{text(name, _LONGEST_HOVER)}<br>{text(detail, _LONGEST_HOVER)}<br>{ms:.4g} ms"
+        f"{text(name, _LONGEST_HOVER)}<br>{text(detail, _LONGEST_HOVER)}<br>{duration(ms)}"
         for name, detail, ms in zip(names, details, rows[column], strict=True)
     ]
     customdata = [[name] for name in names]

@@ -30,6 +30,10 @@ _MOST_UNDESCRIBED = 0.05
 """The share of the timed steps that the layer file may lack, and still be of the same engine."""
 
 
+class NamesNoNode(BadInput):
+    """A profile can be read, but not joined to the model."""
+
+
 def read_trtexec(path: PathLike, layers: PathLike | None, model: Model | None = None) -> Profile:
     """Return the profile in trtexec's files. With a `model`, the steps are joined to its nodes."""
     from workbench.timing.trtexec_file import read_step_times
@@ -42,7 +46,7 @@ def read_trtexec(path: PathLike, layers: PathLike | None, model: Model | None = 
     label = "/".join(Path(path).expanduser().absolute().parts[-2:])
     plan = with_nodes(EnginePlan(steps, label=label), NodeFinder(ops), ops)
     if model and not any(step.nodes for step in plan.steps):
-        raise BadInput(
+        raise NamesNoNode(
             f"No step in {path} names a node of '{model.name}'.",
             hint="Load the model that the engine was built from, and pass the file of --exportLayerInfo as layers.",
         )

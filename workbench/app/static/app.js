@@ -3,11 +3,13 @@
 import { button, fill, html } from "./dom.js";
 import { logView } from "./explain.js";
 import { GraphView } from "./graph.js";
-import { accuracyView, engineView, releasesView, timingView } from "./labs.js";
+import { accuracyView, engineView, timingView } from "./labs.js";
+import { statusBar } from "./outcomes.js";
 import { nodePanel } from "./panel.js";
 import { STAGES } from "./path.js";
 import { picker } from "./picker.js";
 import { precisionView } from "./precision.js";
+import { releasesView } from "./releases.js";
 import { shipView } from "./ship.js";
 import { LayersView, stepControls } from "./stepper.js";
 import { supportView } from "./support.js";
@@ -60,31 +62,20 @@ function codeView(store) {
 }
 
 /** @param {Store} store */
-function statusBar(store) {
-  const [words, bar] = [html("span"), html("progress")];
-  const cancel = button("Cancel", () => store.act("cancel"));
-  store.watch(
-    ["progress", "message", "code", "pending", "isWaiting"],
-    ({ progress, message, code, pending, isWaiting }) => {
-      bar.hidden = !pending.length && !isWaiting;
-      cancel.hidden = !pending.length;
-      if (progress?.total) Object.assign(bar, { max: progress.total, value: progress.done });
-      else bar.removeAttribute("value");
-      const count = progress?.total
-        ? ` ${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}`
-        : "";
-      if (isWaiting)
-        fill(
-          words,
-          html("b", "The kernel is busy."),
-          " Clicks take effect when it is free. After a restart, run this cell again.",
-        );
-      else if (pending.length) fill(words, `${progress?.activity ?? "Starting"}…${count}`);
-      else fill(words, message ? html("b", message) : html("code", code.at(-1)));
-      words.title = words.textContent ?? "";
-    },
-  );
-  return html("footer.status-bar", bar, words, cancel);
+function replacedNotice(store) {
+  const element = html("div.notice", { "data-tone": "fixable", role: "status" });
+  store.watch(["replaced"], ({ replaced }) => {
+    element.hidden = !replaced;
+    const name = () => html("code", replaced);
+    fill(
+      element,
+      name(),
+      " holds another workbench now, and this app shows the earlier one. To see the new one, run ",
+      name(),
+      " in a cell.",
+    );
+  });
+  return element;
 }
 
 /**
@@ -161,21 +152,35 @@ function workArea(store, view) {
 }
 
 /**
+ * Keep the focus in the app when the control that has it is drawn anew, or the next key would go to the notebook.
+ * @param {HTMLElement} root
+ */
+function keepFocus(root) {
+  root.addEventListener("focusout", ({ target, relatedTarget }) => {
+    const isGone = () => !(/** @type {HTMLElement} */ (target).checkVisibility());
+    const isLost = () => document.activeElement === document.body;
+    if (!relatedTarget) setTimeout(() => isGone() && isLost() && root.focus({ preventScroll: true }));
+  });
+}
+
+/**
  * @param {Store} store
  * @param {string} view "app", or the name of one tab.
  */
 export function mount(store, view) {
-  const root = html("div.app", { "data-view": view, "data-lm-suppress-shortcuts": "true" });
+  const root = html("div.app", { "data-view": view, tabindex: -1, "data-lm-suppress-shortcuts": "true" });
+  keepFocus(root);
   const isWhole = view === "app";
   store.update({ tab: isWhole ? "verdict" : view });
   store.watch(["tab"], ({ tab }) => root.setAttribute("data-tab", tab));
   fill(
     root,
     isWhole && titleBar(store, root),
+    store.live && replacedNotice(store),
     isWhole && stageTabs(store),
     (isWhole || view === "verdict") && banner(store, isWhole),
     workArea(store, view),
-    store.live && statusBar(store),
+    store.live && statusBar(store, root),
   );
   if (isWhole) store.onLoad(() => store.update({ tab: "verdict" }));
   store.watch(["pending", "model"], ({ pending, model }) =>

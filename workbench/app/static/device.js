@@ -1,6 +1,6 @@
 // Naming a device with trtexec, and the jobs that it judges.
 
-import { button, fill, html, problem, textbox } from "./dom.js";
+import { button, html, textbox } from "./dom.js";
 import { saver } from "./files.js";
 
 /** @import { Store } from "./store.js" */
@@ -26,8 +26,6 @@ export function deviceForm(store) {
   const field = deviceField(store, "Device to judge on");
   const named = () => ({ device: field.value });
   const start = (/** @type {string} */ action) => () => store.act(action, named());
-  const errors = html("div");
-  store.watch(["errors"], (state) => fill(errors, problem(state.errors.device)));
   return html(
     "div.device",
     html("h4", "Your own device"),
@@ -39,6 +37,5 @@ export function deviceForm(store) {
       button("Clear its files", start("clear_device"), { title: "Removes the models and engines that are kept there" }),
     ),
     html("div.toolbar", saver(store, "Reduce there", "reduce_on_device", "-reduced.onnx", named)),
-    errors,
   );
 }

@@ -76,6 +76,22 @@ export function button(label, onclick, { primary, ...attributes } = {}) {
 }
 
 /**
+ * Have Enter in a box of `element` press the button. The innermost such element counts.
+ * @template {HTMLElement} E
+ * @param {E} element
+ * @param {HTMLElement | null} pressed
+ */
+export function onEnter(element, pressed) {
+  element.addEventListener("keydown", (event) => {
+    const isBox = event.target instanceof HTMLInputElement && event.target.type === "text";
+    if (event.key !== "Enter" || event.isComposing || !isBox) return;
+    event.stopPropagation();
+    pressed?.click();
+  });
+  return element;
+}
+
+/**
  * @param {Choice[]} choices
  * @param {string} [chosen]
  */

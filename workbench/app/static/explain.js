@@ -13,17 +13,19 @@ const MOST_PASTED = 1_500_000;
 export function logView(store) {
   const withModel = html("input", { type: "checkbox", checked: true });
   const explain = () => {
-    if (pasted.value.length > MOST_PASTED) {
-      const log = { cause: "That is too much to paste.", hint: "Upload the log as a file." };
-      return store.update({ errors: { ...store.state.errors, log } });
-    }
-    store.act("explain_log", { text: pasted.value, path: file.input.value, with_model: withModel.checked });
+    if (!file.input.value && pasted.value.length > MOST_PASTED)
+      return store.refuse({ cause: "That is too much to paste.", hint: "Upload the log as a file." });
+    store.act("explain_log", {
+      text: file.input.value ? "" : pasted.value,
+      path: file.input.value,
+      with_model: withModel.checked,
+    });
   };
-  const picked = () => {
-    if (!file.input.value) return;
-    pasted.value = "";
-    explain();
+  const picked = (/** @type {object | undefined} */ chosen) => {
+    if (file.input.value) pasted.value = "";
+    if (chosen) start.click();
   };
+  const start = button("Explain", explain, { primary: true });
   const file = pathField(store, "Log file", { kind: "log", placeholder: "or a file, as build.log", changed: picked });
   const pasted = html("textarea", {
     class: "wb-pasted",
@@ -48,16 +50,7 @@ export function logView(store) {
   const view = resultView(store, "log", {
     about:
       "Says what the errors in a log of trtexec mean, names their nodes, and judges the open model for that release, GPU and shapes.",
-    form: [
-      pasted,
-      file.element,
-      html(
-        "div.toolbar",
-        button("Explain", explain, { primary: true }),
-        html("label", withModel, "It is of the open model"),
-        use,
-      ),
-    ],
+    form: [pasted, file.element, html("div.toolbar", start, html("label", withModel, "It is of the open model"), use)],
   });
   view.classList.add("wb-log");
   return view;

@@ -1,6 +1,6 @@
 // Files on the kernel's machine: choosing one, uploading some, and naming one to save.
 
-import { button, fill, html, problem, textbox } from "./dom.js";
+import { button, fill, html, onEnter, problem, textbox } from "./dom.js";
 
 /** @import { Store } from "./store.js" */
 
@@ -24,6 +24,31 @@ async function sendFiles(store, files, progress) {
     }
   }
   return token;
+}
+
+/**
+ * Hold back a click on the form's main button until the upload is in its field, and drop it if the upload fails.
+ * @param {Element | null} form
+ * @param {() => Promise<void>} upload
+ */
+async function holdingClicks(form, upload) {
+  /** @type {HTMLElement[]} */
+  const held = [];
+  const hold = (/** @type {Event} */ event) => {
+    const pressed = /** @type {Element} */ (event.target).closest("button.wb-primary");
+    if (!(pressed instanceof HTMLButtonElement)) return;
+    event.stopPropagation();
+    pressed.setAttribute("aria-busy", "true");
+    held.push(pressed);
+  };
+  form?.addEventListener("click", hold, true);
+  try {
+    await upload();
+  } finally {
+    form?.removeEventListener("click", hold, true);
+    for (const pressed of held) pressed.removeAttribute("aria-busy");
+  }
+  held[0]?.click();
 }
 
 /**
@@ -71,10 +96,11 @@ export function pathField(store, label, { kind, placeholder, value = "", changed
     multiple: !["json", "log"].includes(kind),
     hidden: true,
     "aria-label": `Upload ${label.toLowerCase()}`,
-    onchange: () => upload().catch(failed),
+    onchange: () => holdingClicks(row.closest("section"), upload).catch(failed),
   });
   const toggle = () => (below.querySelector("button") ? fill(below) : browse(input.value).catch(failed));
   const title = kind === "model" && "Choose the model and its data files together";
+  /** @type {HTMLElement} */
   const row = html(
     "div.field",
     html("span", label),
@@ -99,9 +125,6 @@ export function saver(store, label, action, suffix, more) {
   store.onAnotherModel((model) => {
     path.value = `${model.name}${suffix}`;
   });
-  return html(
-    "span.saver",
-    path,
-    button(label, () => store.act(action, { path: path.value, ...more?.() })),
-  );
+  const save = button(label, () => store.act(action, { path: path.value, ...more?.() }));
+  return onEnter(html("span.saver", path, save), save);
 }

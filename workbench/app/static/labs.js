@@ -1,7 +1,7 @@
 // The forms that start a comparison, a profile and a build.
 
 import { deviceField } from "./device.js";
-import { button, dropdown, fill, html, textbox } from "./dom.js";
+import { button, dropdown, fill, html, onEnter, textbox } from "./dom.js";
 import { pathField, saver } from "./files.js";
 import { findings, resultView } from "./results.js";
 
@@ -15,32 +15,31 @@ const DEVICES = [
   ["device", "on a device"],
 ];
 
-/** @param {Store} store */
-export function releasesView(store) {
-  return resultView(store, "releases", {
-    about:
-      "Judges the model for every release of TensorRT from 8.5 on. The model tab sets the one that all else follows.",
-    form: html(
-      "div.toolbar",
-      button("Judge for every release", () => store.act("compatibility"), { primary: true }),
-    ),
-  });
-}
-
 /**
  * @param {Store} store
  * @param {() => object} how The precision and the device.
  */
 function generationForm(store, how) {
-  const prompt = textbox("Prompt", { placeholder: "ids, such as 1, 5, 9", size: 18 });
+  const prompt = textbox("Prompt", { size: 26 });
   const count = textbox("Tokens to generate", { value: "16", size: 3 });
-  const generate = () => store.act("generate", { tokens: prompt.value, count: count.value, ...how() });
-  const generated = html("div.findings");
-  const element = html(
-    "div",
-    html("div.toolbar", button("Generate", generate), html("label", count, "tokens after"), prompt),
-    generated,
+  const changed = () => {
+    prompt.placeholder = tokenizer.input.value.trim() ? "text" : "ids, such as 1, 5, 9";
+  };
+  const tokenizer = pathField(store, "Tokenizer", {
+    kind: "json",
+    placeholder: "a tokenizer.json, to type and read text; empty for ids",
+    changed,
+  });
+  const generate = button("Generate", () =>
+    store.act("generate", { tokens: prompt.value, count: count.value, tokenizer: tokenizer.input.value, ...how() }),
   );
+  const generated = html("div.findings");
+  const row = html("div.toolbar", generate, html("label", count, "tokens after"), prompt);
+  const element = onEnter(html("div", row, tokenizer.element, generated), generate);
+  store.onAnotherModel((model) => {
+    tokenizer.input.value = model.tokenizer;
+    changed();
+  });
   store.watch(["generated"], (state) => fill(generated, findings(store, state.generated?.findings)));
   store.onLoad((model) => {
     element.hidden = !model.is_decoder;

@@ -22,8 +22,8 @@ export function nextStep({ model, verdict, support, pending, repair, engine, acc
   if (!model || pending.includes("check") || pending.includes("open")) return null;
   if (!verdict || !support) return { label: "Check again", tab: "verdict", action: "check" };
   if (verdict.tone === "blocked")
-    return { label: "See why", tab: "verdict", nodes: verdict.causes[0].nodes.slice(0, 1) };
-  if (verdict.tone === "fixable" && !repair) return { label: "Repair", tab: "verdict", action: "repair" };
+    return { label: "See why", tab: "verdict", nodes: verdict.causes[0]?.nodes.slice(0, 1) };
+  if (verdict.causes.length && !repair) return { label: "Repair", tab: "verdict", action: "repair" };
   if (verdict.doubts.length && tab !== "model") return { label: "Choose other inputs", tab: "model" };
   const [headline] = accuracy?.of === "" ? accuracy.findings : [];
   if (headline?.tone === "blocked") return { label: "See the error", tab: "accuracy" };

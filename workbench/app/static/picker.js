@@ -1,6 +1,6 @@
 // Choosing the model, its inputs, its shapes and the target.
 
-import { button, counted, dropdown, fill, html, labelled, problem, textbox } from "./dom.js";
+import { button, counted, dropdown, fill, html, labelled, onEnter, textbox } from "./dom.js";
 import { pathField } from "./files.js";
 import { profileFields } from "./ranges.js";
 
@@ -28,11 +28,7 @@ function stateFields({ inputs, outputs, state, settings }) {
     `State: ${feeding.size ? `outputs feed ${counted(feeding.size, "input")}` : "no output feeds an input"} at the next step`,
   );
   const element = html("details", { ontoggle: () => list.firstChild || fill(list, inputs.map(row)) }, summary, list);
-  const forget = () => {
-    said = null;
-    element.hidden = true;
-  };
-  return { element, forget, read: () => said };
+  return { element, read: () => said };
 }
 
 /**
@@ -46,18 +42,12 @@ function modelsOwnFields(store, model) {
   const state = stateFields(model);
   const batch = textbox("Largest dynamic batch", {
     value: settings.dynamic_batch,
-    placeholder: "for a model with a fixed batch",
+    placeholder: "the largest, for a model with a fixed batch",
   });
   const values = textbox("Ranges of values", {
     value: settings.size_ranges,
     placeholder: "of a tensor that decides a size, as {'k': (1, 100)}",
   });
-  const untouched = JSON.stringify(profiles.read());
-  const forget = () => {
-    for (const box of [batch, values]) if (box.value === box.defaultValue) box.value = "";
-    if (JSON.stringify(profiles.read()) === untouched) profiles.write([{}]);
-    state.forget();
-  };
   const read = () => ({
     profiles: profiles.read(),
     dynamic_batch: batch.value,
@@ -66,24 +56,19 @@ function modelsOwnFields(store, model) {
   });
   return {
     read,
-    forget,
-    elements: [profiles.element, labelled("Batch up to", batch), labelled("Values", values), state.element],
+    elements: [profiles.element, labelled("Dynamic batch", batch), labelled("Size ranges", values), state.element],
   };
 }
 
 /**
  * @param {Store} store
  * @param {Model} model
- * @param {HTMLElement} errors
  */
-function modelForm(store, model, errors) {
+function modelForm(store, model) {
   const { settings } = model;
   const own = modelsOwnFields(store, model);
-  // The open model's inputs and shapes would only be refused. What was chosen since is meant for the new one.
   const changed = (/** @type {{inputs?: string}} */ upload = {}) => {
-    if (["", settings.model].includes(path.input.value)) return;
-    own.forget();
-    inputs.input.value = upload.inputs ?? (inputs.input.value === settings.inputs ? "" : inputs.input.value);
+    if (upload.inputs) inputs.input.value = upload.inputs;
   };
   const path = pathField(store, "Model", {
     kind: "model",
@@ -116,7 +101,8 @@ function modelForm(store, model, errors) {
   const samples = model.samples.map(([name, about]) =>
     button([html("b", name), html("span.muted", about)], () => store.act("open_sample", { name })),
   );
-  return [
+  const load = button("Load", open, { primary: true });
+  const parts = [
     html("h4", "A sample"),
     html("div.samples", samples),
     html("h4", "Your model, and the TensorRT that builds it"),
@@ -126,14 +112,14 @@ function modelForm(store, model, errors) {
     known,
     html("h4", "The engine's shapes"),
     own.elements,
-    html("div.footer", errors, html("div.toolbar", button("Load", open, { primary: true }))),
+    html("div.footer", html("div.toolbar", load)),
   ];
+  return onEnter(html("div", parts), load);
 }
 
 /** @param {Store} store */
 export function picker(store) {
-  const [element, errors] = [html("section.picker"), html("div")];
-  store.watch(["errors"], (state) => fill(errors, problem(state.errors.open)));
-  store.onLoad((model) => fill(element, modelForm(store, model, errors)));
+  const element = html("section.picker");
+  store.onLoad((model) => fill(element, modelForm(store, model)));
   return element;
 }

@@ -1,14 +1,13 @@
 // The form that searches for a precision plan, and the data that it is scored on.
 
+import { dataFields } from "./data.js";
 import { DEVICE_FORMS } from "./device.js";
-import { button, dropdown, fill, html, labelled, problem, textbox } from "./dom.js";
+import { button, dropdown, fill, html, labelled, onEnter, textbox } from "./dom.js";
 import { pathField, saver } from "./files.js";
 import { LOW_PRECISIONS } from "./labs.js";
-import { Plot } from "./plots.js";
 import { resultView } from "./results.js";
 
 /** @import { Store } from "./store.js" */
-/** @import { Figure } from "./topics.js" */
 
 const MIXES = ["int8,fp16", "int4,int8,fp16", "int4,fp8,fp16"].map((mix) => [mix, mix.replaceAll(",", " + ")]);
 const METRICS = [
@@ -21,36 +20,6 @@ const METRICS = [
   ["mask-iou", "mask IoU lost"],
   ["detections", "detections changed"],
 ];
-
-/**
- * The data, how it is prepared, and on request a few samples of it.
- * @param {Store} store
- */
-function dataFields(store) {
-  const preview = html("div");
-  const changed = () => fill(preview);
-  const data = pathField(store, "Data", {
-    kind: "data",
-    placeholder: "arrays, or a folder of images or audio, or a text file; empty for the inputs",
-    changed,
-  });
-  const example = "resize=256 crop=224 normalize=imagenet, rate=16000, a preprocessor_config.json or a tokenizer.json";
-  const prepare = pathField(store, "Prepare", { kind: "json", placeholder: example, changed });
-  const values = () => ({ data: data.input.value, prepare: prepare.input.value });
-  const draw = (/** @type {Figure} */ { label, figure }) =>
-    fill(preview, html("div.toolbar.muted", label), new Plot(store, figure).element);
-  const toggle = () =>
-    preview.firstChild
-      ? fill(preview)
-      : store.ask("samples", values()).then(draw, (error) => fill(preview, problem(error)));
-  prepare.row.append(button("Show samples", toggle));
-  store.onAnotherModel((model) => {
-    data.input.value = model.calibration;
-    prepare.input.value = "";
-    fill(preview);
-  });
-  return { values, elements: [data.element, prepare.element, preview] };
-}
 
 /**
  * Its lower part folds away when a plan arrives, to leave the plots room.
@@ -74,30 +43,50 @@ function searchForm(store) {
     lowCache,
     "Low cache",
   );
-  const data = dataFields(store);
+  const data = dataFields(store, "Data");
+  const validation = pathField(store, "Validation", {
+    kind: "data",
+    placeholder: "samples to judge on, prepared as the data is; empty for a part of the data",
+  });
+  const saved = pathField(store, "Saved plan", {
+    kind: "json",
+    placeholder: "to be judged by the budget and data above",
+  });
+  const terms = () => ({
+    budget: budget.value,
+    metric: metric.value,
+    gpu: gpu.value,
+    validation: validation.input.value,
+    ...data.values(),
+  });
   const start = (/** @type {string} */ action) => () =>
     store.act(action, {
       precision: precision.value,
-      budget: budget.value,
-      metric: metric.value,
-      gpu: gpu.value,
       low_cache: lowCache.checked,
-      ...data.values(),
+      ...terms(),
       ...(action === "tune" && { device: device.value }),
     });
+  const open = button("Open", () => store.act("open_plan", { path: saved.input.value, ...terms() }));
+  onEnter(saved.row, open).append(open);
+  store.onAnotherModel(() => {
+    validation.input.value = saved.input.value = "";
+  });
   const summary = html("summary");
   const name = () =>
     fill(
       summary,
-      more.open ? "Data and GPU" : `Data for the next search: ${data.values().data || "the loaded inputs"}`,
+      "Data, GPU or a saved plan",
+      !more.open && `. The next search is on ${data.values().data || "the loaded inputs"}`,
     );
   const more = html(
     "details",
     { ontoggle: name },
     summary,
-    data.elements,
+    data.element,
+    validation.element,
     labelled("GPU", gpu),
     labelled("Device", device),
+    saved.element,
   );
   store.onLoad((model) => {
     cacheChoice.hidden = !Object.keys(model.state).length;
@@ -128,16 +117,20 @@ function searchForm(store) {
 /** @param {Store} store */
 export function precisionView(store) {
   const undo = button("Undo", () => store.act("undo_plan"), { title: "Back to the plan before the last change" });
+  const redo = button("Redo", () => store.act("redo_plan"));
+  const judge = button("Judge again", () => store.act("judge_plan"));
   const study = button("Plot sensitivity and curve", () => store.act("study"));
   store.watch(["precision", "pending"], (state) => {
-    undo.hidden = !state.precision?.can_undo;
+    undo.disabled = !state.precision?.can_undo;
+    redo.disabled = !state.precision?.can_redo;
+    judge.hidden = Boolean(state.precision?.is_judged);
     study.hidden = !state.precision?.can_study || state.pending.includes("precision");
   });
   return resultView(store, "precision", {
     about:
       "Finds the fastest plan, or the one with the most work in a precision, whose error stays within the budget. Then select a node to change its precision.",
     form: store.live && searchForm(store),
-    tools: [undo, study],
+    tools: [html("span.crumbs", undo, redo), judge, study],
     savers: [
       saver(store, "Export model", "save_tuned", "-tuned.onnx"),
       saver(store, "Save plan", "save_plan", "-plan.json"),

@@ -1,12 +1,12 @@
 // What accuracy, timing, engine and precision have in common: a form, then findings, plots and a table.
 
-import { button, counted, fill, html, problem } from "./dom.js";
+import { button, counted, fill, html, onEnter, problem } from "./dom.js";
 import { Plot } from "./plots.js";
 import { Table } from "./table.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Store } from "./store.js" */
-/** @import { Figure, Finding, Result, ResultTopic } from "./topics.js" */
+/** @import { Figure, Finding, Result, ResultTopic, Row } from "./topics.js" */
 
 /**
  * @param {Store} store
@@ -29,20 +29,35 @@ export function findings(store, list) {
 }
 
 /**
- * Above a plot or a table, all but the verdicts, the warnings and the first link to a node are folded away.
+ * Above a plot or a table, all but the verdicts, the warnings and the first link to a node are folded away. A card
+ * says by itself what is.
  * @param {Store} store
  * @param {Result} result
  */
-function briefly(store, result) {
+export function briefly(store, result) {
+  if (result.folds)
+    return [
+      findings(store, result.findings),
+      html(
+        "div.folds",
+        result.folds.map((each) => fold(store, ...each)),
+      ),
+    ];
   const linked = result.findings.find(({ tone, nodes }) => !tone && nodes.length);
   const minor = result.findings.filter((each) => !each.tone && each !== linked);
   if (!result.table || !minor.length || minor.length === result.findings.length)
     return findings(store, result.findings);
   const major = result.findings.filter((each) => !minor.includes(each));
-  return [
-    findings(store, major),
-    html("details", html("summary", counted(minor.length, "more note")), findings(store, minor)),
-  ];
+  return [findings(store, major), fold(store, counted(minor.length, "more note"), minor)];
+}
+
+/**
+ * @param {Store} store
+ * @param {string} title
+ * @param {Finding[]} list
+ */
+function fold(store, title, list) {
+  return html("details", html("summary", title), findings(store, list));
 }
 
 /**
@@ -63,17 +78,14 @@ function linkedPlot(store, { figure, action, picks }) {
  * `tools` stand beside the result, and `savers` below it.
  * @param {Store} store
  * @param {ResultTopic} topic
- * @param {{about: string, form: Child, tools?: Child, savers?: Child}} parts
+ * @param {{about: string, form: Child, tools?: Child, savers?: Child, clicked?: (row: Row) => void}} parts
  */
-export function resultView(store, topic, { about, form, tools, savers }) {
-  const [summary, errors, turns, content] = [
-    html("div.findings"),
-    html("div"),
-    html("div.toolbar"),
-    html("div.result-page"),
-  ];
+export function resultView(store, topic, { about, form, tools, savers, clicked }) {
+  const [summary, errors, content] = [html("div.findings"), html("div"), html("div.result-page")];
+  const [pager, hint] = [html("span.crumbs"), html("span.muted")];
+  const turns = html("div.toolbar", pager, store.live && tools, hint);
   const below = html("div.toolbar.savers", store.live && savers);
-  const table = new Table(store, topic);
+  const table = new Table(store, topic, { clicked });
   let chosen = "";
   /** @type {Plot | undefined} */
   let plot;
@@ -85,11 +97,9 @@ export function resultView(store, topic, { about, form, tools, savers }) {
     const crumbs = pages.map((label) => button(label, () => turnTo(label), { "aria-pressed": String(label === page) }));
     chosen = wanted;
     plot = figure && linkedPlot(store, figure);
-    fill(
-      turns,
-      pages.length > 1 && html("span.crumbs", crumbs),
-      store.live && result && [tools, figure?.about && html("span.muted", figure.about)],
-    );
+    turns.hidden = !result;
+    fill(pager, pages.length > 1 && crumbs);
+    fill(hint, store.live && figure?.about);
     fill(content, plot?.element ?? (result?.table && table.element));
   };
   const summarise = () => {
@@ -105,7 +115,9 @@ export function resultView(store, topic, { about, form, tools, savers }) {
   });
   store.watch(["selection"], () => plot?.draw());
   store.watch(["errors"], (state) => fill(errors, problem(state.errors[topic])));
-  const element = html("section.result", store.live && html("div.form", form), errors, summary, turns, content, below);
+  const fields = html("div.form", form);
+  onEnter(fields, fields.querySelector("button.wb-primary"));
+  const element = html("section.result", store.live && fields, errors, summary, turns, content, below);
   store.watch(["pending"], ({ pending }) => element.classList.toggle("wb-working", pending.includes(topic)));
   return element;
 }

@@ -1,6 +1,7 @@
 // Writing the folder for a device, and opening what the device wrote.
 
-import { button, dropdown, html, textbox } from "./dom.js";
+import { dataFields } from "./data.js";
+import { button, dropdown, html, onEnter, textbox } from "./dom.js";
 import { pathField } from "./files.js";
 import { PRECISION_CHOICES } from "./labs.js";
 import { resultView } from "./results.js";
@@ -9,7 +10,7 @@ import { resultView } from "./results.js";
 
 /** @param {Store} store */
 export function shipView(store) {
-  const data = pathField(store, "Calibration", { kind: "arrays", placeholder: "samples; empty for the inputs" });
+  const data = dataFields(store, "Calibration");
   const isCalibrated = () => ["int8", "fp8", "int4"].includes(precision.value);
   const precision = dropdown("Precision to ship", PRECISION_CHOICES, "", () => (data.element.hidden = !isCalibrated()));
   const folder = textbox("Folder to ship to", { size: 20 });
@@ -22,18 +23,17 @@ export function shipView(store) {
     store.act("ship", {
       folder: folder.value,
       precision: precision.value,
-      data: isCalibrated() ? data.input.value : "",
+      ...(isCalibrated() ? data.values() : { data: "" }),
       gpu: gpu.value,
     });
-  const open = () => store.act("open_run", { path: run.input.value });
+  const open = button("Open", () => store.act("open_run", { path: run.input.value }));
   const run = pathField(store, "Device's result", {
     kind: "json",
     placeholder: "device-run.json",
-    changed: () => run.input.value && open(),
+    changed: (chosen) => chosen && open.click(),
   });
   store.onAnotherModel((model) => {
     folder.value = `${model.name}-shipped`;
-    data.input.value = model.calibration;
     run.input.value = "";
   });
   let hadPlan = false;
@@ -42,8 +42,7 @@ export function shipView(store) {
     hadPlan = Boolean(state.precision);
     data.element.hidden = !isCalibrated();
   });
-  run.input.addEventListener("keydown", (event) => event.key === "Enter" && open());
-  run.row.append(button("Open", open));
+  onEnter(run.row, open).append(open);
   return resultView(store, "ship", {
     about:
       "Writes a folder with the ONNX, a script that builds it on the target, one that checks it there, and a Triton repository. The Model tab sets the target.",

@@ -1,12 +1,14 @@
 // What the views show, by topic, and the line to whatever answers for them: a kernel, or a report's own data.
 
-/** @import { Graph, GraphNode, Model, State, Topic } from "./topics.js" */
+/** @import { Graph, GraphNode, Model, Problem, State, Topic } from "./topics.js" */
 
 export class Store {
   /** @type {{topics: Topic[], listener: (state: State) => unknown}[]} */
   #listeners = [];
   /** @type {{graph?: Graph | null, byKey: Map<string, GraphNode>}} */
   #nodes = { byKey: new Map() };
+  /** @type {Element | null} The control that the user has worked last, which an outcome is shown beside. */
+  pressed = null;
   /** @type {State} */
   state = { selection: [], position: 0, inside: null, errors: {}, code: [], pending: [], tab: "" };
 
@@ -63,12 +65,26 @@ export class Store {
   }
 
   /**
-   * Start work whose results and errors come back as topics.
+   * Start work whose results come back as topics. Its message or its error is the outcome.
    * @param {string} action
    * @param {object} parameters
    */
   act(action, parameters = {}) {
-    this.ask(action, parameters).catch((error) => this.update({ errors: { ...this.state.errors, check: error } }));
+    const control = this.pressed;
+    this.update({ outcome: null });
+    this.ask(action, parameters).then(
+      (message) => message && this.update({ outcome: { control, message } }),
+      (error) => this.update({ outcome: { control, error } }),
+    );
+  }
+
+  /**
+   * Refuse a click without asking the kernel.
+   * @param {Problem} error
+   */
+  refuse(error) {
+    this.update({ outcome: null });
+    this.update({ outcome: { control: this.pressed, error } });
   }
 
   /**
@@ -77,7 +93,7 @@ export class Store {
    */
   share(patch) {
     this.update(patch);
-    if (this.live) this.act("share", patch);
+    if (this.live) this.ask("share", patch).catch((error) => this.update({ outcome: { control: null, error } }));
   }
 
   /** @param {string[]} keys */

@@ -37,42 +37,41 @@ function byOperator({ columns, rows }) {
       members,
     };
   });
-  summary.sort((a, b) => gravity(a) - gravity(b) || b.members.length - a.members.length);
+  const isOnGpu = (/** @type {Row} */ row) => Number(place.length > 0 && row.cells[3] === "gpu");
+  summary.sort((a, b) => gravity(a) - gravity(b) || isOnGpu(b) - isOnGpu(a) || b.members.length - a.members.length);
   return { columns: ["op", "status", "nodes", ...place, "nvidia", "reason"], rows: summary };
 }
 
 /** @param {Store} store */
 export function supportView(store) {
-  /**
-   * All operators, all nodes, or the nodes of one operator's row.
-   * @type {"operators" | "nodes" | Row}
-   */
-  let level = "operators";
+  /** All operators, all nodes, or the nodes of the operator's row that has this node. */
+  let level = /** @type {"operators" | "nodes" | {holding: string}} */ ("operators");
   const crumbs = html("span.crumbs");
+  const support = () => store.state.support ?? { columns: [], rows: [] };
+  const rowOf = (/** @type {string} */ key) => byOperator(support()).rows.find(({ nodes }) => nodes.includes(key));
+  /** @type {Row | undefined} */
+  let operator;
   const show = (/** @type {typeof level} */ wanted) => {
-    const support = store.state.support ?? { columns: [], rows: [] };
-    const operator = typeof wanted === "object" ? wanted : null;
+    operator = typeof wanted === "object" ? rowOf(wanted.holding) : undefined;
+    level = typeof wanted === "object" && !operator ? "operators" : wanted;
     /** @type {(label: string, value: typeof level) => HTMLElement} */
-    const crumb = (label, value) => button(label, () => show(value), { "aria-pressed": String(wanted === value) });
-    level = wanted;
+    const crumb = (label, value) => button(label, () => show(value), { "aria-pressed": String(level === value) });
     fill(
       crumbs,
       crumb("By operator", "operators"),
       crumb("All nodes", "nodes"),
-      operator && crumb(String(operator.cells[0]), operator),
+      operator && crumb(String(operator.cells[0]), level),
     );
-    table.show(wanted === "operators" ? byOperator(support) : { ...support, rows: operator?.members ?? support.rows });
+    table.show({ ...support(), rows: operator?.members ?? support().rows }, level === "operators" ? byOperator : null);
   };
   const clicked = (/** @type {Row} */ row) => {
-    if (row.members) show(row);
+    if (row.members) show({ holding: row.nodes[0] });
     store.select(row.nodes.slice(0, 1));
   };
   const table = new Table(store, "support", { clicked, tools: crumbs });
-  store.watch(["support"], () => show(typeof level === "object" ? "operators" : level));
-  store.watch(["selection"], ({ selection: [key], support }) => {
-    if (!support || typeof level !== "object" || level.nodes.includes(key)) return;
-    const holder = byOperator(support).rows.find(({ nodes }) => nodes.includes(key));
-    if (holder) show(holder);
+  store.watch(["support"], () => show(level));
+  store.watch(["selection"], ({ selection: [key] }) => {
+    if (operator && !operator.nodes.includes(key) && rowOf(key)) show({ holding: key });
   });
   const placement = html("div.findings");
   store.watch(["verdict"], ({ verdict }) =>

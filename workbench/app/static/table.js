@@ -9,6 +9,8 @@ import { button, counted, download, fill, html, shown, textbox } from "./dom.js"
 
 const ROW_HEIGHT = 26;
 const WIDEST_NAME = 220;
+const NARROWEST_TEXT = 120;
+const NAMES = ["node", "step"];
 const ROWS_DRAWN = 70;
 
 /**
@@ -55,19 +57,35 @@ export function arranged(rows, filter, sort) {
 export class Table {
   /** @type {TableData} */
   #data = { columns: [], rows: [] };
+  /** @type {((found: TableData) => TableData) | null} */
+  #summary = null;
+  /** @type {string[]} */
+  #columns = [];
   /** @type {Row[]} */
   #rows = [];
   /** @type {boolean[]} */
   #numeric = [];
-  /** @type {{column: number, sign: number} | null} */
+  /** @type {{name: string, sign: number} | null} */
   #sort = null;
   /** @type {Set<string>} */
   #selected = new Set();
+  /** @type {Row | undefined} The one that was clicked or reached by key last. */
+  #cursor;
   #head = html("div.row.head", { role: "row" });
   #body = html("div.rows");
   #count = html("span.muted");
-  #filter = textbox("Filter rows", { type: "search", placeholder: "Filter", oninput: () => this.#arrange() });
-  #scroller = html("div.scroller", { role: "table", onscroll: () => this.#draw() }, this.#head, this.#body);
+  #filter = textbox("Filter rows", { type: "search", placeholder: "Filter", oninput: () => this.#rearrange() });
+  #scroller = html(
+    "div.scroller",
+    {
+      role: "table",
+      tabindex: 0,
+      onscroll: () => this.#draw(),
+      onkeydown: (/** @type {KeyboardEvent} */ event) => this.#key(event),
+    },
+    this.#head,
+    this.#body,
+  );
 
   /**
    * @param {Store} store
@@ -88,39 +106,53 @@ export class Table {
     this.element = html("div.table", toolbar, this.#scroller);
     store.onAnotherModel(() => {
       this.#filter.value = "";
-      this.#arrange();
+      this.#sort = null;
+      this.#rearrange();
     });
     store.watch(["selection"], ({ selection }) => this.select(selection));
     new ResizeObserver(() => this.select(store.state.selection)).observe(this.#scroller);
   }
 
-  /** @param {TableData} data */
-  show(data) {
-    if (String(data.columns) !== String(this.#data.columns)) this.#sort = null;
+  /**
+   * The sorting stays, as long as its column is there.
+   * @param {TableData} data
+   * @param {((found: TableData) => TableData) | null} summary Makes what is shown of the rows that the filter finds.
+   */
+  show(data, summary = null) {
     this.#data = data;
-    const sample = data.rows.slice(0, 2000);
-    const widths = data.columns.map((column, index) => {
-      const longest = sample.reduce((most, row) => Math.max(most, shown(row.cells[index]).length), 0);
-      return Math.max(
-        column.length * 7.6 + 24,
-        Math.min(longest * 6.8 + (column === "status" ? 34 : 16), index ? 270 : WIDEST_NAME),
-      );
-    });
-    this.#numeric = data.columns.map((_, index) => sample.some((row) => typeof row.cells[index] === "number"));
-    this.#scroller.style.setProperty("--wb-columns", widths.map((width) => `minmax(${width}px, ${width}fr)`).join(" "));
-    this.#scroller.style.setProperty("--wb-width", `${widths.reduce((a, b) => a + b, 0)}px`);
+    this.#summary = summary;
+    this.#fit(summary?.(data) ?? data);
     this.#arrange();
     this.select([...this.#selected]);
+  }
+
+  /**
+   * Long texts give way before the table scrolls sideways. Names and figures don't.
+   * @param {TableData} data
+   */
+  #fit({ columns, rows }) {
+    const sample = rows.slice(0, 2000);
+    this.#columns = columns;
+    this.#numeric = columns.map((_, index) => sample.some((row) => typeof row.cells[index] === "number"));
+    const widths = columns.map((column, index) => {
+      const longest = sample.reduce((most, row) => Math.max(most, shown(row.cells[index]).length), 0);
+      const heading = column.length * 7.2 + 24;
+      const whole = Math.min(longest * 6.8 + (column === "status" ? 34 : 16), index ? 270 : WIDEST_NAME);
+      const isName = index === 0 && [...NAMES, "op"].includes(column);
+      return {
+        least: Math.max(heading, isName ? whole : Math.min(whole, NARROWEST_TEXT)),
+        share: Math.max(heading, whole),
+      };
+    });
+    const tracks = widths.map(({ least, share }) => `minmax(${least}px, ${share}fr)`);
+    this.#scroller.style.setProperty("--wb-columns", tracks.join(" "));
+    this.#scroller.style.setProperty("--wb-width", `${widths.reduce((sum, { least }) => sum + least, 0)}px`);
   }
 
   /** @param {string[]} keys */
   select(keys) {
     this.#selected = new Set(keys);
-    const top = this.#rows.findIndex((row) => this.#isSelected(row)) * ROW_HEIGHT;
-    const { scrollTop, clientHeight } = this.#scroller;
-    if (top >= 0 && (top < scrollTop || top > scrollTop + clientHeight - 2 * ROW_HEIGHT))
-      this.#scroller.scrollTop = top - clientHeight / 2;
-    this.#draw();
+    this.#reveal(this.#rows.findIndex((row) => this.#isSelected(row)));
   }
 
   /** @param {Row} row */
@@ -131,15 +163,22 @@ export class Table {
   }
 
   #arrange() {
-    this.#rows = arranged(this.#data.rows, this.#filter.value, this.#sort);
-    fill(
-      this.#head,
-      this.#data.columns.map((name, index) => this.#heading(name, index)),
-    );
+    const found = { ...this.#data, rows: arranged(this.#data.rows, this.#filter.value, null) };
+    const column = this.#columns.indexOf(this.#sort?.name ?? "");
+    const sort = this.#sort && column >= 0 ? { column, sign: this.#sort.sign } : null;
+    const focused = [...this.#head.children].indexOf(/** @type {Element} */ (document.activeElement));
+    this.#rows = arranged((this.#summary?.(found) ?? found).rows, "", sort);
+    const headings = this.#columns.map((name, index) => this.#heading(name, index));
+    fill(this.#head, headings);
+    headings[focused]?.focus();
     fill(this.#count, counted(this.#rows.length, "row"));
     this.#body.style.height = `${this.#rows.length * ROW_HEIGHT}px`;
-    this.#scroller.scrollTop = 0;
     this.#draw();
+  }
+
+  #rearrange() {
+    this.#scroller.scrollTop = 0;
+    this.#arrange();
   }
 
   /**
@@ -147,17 +186,49 @@ export class Table {
    * @param {number} column
    */
   #heading(name, column) {
-    const sign = this.#sort?.column === column ? this.#sort.sign : 0;
+    const sign = this.#sort?.name === name ? this.#sort.sign : 0;
     const onclick = () => {
-      this.#sort = { column, sign: sign ? -sign : this.#numeric[column] ? -1 : 1 };
-      this.#arrange();
+      this.#sort = { name, sign: -sign || (this.#numeric[column] ? -1 : 1) };
+      this.#rearrange();
     };
+    const order = sign && (sign > 0 ? "ascending" : "descending");
     return html(
       this.#numeric[column] ? "div.number" : "div",
-      { role: "columnheader", onclick },
+      { role: "columnheader", tabindex: 0, "aria-sort": order || null, onclick },
       name,
       sign && (sign > 0 ? " ▴" : " ▾"),
     );
+  }
+
+  /**
+   * Enter or Space on a heading sorts. The arrows go through the rows, and Enter takes the one reached.
+   * @param {KeyboardEvent} event
+   */
+  #key(event) {
+    const target = /** @type {HTMLElement} */ (event.target);
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (step) this.#reach(this.#rows[this.#rows.indexOf(/** @type {Row} */ (this.#cursor)) + step]);
+    else if (!["Enter", " "].includes(event.key)) return;
+    else if (target.parentElement === this.#head) target.click();
+    else if (this.#cursor && this.#rows.includes(this.#cursor)) this.clicked(this.#cursor);
+    event.preventDefault();
+  }
+
+  /** @param {Row} [row] */
+  #reach(row) {
+    if (!row) return;
+    this.#cursor = row;
+    this.#scroller.focus({ preventScroll: true });
+    this.#reveal(this.#rows.indexOf(row));
+  }
+
+  /** @param {number} index */
+  #reveal(index) {
+    const top = index * ROW_HEIGHT;
+    const { scrollTop, clientHeight } = this.#scroller;
+    if (top >= 0 && (top < scrollTop || top > scrollTop + clientHeight - 2 * ROW_HEIGHT))
+      this.#scroller.scrollTop = top - clientHeight / 2;
+    this.#draw();
   }
 
   #draw() {
@@ -172,22 +243,26 @@ export class Table {
   /** @param {Row} row */
   #row(row) {
     const cells = row.cells.map((value, index) => {
-      const status = this.#data.columns[index] === "status" && STATUSES[String(value)];
+      const status = this.#columns[index] === "status" && STATUSES[String(value)];
       const content = status ? swatch(status.colour, String(value)) : shown(value);
-      if (index === 0 && ["node", "step"].includes(this.#data.columns[0]))
+      if (index === 0 && NAMES.includes(this.#columns[0]))
         return html("div.by-end", { role: "cell", title: String(value) }, html("bdi", content));
       return html(this.#numeric[index] ? "div.number" : "div", { role: "cell", title: String(value ?? "") }, content);
     });
+    const onclick = () => {
+      this.#reach(row);
+      this.clicked(row);
+    };
     return html(
       this.#isSelected(row) ? "div.row.selected" : "div.row",
-      { role: "row", onclick: () => this.clicked(row) },
+      { role: "row", "aria-current": row === this.#cursor && "true", onclick },
       cells,
     );
   }
 
   /** The byte order mark makes Excel read other alphabets. */
   #csv() {
-    const lines = [this.#data.columns, ...this.#rows.map((row) => row.cells)];
+    const lines = [this.#columns, ...this.#rows.map((row) => row.cells)];
     return `\ufeff${lines.map((cells) => cells.map(csvCell).join(",")).join("\r\n")}\r\n`;
   }
 }

@@ -1,6 +1,7 @@
 // The types of what the kernel sends, by topic. The Python that makes each is named beside it.
 
 /** @typedef {{cause: string, where?: string, hint?: string}} Problem */
+/** @typedef {{control: Element | null, message?: string, error?: Problem}} Outcome What came of a click. */
 /** @typedef {Record<string, string>} ProfileText The smallest, usual and largest shapes, as they are typed. */
 
 /**
@@ -29,6 +30,9 @@
  * @property {boolean} has_growing_cache
  * @property {boolean} built_elsewhere
  * @property {string} calibration
+ * @property {string} tokenizer
+ * @property {number | null} fixed_batch
+ * @property {string[]} profile_names
  * @property {string[]} dimensions
  * @property {string[][]} samples
  * @property {string[]} targets
@@ -48,7 +52,7 @@
 
 /**
  * @typedef {object} Verdict From verdict.py.
- * @property {"good" | "unbuilt" | "doubtful" | "fixable" | "blocked"} tone
+ * @property {"good" | "plain" | "fixable" | "blocked"} tone
  * @property {string} headline
  * @property {string} detail
  * @property {string[]} doubts
@@ -122,8 +126,9 @@
  */
 
 /**
- * @typedef {object} Result From result_data.py, engine_data.py and plan_editor.py.
+ * @typedef {object} Result From result_data.py, engine_data.py and plan_data.py.
  * @property {Finding[]} findings
+ * @property {[string, Finding[]][]} [folds] Those of a card, each with its title.
  * @property {Figure[]} figures
  * @property {TableData} [table]
  * @property {string[][]} [facts] The columns that a node's panel shows, with their labels.
@@ -133,14 +138,17 @@
  * @property {"node" | "step"} [unit]
  * @property {boolean} [is_built]
  * @property {boolean} [is_beside]
+ * @property {Record<string, string>} [offers] The target that each release stands for.
+ * @property {boolean} [is_judged]
  * @property {boolean} [can_undo]
+ * @property {boolean} [can_redo]
  * @property {boolean} [can_study]
  */
 
 /** @typedef {"log" | "releases" | "repair" | "accuracy" | "generated" | "timing" | "engine" | "precision" | "ship"} ResultTopic */
 
 /**
- * @typedef {object} Topics From session.py, but for the last four, which each view keeps for itself.
+ * @typedef {object} Topics From session.py, but for the last five, which each view keeps for itself.
  * @property {Model} [model]
  * @property {Verdict | null} [verdict]
  * @property {Graph | null} [graph]
@@ -148,11 +156,12 @@
  * @property {string[]} selection
  * @property {number} position
  * @property {string | null} inside
- * @property {Record<string, Problem | null>} errors
+ * @property {Record<string, Problem | null>} errors Those of work that no click waits for.
  * @property {string[]} code
  * @property {string[]} pending
  * @property {{activity: string, done: number, total: number | null} | null} [progress]
- * @property {string} [message]
+ * @property {string} [replaced] The variable that held this workbench, and holds another now.
+ * @property {Outcome | null} [outcome]
  * @property {string} tab
  * @property {boolean} [showClutter]
  * @property {boolean} [isWaiting]

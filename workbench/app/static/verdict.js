@@ -2,12 +2,12 @@
 
 import { STATUSES, swatch } from "./colours.js";
 import { deviceForm } from "./device.js";
-import { button, counted, fill, html, labelled, problem, textbox } from "./dom.js";
+import { button, counted, fill, html, labelled, onEnter, problem, textbox } from "./dom.js";
 import { saver } from "./files.js";
 import { nodeLink } from "./panel.js";
 import { nextStep } from "./path.js";
 import { profileFields } from "./ranges.js";
-import { findings } from "./results.js";
+import { briefly, findings } from "./results.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { NextStep } from "./path.js" */
@@ -15,6 +15,7 @@ import { findings } from "./results.js";
 /** @import { Cause, Model, State, Topic, Verdict } from "./topics.js" */
 
 const MOST_LINKS = 3;
+const USUAL_BATCH = 8;
 
 /**
  * The verdict in a line, and the next step.
@@ -22,30 +23,30 @@ const MOST_LINKS = 3;
  * @param {boolean} hasTabs
  */
 export function banner(store, hasTabs) {
-  const element = html("div.banner", { role: "status" });
-  const take = (/** @type {NextStep} */ { tab, action, nodes }) => {
+  /** @type {NextStep | null} */
+  let next = null;
+  const take = () => {
+    if (!next) return;
+    const { tab, action, nodes } = next;
     if (hasTabs) store.update({ tab });
     if (action) store.act(action);
     if (nodes) store.select(nodes);
   };
+  const [said, taker] = [html("div"), button("", take, { primary: true })];
+  const offer = html("span.next", html("span.muted", "Next"), taker);
+  const element = html("div.banner", { role: "status" }, said, offer);
   store.watch(
     ["model", "verdict", "errors", "pending", "repair", "engine", "accuracy", "precision", "ship", "tab"],
     (state) => {
       const { verdict, errors } = state;
-      const next = store.live ? nextStep(state, state.tab) : null;
+      next = store.live ? nextStep(state, state.tab) : null;
       const words = verdict
         ? [html("b", verdict.headline), " ", [...verdict.doubts, verdict.detail].join(" ")]
         : html("b", next ? "Not checked." : "Converting…");
-      const offer =
-        next &&
-        (hasTabs || next.tab === "verdict") &&
-        html(
-          "span.next",
-          html("span.muted", "Next"),
-          button(next.label, () => take(next), { primary: true }),
-        );
+      offer.hidden = !next || !(hasTabs || next.tab === "verdict");
       element.dataset.tone = verdict?.tone ?? "";
-      fill(element, html("div", html("div.words", { title: verdict?.detail }, words), problem(errors.check)), offer);
+      fill(taker, next?.label);
+      fill(said, html("div.words", { title: verdict?.detail }, words), problem(errors.check));
     },
   );
   return element;
@@ -125,18 +126,14 @@ function tally(counts) {
 function rangeForm(store, { suggested, fixed }, model) {
   const { settings } = model;
   /** @type {(title: string, fields: Child, label: string, read: () => object) => HTMLElement} */
-  const form = (title, fields, label, read) =>
-    html(
-      "div.range",
-      html("h4", title),
-      fields,
-      html(
-        "div.toolbar",
-        button(label, () => store.act("open_model", { ...settings, ...read() })),
-      ),
-    );
+  const form = (title, fields, label, read) => {
+    const check = button(label, () => store.act("open_model", { ...settings, ...read() }));
+    return onEnter(html("div.range", html("h4", title), fields, html("div.toolbar", check)), check);
+  };
   if (fixed || settings.dynamic_batch) {
-    const batch = textbox("Largest batch to check", { value: settings.dynamic_batch || "8" });
+    if (model.fixed_batch == null) return null;
+    const usual = Math.max(USUAL_BATCH, 2 * model.fixed_batch);
+    const batch = textbox("Largest batch to check", { value: settings.dynamic_batch || usual });
     const label = fixed ? "Make the batch dynamic" : "Check this range";
     return form("A dynamic batch", labelled("Batch up to", batch), label, () => ({ dynamic_batch: batch.value }));
   }
@@ -184,7 +181,6 @@ export function verdictView(store) {
     store.watch(topics, (state) => fill(slot, render(state)));
     return slot;
   };
-  const errorOf = (/** @type {string} */ topic) => following(["errors"], ({ errors }) => problem(errors[topic]));
   const save = store.live && html("div.toolbar", saver(store, "Save model", "save_repair", "-repaired.onnx"));
   const range = html("div");
   let serial = 0;
@@ -205,11 +201,10 @@ export function verdictView(store) {
           verdict.undone.map((fix) => undoneCard(store, fix)),
         ],
     ),
-    errorOf("repair"),
+    following(["errors"], ({ errors }) => [problem(errors.repair), problem(errors.device)]),
     following(
       ["repair"],
-      ({ repair }) =>
-        repair && html("div.repair", html("h4", "Repaired model"), findings(store, repair.findings), save),
+      ({ repair }) => repair && html("div.repair", html("h4", "Repaired model"), briefly(store, repair), save),
     ),
     following(
       ["verdict"],
@@ -220,13 +215,11 @@ export function verdictView(store) {
         ],
     ),
     range,
-    errorOf("open"),
     store.live && deviceForm(store),
     following(["model"], ({ model }) => model && portsAndNotes(store, model)),
     store.live && [
       html("h4", "One file with all that is shown here"),
-      errorOf("report"),
-      saver(store, "Write report", "save_report", "-report.html"),
+      html("div.toolbar", saver(store, "Write report", "save_report", "-report.html")),
     ],
   );
 }

@@ -116,9 +116,12 @@ def summary_of(drift: Drift) -> DriftSummary:
     worst = []
     for label in dict.fromkeys(row.precision for row in drift._rows):
         own = [row for row in drift._rows if row.precision == label]
-        output = max(row.error for row in own)
-        state = max(row.state_error for row in own)
-        worst.append(f"In {label}, the worst error of an output is {output:.3g}, and of the state {state:.3g}.")
+        output = max(own, key=lambda row: row.error)
+        state = max(own, key=lambda row: row.state_error)
+        worst.append(
+            f"In {label}, the worst error of an output is {output.error:.3g}, at step {output.step}, "
+            f"and of the state {state.state_error:.3g}, at step {state.step}."
+        )
     more = []
     if drift._rows[0].same_token is not None:
         differs = f"The token of step {drift.first_token} is the first to differ. Both go on from onnxruntime's."
@@ -157,7 +160,7 @@ def compare_steps(
 ) -> Drift:
     """Run each contender beside the reference, and judge the last. `fresh` has what is new at each step.
 
-    Without `every_node`, the nodes are compared at the first step that fails, or else at the last.
+    Without `every_node`, the nodes are compared at the first step that fails, or else at the worst.
     """
     judged = contenders[-1]
     ours = [_Trail(each.run, first) for each in contenders]
@@ -165,18 +168,23 @@ def compare_steps(
     rows: list[list[StepRow]] = [[] for _ in contenders]
     comparisons: dict[int, Comparison] = {}
     first_step = None
+    worst = -1.0, 0, first, first
     for step in _stepped([*ours, theirs], fresh, feedback, decoder):
         assert theirs.outputs is not None
         for contender, trail, own in zip(contenders, ours, rows, strict=True):
             own.append(_row(contender.label, step, trail.outputs or {}, theirs.outputs, feedback, decoder))
         latest = rows[-1][-1]
-        if first_step is None and not max(latest.error, latest.state_error) <= judged.tolerance:
+        error = max(latest.error, latest.state_error)
+        if first_step is None and not error <= judged.tolerance:
             first_step = step
+        if first_step is None and error >= worst[0]:
+            worst = error, step, ours[-1].inputs, theirs.inputs
         if every_node or first_step == step:
             with progress.as_one("Comparing the steps", step):
                 comparisons[step] = judged.compare_nodes(ours[-1].inputs, theirs.inputs)
     if not comparisons:
-        comparisons[len(rows[-1]) - 1] = judged.compare_nodes(ours[-1].inputs, theirs.inputs)
+        _, step, our_inputs, their_inputs = worst
+        comparisons[step] = judged.compare_nodes(our_inputs, their_inputs)
     return Drift(
         tolerance=judged.tolerance,
         first_step=first_step,

@@ -13,7 +13,7 @@ def scope_of(sizes: SizeRange) -> str:
     if not sizes.sample:
         return "The inputs' shapes are fixed."
     if len(sizes.profiles) > 1:
-        each = (f"profile {number}, {_sizes_of(profile)}" for number, profile in enumerate(sizes.profiles))
+        each = (f"{name}, {_sizes_of(profile)}" for name, profile in zip(sizes.names, sizes.profiles, strict=True))
         return f"This holds for {'; and for '.join(each)}."
     if sizes.varying:
         return f"This holds for {_sizes_of(sizes)}."

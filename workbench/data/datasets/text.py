@@ -26,6 +26,9 @@ class Tokens:
         # Before version 1, which transformers still asks for, a tokenizer encodes as it is.
         self._tokenizer: Any = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
+    def text_of(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=False)
+
     def __call__(self, line: str) -> dict[str, Array]:
         encoded = self._tokenizer.encode(line)
         ids = np.array(encoded.ids, np.int64)

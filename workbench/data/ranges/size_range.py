@@ -48,6 +48,8 @@ class SizeRange:
         """The symbolic shapes of the dynamic inputs."""
         self.value_ranges: SizeRanges = {}
         """The least and the greatest values that the user gave to tensors which decide a size."""
+        self.names: Sequence[str] = [f"profile {number}" for number in range(1 + len(more))]
+        """What each of the profiles is called."""
         self.sample: Point = {}
         self.ends: tuple[Point, Point, Point] = ({}, {}, {})
         self._said: tuple[set[str], ...] = (set(), set(), set())

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.support.plots import BLUE, GREEN, ORANGE, RED, figure, text
+from workbench.support.wording import duration, time_unit
 
 _LOG = {"type": "log", "exponentformat": "power"}
 _WIDEST_RANGE_SHOWN = 16
@@ -67,10 +68,11 @@ def error_against_cost(
     rows: pd.DataFrame, precision: str, measure: str, fp16: Mapping[str, float], *, has_size: bool
 ) -> Any:
     """Plot each plan's error against its time, and in a second panel its size. `fp16` is the row of plain FP16."""
-    axes: dict[str, Any] = {"xaxis": {"title": "predicted time, ms"}}
+    unit = time_unit(rows.ms)
+    axes: dict[str, Any] = {"xaxis": {"title": f"predicted time, {unit.name}", "rangemode": "tozero"}}
     if has_size:
         axes["xaxis"]["domain"] = [0, 0.47]
-        axes["xaxis2"] = {"title": "engine, MB", "domain": [0.53, 1], "anchor": "y"}
+        axes["xaxis2"] = {"title": "engine, MB", "domain": [0.53, 1], "anchor": "y", "rangemode": "tozero"}
     drawn = figure(
         "Error against time and size" if has_size else "Error against time",
         "The error is emulated on the CPU, and the time is a prediction",
@@ -79,14 +81,15 @@ def error_against_cost(
     )
     points = zip(rows.kept, rows.error, rows.share, rows.engine_mb, rows.ms, strict=True)
     hover = [
-        f"{kept:,} nodes kept<br>{_worded(error)}<br>{share:.0%} in {precision.upper()}, {mb:.3g} MB, {ms:.3g} ms"
+        f"{kept:,} nodes kept<br>{_worded(error)}<br>{share:.0%} in {precision.upper()}, {mb:.3g} MB, {duration(ms)}"
         for kept, error, share, mb, ms in points
     ]
     panels = {"x": "ms", "x2": "engine_mb"} if has_size else {"x": "ms"}
+    scales = {"ms": unit.per_ms, "engine_mb": 1}
     for axis, column in panels.items():
-        _with_plans(drawn, list(rows[column]), list(rows.error), hover, axis)
+        _with_plans(drawn, list(rows[column] * scales[column]), list(rows.error), hover, axis)
     for axis, column in panels.items():
-        _mark_fp16(drawn, fp16[column], fp16["error"], axis)
+        _mark_fp16(drawn, fp16[column] * scales[column], fp16["error"], axis)
     return drawn
 
 

@@ -18,6 +18,7 @@ from workbench.precision.speed.clock import Clock
 from workbench.support import progress
 from workbench.support.errors import Cancelled, Unsupported
 from workbench.support.notes import Note
+from workbench.support.wording import duration
 from workbench.timing.prediction import require_precisions
 
 _QUANTIZED = (("int8",), ("fp8",), ("int4",), ("int4", "int8"))
@@ -93,9 +94,9 @@ class _Race:
         parts = []
         for name in {**self._times, **self._bounds}:
             if name in self._times:
-                parts.append(f"{name} {self._times[name]:.3g} ms")
+                parts.append(f"{name} {duration(self._times[name])}")
             else:
-                parts.append(f"{name} at best {self._bounds[name]:.3g} ms, whatever the error")
+                parts.append(f"{name} at best {duration(self._bounds[name])}, whatever the error")
         return [Note.info("precisions-tried", f"The predicted times were: {'; '.join(parts)}.")]
 
     def run(self) -> None:

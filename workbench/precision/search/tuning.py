@@ -14,6 +14,7 @@ from workbench.compile.formats import FLOATS, FORMATS
 from workbench.compile.plan import PRECISIONS, Plan
 from workbench.precision.experiment import Experiment
 from workbench.precision.explain.node_errors import misfits
+from workbench.precision.plan_notes import checking_notes
 from workbench.precision.search.algorithm import Hold, Ranking, Search
 from workbench.precision.search.space import SearchSpace, Steering, ladder_of
 from workbench.precision.search.tuned import Tuning, holds
@@ -206,8 +207,7 @@ def judged(experiment: Experiment, plan: Plan, goal: Goal) -> Tuning:
     precisions = experiment.precisions(plan)
     lowest = max(precisions.values(), key=PRECISIONS.index, default="fp32")
     kept = {node: "The plan says so." for node, each in precisions.items() if each != lowest and node in plan.nodes}
-    # It may have come from a search on the same data.
-    return _tuning(experiment, _Found(plan, lowest, kept, was_chosen=bool(plan.nodes), interrupted=False), goal)
+    return _tuning(experiment, _Found(plan, lowest, kept, experiment.was_chosen(plan), interrupted=False), goal)
 
 
 def _require_budget(budget: float) -> None:
@@ -220,6 +220,7 @@ def _tuning(experiment: Experiment, found: _Found, goal: Goal) -> Tuning:
     plan = experiment.analysis.naming_idle(found.plan, experiment.emulator.settings(found.plan))
     program = experiment.program(plan)
     judgement = experiment.judge(program, budget, was_chosen=found.was_chosen)
+    experiment.remember_choosing(plan, was_chosen=found.was_chosen)
     speed = goal.clock.speed(plan)
     reasons = experiment.analysis.guarded(plan, experiment.emulator.settings(plan)) | found.reasons
     unpaying = goal.steering.reason if goal.steering else None
@@ -239,6 +240,7 @@ def _tuning(experiment: Experiment, found: _Found, goal: Goal) -> Tuning:
             *_remaining_risks(experiment, plan),
             *goal.clock.notes,
             *_notes_on_speed(found.precision, speed),
+            *checking_notes(experiment.emulator.settings(plan)),
         ),
         reasons=reasons,
         speed=speed,

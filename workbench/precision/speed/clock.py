@@ -15,6 +15,7 @@ from workbench.precision.speed.outline import Outline
 from workbench.support import progress
 from workbench.support.errors import EngineError, Unavailable, Unsupported
 from workbench.support.notes import Note
+from workbench.support.wording import duration
 from workbench.targets.gpus import usual_gpu
 from workbench.timing.prediction import Work, engine_work, predict
 from workbench.timing.trtexec_prediction import gpu_named
@@ -41,7 +42,7 @@ class Speed:
         if self.is_rough:
             times = f"about {self.ratio:.2f} times as long as plain FP16"
             return f"Going by the graph alone, it takes {times} on the {self.gpu}."
-        times = f"{self.ms:.3g} ms, {self.ratio:.2f} times plain FP16's {self.fp16_ms:.3g} ms"
+        times = f"{duration(self.ms)}, {self.ratio:.2f} times plain FP16's {duration(self.fp16_ms)}"
         return f"On the {self.gpu} it is predicted to take {times}."
 
 

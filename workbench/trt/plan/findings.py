@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from workbench.support.wording import counted, percent
+from workbench.support.wording import counted, duration, percent
 from workbench.trt.plan.steps import EngineStep
 
 Kind = Literal[
@@ -34,9 +34,11 @@ class Cure:
     """The steps and the predicted times are the whole engine's. Each turn of a CumSum's loop counts as a step."""
 
     def __str__(self) -> str:
+        after = duration(self.ms_after)
+        before = duration(self.ms_before)
         return (
             f"Apply '{self.rewrite}': built with it, the engine has {counted(self.steps_after, 'step')} in place of "
-            f"{self.steps_before:,}, and is predicted to take {self.ms_after:.3g} ms in place of {self.ms_before:.3g}."
+            f"{self.steps_before:,}, and is predicted to take {after} in place of {before}."
         )
 
 
@@ -62,7 +64,7 @@ class Finding:
     def __str__(self) -> str:
         sentences = [self.message]
         if self.ms is not None and self.share is not None:
-            sentences.append(f"Time: {self.ms:.3g} ms, {percent(self.share).lower()} of the whole; {self.source}.")
+            sentences.append(f"Time: {duration(self.ms)}, {percent(self.share).lower()} of the whole; {self.source}.")
         return " ".join([*sentences, str(self.cure or self.hint)])
 
 
