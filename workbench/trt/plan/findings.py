@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from workbench.support.wording import counted, percent
+from workbench.support.wording import counted, duration, percent
 from workbench.trt.plan.steps import EngineStep
 
 Kind = Literal[
@@ -46,9 +46,11 @@ class Cure:
     ms_after: float
 
     def __str__(self) -> str:
+        after = duration(self.ms_after)
+        before = duration(self.ms_before)
         return (
             f"Apply '{self.rewrite}': built with it, the engine has {counted(self.steps_after, 'step')} in place of "
-            f"{self.steps_before:,}, and is predicted to take {self.ms_after:.3g} ms in place of {self.ms_before:.3g}."
+            f"{self.steps_before:,}, and is predicted to take {after} in place of {before}."
         )
 
 
@@ -86,7 +88,7 @@ class Finding:
     def __str__(self) -> str:
         sentences = [self.message]
         if self.ms is not None and self.share is not None:
-            sentences.append(f"Time: {self.ms:.3g} ms, {percent(self.share).lower()} of the whole; {self.source}.")
+            sentences.append(f"Time: {duration(self.ms)}, {percent(self.share).lower()} of the whole; {self.source}.")
         return " ".join([*sentences, str(self.cure or self.hint)])
 
 
