@@ -10,7 +10,9 @@ from IPython.core.formatters import DisplayFormatter
 
 import workbench as wb
 from tests.oracles import needs_tensorrt
+from workbench.check.repair import _caveats
 from workbench.cli import main
+from workbench.rewrites.registry import Change
 from workbench.samples import sample_folder
 from workbench.support.cards import Card, Fold, Point, card_of, with_notes
 from workbench.support.notes import Note
@@ -51,13 +53,13 @@ def notes_of(severity, count):
     return [Note(f"{severity}-{number}", severity, f"The {severity} {number}.") for number in range(count)]
 
 
-def test_every_error_is_in_sight_and_every_warning_in_sight_or_counted():
+def test_every_error_and_warning_is_in_sight():
     notes = [*notes_of("info", 3), *notes_of("warning", 6), *notes_of("error", 7)]
     card = with_notes(Card("The answer.", "good", ()), notes)
     for shown in (repr(card), Page(card._repr_html_()).in_sight):
         assert shown.startswith("The answer.")
-        assert (shown.count("Error: "), shown.count("Warning: ")) == (7, 4)
-        assert "2 other warnings and 3 other notes" in shown and "The info" not in shown
+        assert (shown.count("Error: "), shown.count("Warning: ")) == (7, 6)
+        assert "3 other notes" in shown and "The info" not in shown
     for shown in (repr(card.opened()), Page(card.opened()._repr_html_()).in_sight):
         assert all(shown.count(note.line) == 1 for note in notes)
 
@@ -96,20 +98,35 @@ def test_a_blocked_verdict_shows_every_blocker_and_the_way_out():
         assert all(each.nodes[0] in shown and each.fix in shown for each in verdict.blockers)
 
 
-@needs_tensorrt
-def test_only_what_was_checked_is_green(tmp_path):
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
     folder = sample_folder("digits")
     bench = wb.load(folder / "model.onnx", inputs=folder / "inputs.npz")
     lab = bench.precision_lab(folder / "calibration.npz")
-    results = {
-        "good": [bench.verdict(), bench.repair(), lab.judge("fp16")],
-        "plain": [wb.load(folder / "model.onnx").verdict(quick=True), bench.ship(tmp_path / "out")],
-        "fixable": [wb.load(BROKEN).verdict(), bench.tune("fp16")],
-        "blocked": [lab.judge("fp16", budget=0)],
+    return {
+        "built": bench.verdict(),
+        "quick": wb.load(folder / "model.onnx").verdict(quick=True),
+        "broken": wb.load(BROKEN).verdict(),
+        "repaired": bench.repair(),
+        "judged": lab.judge("fp16"),
+        "tuned": bench.tune("fp16"),
+        "missed": lab.judge("fp16", budget=0),
+        "shipped": bench.ship(tmp_path_factory.mktemp("out")),
+        "shipped in FP16": bench.ship(tmp_path_factory.mktemp("out"), precision="fp16"),
     }
-    for tone, each in results.items():
-        assert [card_of(result).tone for result in each] == [tone] * len(each)
-        assert all(len(repr(result).splitlines()) <= 8 for result in each)
+
+
+@needs_tensorrt
+def test_only_what_was_checked_is_green(results):
+    tones = {
+        "good": ["built", "repaired", "judged"],
+        "plain": ["quick", "shipped"],
+        "fixable": ["broken", "tuned"],
+        "blocked": ["missed"],
+    }
+    for tone, names in tones.items():
+        assert [card_of(results[name]).tone for name in names] == [tone] * len(names)
+    assert all(len(repr(result).splitlines()) <= 8 for result in results.values())
 
 
 @needs_tensorrt
@@ -143,3 +160,16 @@ def test_a_command_has_the_detail_behind_verbose(command, status, capsys, tmp_pa
     assert "--verbose" in said[""] and "cosine" not in said[""]
     assert "--verbose" not in said["--verbose"] and "cosine" in said["--verbose"]
     assert json.loads(said["--json"]) == json.loads(said["--json --verbose"])
+
+
+@needs_tensorrt
+def test_an_fp16_figure_comes_with_a_word_on_onnxruntime(results):
+    has_word = {name for name, result in results.items() if "FP16 operators in FP32" in repr(result)}
+    assert has_word == {"judged", "tuned", "missed", "shipped in FP16"}
+
+
+def test_every_caveat_on_values_is_in_sight():
+    changes = [Change(f"rule-{n}", "node", "Summary.", f"Caveat {n}.", changes_values=n >= 4) for n in range(10)]
+    shown = "\n".join(point.text for point in _caveats(changes))
+    assert [change.caveat in shown for change in changes] == [change.changes_values for change in changes]
+    assert "4 more caveats" in shown

@@ -13,7 +13,7 @@ import onnx
 
 from workbench.check import exactness, tolerances
 from workbench.check.building import BuildReport
-from workbench.check.comparison.plain_session import repair_session_notes
+from workbench.check.comparison.plain_session import PLAIN_SESSION, repair_session_notes
 from workbench.check.verdict.verdict import importers_warnings, read_not_built
 from workbench.compile.program import Program, save_stages, stage_conditions
 from workbench.compile.stage import Stage
@@ -37,8 +37,9 @@ class Repair(Carded):
 
     Attributes:
         changes: A `Change` for each use of a rewrite.
-        error: The worst relative L2 error of an output against the original's, as a fraction, in onnxruntime. It covers
-            the sample, and the corners of the range unless a note says otherwise. None if that can't be run.
+        error: The worst relative L2 error of an output against the original's, as a fraction. Both run in onnxruntime
+            with its optimisations off, or are emulated where it can't run them alike. It covers the sample, and the
+            corners of the range unless a note says otherwise. None if that can't be run.
         built: Whether NVIDIA's parser built an engine of each stage. False where the target's TensorRT is not
             installed.
         stages: The models, usually one. An input of a later stage is the model's, or an earlier stage's output.
@@ -79,6 +80,10 @@ class Repair(Carded):
 
         Args:
             path: The ONNX file. Several stages go to `name.1.onnx`, `name.2.onnx` and so on.
+
+        Example:
+            >>> [path.name for path in bench.repair().save("repaired.onnx")]
+            ['repaired.onnx']
         """
         return save_stages(self._stages, path, self._protected)
 
@@ -94,25 +99,26 @@ class Repair(Carded):
         }
 
     def _card(self) -> Card:
-        headline, *facts = summary_of(self)
-        points = (*map(Point, facts), *_caveats(self.changes))
+        points = (*map(Point, _facts(self)), *_caveats(self.changes))
         folds = []
         if self.changes:
             changes = tuple(Point(text, tuple(filter(None, nodes))) for text, nodes in grouped(self.changes))
             folds.append(Fold(counted(len(self.changes), "change"), changes))
         is_proven = self.built and self.error is not None
-        return with_notes(Card(headline, "good" if is_proven else "plain", points, tuple(folds)), self.notes)
+        card = Card(_headline(self), "good" if is_proven else "plain", points, tuple(folds))
+        return with_notes(card, [note for note in self.notes if note.code != PLAIN_SESSION])  # The facts have those.
 
     @property
     def _stages(self) -> list[Stage]:
         return [stage for each in self._builds for stage in each.program.stages]
 
 
-def summary_of(repaired: Repair) -> list[str]:
-    """Return the sentences that say what a repair came to, the answer first, without its changes and notes."""
-    lines = [_headline(repaired), *stage_conditions(repaired.when)]
+def _facts(repaired: Repair) -> list[str]:
+    lines = list(stage_conditions(repaired.when))
     if repaired.error is not None:
-        lines.append(f"In onnxruntime the outputs differ from the original's by {repaired.error:.2g} (relative L2).")
+        figure = f"the outputs differ from the original's by {repaired.error:.2g} (relative L2)"
+        lines.append(f"On the CPU, with nothing fused, {figure}.")
+    lines += [note for note in repaired.notes if note.code == PLAIN_SESSION]
     return [*lines, *_growth(repaired)]
 
 
@@ -139,7 +145,7 @@ def _growth(repaired: Repair) -> list[str]:
 
 
 def _caveats(changes: Sequence[Change]) -> list[Point]:
-    """Return what the rules change besides the spelling. Those that may change values come first."""
+    """Return what the rules change besides the spelling. Those that may change values come first, and all show."""
     nodes: dict[tuple[str, str], list[str]] = {}
     for change in sorted(changes, key=lambda change: not change.changes_values):
         if change.caveat:
@@ -147,9 +153,11 @@ def _caveats(changes: Sequence[Change]) -> list[Point]:
     points = []
     for (rule, caveat), names in nodes.items():
         points.append(Point(f"{rule}: {caveat}", tuple(filter(None, names)), is_item=True))
-    rest = len(points) - _MOST_CAVEATS
+    grave = {(change.rule, change.caveat) for change in changes if change.changes_values}
+    shown = max(len(grave), _MOST_CAVEATS)
+    rest = len(points) - shown
     if rest > 1:
-        return [*points[:_MOST_CAVEATS], Point(f"The changes have {rest:,} more such caveats.", is_item=True)]
+        return [*points[:shown], Point(f"The changes have {rest:,} more caveats, none on values.", is_item=True)]
     return points
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from workbench import runner
 from workbench.check.verdict.verdict import read_not_built
 from workbench.compile.passes.ports import FIT_PORTS
-from workbench.compile.plan import plan_content
+from workbench.compile.plan import Plan, plan_content
 from workbench.compile.program import Program, condition_text
 from workbench.data import metrics
 from workbench.devices.trtexec import trtexec_io
@@ -20,6 +20,7 @@ from workbench.devices.trtexec.flags import run_flags
 from workbench.model import Model, save_model
 from workbench.model.scopes import scopes_of
 from workbench.model.structure import operators_of
+from workbench.precision.plan_notes import FP16_ON_A_CPU
 from workbench.ship import check, commands, nvinfer, triton
 from workbench.ship.batching import longest_batch
 from workbench.ship.device_data import write_data
@@ -36,7 +37,15 @@ from workbench.timing.profile import Profile
 from workbench.timing.trtexec_prediction import node_times
 
 _DIGITS = 12
-_FACTS_IN_SIGHT = (FIT_PORTS, "plugin-needed", "dla-placement", "choice-adopted")
+_FACTS_IN_SIGHT = (
+    FIT_PORTS,
+    "plugin-needed",
+    "dla-placement",
+    "choice-adopted",
+    "size-input",
+    "clamped-masks",
+    FP16_ON_A_CPU.code,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,6 +115,8 @@ def ship(orders: Sequence[Order], folder: Path, *, force: bool) -> Shipment:
     require_no_error(notes, force=force)
     for each in orders:
         notes += triton.notes_on_serving(each.program, each.batching)
+    if any(_has_fp16(each.program) for each in orders):
+        notes.append(FP16_ON_A_CPU)
     with staging(folder) as new:
         contents = _write(new, orders)
         if target.name.startswith("deepstream:"):
@@ -286,6 +297,11 @@ def _name(model: Model) -> str:
     if model.path and model.name == "model":
         return model.path.absolute().parent.name or model.name
     return model.name
+
+
+def _has_fp16(program: Program) -> bool:
+    plan = program.plan or Plan()
+    return "fp16" in (plan.default, *plan.ops.values(), *plan.scopes.values(), *plan.nodes.values())
 
 
 def _precision(program: Program) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
@@ -23,7 +22,6 @@ _COLOURS: dict[Tone, str] = {
     "fixable": "230,159,0",
     "blocked": "220,50,47",
 }
-_NAMES: dict[Severity, str] = {"error": "error", "warning": "warning", "info": "note"}
 
 
 @dataclass(frozen=True)
@@ -146,19 +144,18 @@ def card_of(result: Carded) -> Card:
 def with_notes(card: Card, notes: Sequence[Note], *, facts: Collection[str] | None = None) -> Card:
     """Add the notes to a card, the gravest first, and let them darken its tone.
 
-    Every error stays in sight, and so do the first few others. The rest are folded and counted. `facts` are the codes
-    of the "info" notes that may stay in sight, which by default all may.
+    Every error and warning stays in sight. Of the "info" notes, so do those whose codes are `facts`, or by default
+    the first few. The rest are folded and counted.
     """
     ordered = sorted(notes, key=lambda note: -SEVERITIES.index(note.severity))
-    errors = [note for note in ordered if note.severity == "error"]
-    others = [note for note in ordered if note.severity != "error"]
-    wanted = [note for note in others if note.severity == "warning" or facts is None or note.code in facts]
-    in_sight = wanted[:_MOST_NOTES]
-    folded = [note for note in others if note not in in_sight]
+    wanted = ordered[:_MOST_NOTES] if facts is None else [note for note in ordered if note.code in facts]
+    in_sight = [note for note in ordered if note.severity != "info" or note in wanted]
+    folded = [note for note in ordered if note not in in_sight]
     folds = card.folds
     if folded:
-        folds += (Fold(_title_of(folded, is_more=bool(in_sight)), tuple(map(_point_of, folded))),)
-    points = (*card.points, *map(_point_of, [*errors, *in_sight]))
+        title = counted(len(folded), "other note" if in_sight else "note")
+        folds += (Fold(title, tuple(map(_point_of, folded))),)
+    points = (*card.points, *map(_point_of, in_sight))
     return replace(card, tone=_tone_with(card.tone, notes), points=points, folds=folds)
 
 
@@ -171,11 +168,6 @@ def _tone_with(usual: Tone, notes: Sequence[Note]) -> Tone:
 
 def _point_of(note: Note) -> Point:
     return Point(note.line, note.nodes, SEVERITY_TONES[note.severity])
-
-
-def _title_of(notes: Sequence[Note], *, is_more: bool) -> str:
-    counts = Counter(_NAMES[note.severity] for note in notes)
-    return " and ".join(counted(count, f"other {name}" if is_more else name) for name, count in counts.items())
 
 
 def _bar(tone: Tone, pixels: int) -> str:

@@ -19,8 +19,11 @@ from workbench.network.dtypes import FLOAT16, Array
 from workbench.support.errors import BadInput
 from workbench.support.notes import Note
 
+PLAIN_SESSION = "plain-session"
+
 # A session packs the weights of these for integer kernels, or fuses them into such.
 _FUSED = ("MatMulNBits", "MatMulBnb4", "DequantizeLinear", "DynamicQuantizeLinear")
+_MAY_DIFFER = "A default onnxruntime session may give another figure."
 
 
 class _PlainSessions(OnnxRuntime):
@@ -34,38 +37,48 @@ def plain_session_notes(
     """Compare `ours` with a plain session, for the models that one computes otherwise than node by node."""
     if not _computes_otherwise(program, [program.original]):
         return []
-    lead = "Against a plain onnxruntime session, the worst output's error is"
-    return [_second_figure(program.original, inputs, ours, mask, lead)]
+    lead = "Against a default session, the worst output's error is"
+    text = _second_figure(program, inputs, ours, mask, lead)
+    return [Note.info(PLAIN_SESSION, f"The reference is onnxruntime node by node, with nothing fused. {text}")]
 
 
 def repair_session_notes(program: Program) -> list[Note]:
     """Give the figure that a user gets who opens the original and the repaired files in plain sessions."""
+    if not _operators([program.original]).isdisjoint(RANDOM_OPS):
+        text = "Both were given the same random draws. In onnxruntime each draws its own, so they may differ there."
+        return [Note.info(PLAIN_SESSION, text)]
     if not _computes_otherwise(program, [program.original, *(stage.model for stage in program.stages)]):
         return []
-    lead = "With each model in a plain onnxruntime session, whose fused kernels round in their own ways, they differ by"
+    lead = "In default onnxruntime sessions, which fuse nodes and so round in other ways, the two differ by"
     sample = program.sample
-    return [_second_figure(program.original, sample, lambda: _PlainSessions().run(program, sample), None, lead)]
+    text = _second_figure(program, sample, lambda: _PlainSessions().run(program, sample), None, lead)
+    return [Note.info(PLAIN_SESSION, text)]
 
 
 def _computes_otherwise(program: Program, models: Sequence[ir.Model]) -> bool:
-    ops = {node.op_type for model in models for node in model.graph.all_nodes()}
-    is_half = any(value.type.dtype == FLOAT16 for value in program.values.values())
-    return (is_half or not ops.isdisjoint(_FUSED)) and ops.isdisjoint(RANDOM_OPS)
+    ops = _operators(models)
+    return (_is_half(program) or not ops.isdisjoint(_FUSED)) and ops.isdisjoint(RANDOM_OPS)
+
+
+def _operators(models: Sequence[ir.Model]) -> set[str]:
+    return {node.op_type for model in models for node in model.graph.all_nodes()}
+
+
+def _is_half(program: Program) -> bool:
+    return any(value.type.dtype == FLOAT16 for value in program.values.values())
 
 
 def _second_figure(
-    model: ir.Model, inputs: Mapping[str, Array], ours: Callable[[], Mapping[str, Any]], mask: Array | None, lead: str
-) -> Note:
-    def note(text: str) -> Note:
-        start = "The reference is onnxruntime node by node, with no fused or packed kernels."
-        return Note.info("plain-session", f"{start} {text}")
-
-    if is_large(model):
-        return note("A plain session was not opened, since it would hold several copies of the weights.")
+    program: Program, inputs: Mapping[str, Array], ours: Callable[[], Mapping[str, Any]], mask: Array | None, lead: str
+) -> str:
+    if is_large(program.original):
+        return f"{_MAY_DIFFER} None was opened, since it would hold several copies of the weights."
     try:
-        wanted = run_plainly(model, inputs)
+        wanted = run_plainly(program.original, inputs)
         found = ours()
     except BadInput as refusal:
-        return note(f"A plain session gave no second figure. {refusal.diagnostic.cause}")
+        return f"{_MAY_DIFFER} None gave one here. {refusal.diagnostic.cause}"
     error = output_error(found, {name: x for name, x in wanted.items() if name in found}, mask)
-    return note(f"{lead} {error:.3g}.")
+    if _is_half(program):
+        lead = f"onnxruntime's CPU computes most FP16 operators in FP32. {lead}"
+    return f"{lead} {error:.3g}."

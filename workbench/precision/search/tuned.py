@@ -17,9 +17,9 @@ from workbench.model import to_proto
 from workbench.precision.experiment import Experiment
 from workbench.precision.explain.node_errors import PrecisionComparison
 from workbench.precision.lowering import lower
-from workbench.precision.plan_notes import KEPT_WIDE
+from workbench.precision.plan_notes import FP16_ON_A_CPU, KEPT_WIDE
 from workbench.precision.scoring.evidence import Judgement
-from workbench.precision.speed.clock import Speed
+from workbench.precision.speed.clock import PLAIN_FP16, Speed
 from workbench.support.cards import Card, Carded, Fold, Point, Tone, with_notes
 from workbench.support.files import PathLike
 from workbench.support.notes import Note, distinct, has_error, notes_data, require_no_error
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _LEAST_COST = 0.001
 _HITS_NEEDED = 3.7
 """With no miss among n answers, the interval reaches to this over n."""
-_FACTS_IN_SIGHT = ("slower-than-fp16", "clamped-masks", "no-floats-around", "gpu-assumed")
+_FACTS_IN_SIGHT = ("slower-than-fp16", "clamped-masks", "no-floats-around", "gpu-assumed", FP16_ON_A_CPU.code)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,6 +131,9 @@ class Tuning(Carded):
 
         Raises:
             CheckFailed: The tuning is not `met`.
+
+        Example:
+            >>> paths = lab.judge("fp16").save("half.onnx")
         """
         require_no_error([*shortfall(self._judgement.agreement), *self.notes], force=force)
         return self._program.save(path, self._experiment.files)
@@ -199,11 +202,6 @@ def files_read_by(tuning: Tuning) -> tuple[Path, ...]:
     return tuning._experiment.files
 
 
-def summary_of(tuning: Tuning) -> list[str]:
-    """Return the sentences that say what a tuning came to, without its reasons and notes."""
-    return _facts(tuning) if tuning.met else [_answer(tuning)[0], *_facts(tuning)]
-
-
 def _answer(tuning: Tuning) -> tuple[str, Tone]:
     if not tuning.met:
         return "The budget was NOT met.", "blocked"
@@ -219,7 +217,8 @@ def _facts(tuning: Tuning) -> list[str]:
     lines.append(f"{_shares(tuning)}, with {counted(len(tuning.reasons), 'node')} kept. {_result(tuning)}")
     if not tuning.conclusive and not tuning._judgement.estimate.has_odd_labels:
         lines.append(_doubt(tuning))
-    lines.append(str(tuning.speed))
+    if not (tuning.speed.is_rough and tuning.plan == PLAIN_FP16):  # That would only compare the plan with itself.
+        lines.append(str(tuning.speed))
     return lines
 
 
