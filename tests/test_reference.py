@@ -22,7 +22,8 @@ STATED_DEFAULT = re.compile(r'Defaults? to ("[^"]*"|\S+?)[.,]?(?: |$)')
 
 def faults_of(entry):
     faults = [] if entry.doc.short_description else ["no docstring"]
-    if not entry.example and entry.owner in (None, wb.Workbench, PrecisionLab):
+    # A result's method with no arguments, such as `to_dict`, has nothing to show.
+    if not entry.example and (entry.parameters or entry.owner in (None, wb.Workbench, PrecisionLab)):
         faults.append("no example")
     names = [each.name for each in entry.parameters]
     faults += [f"'{name}' is no argument" for name in entry.arguments if name not in names]

@@ -59,6 +59,12 @@ class EngineChain:
         Args:
             path: The name to number, so that `name.engine` gives `name.1.engine` and so on.
             protect: The files that must not be overwritten. Defaults to ().
+
+        Example:
+            >>> broken = wb.load(sample_folder("broken") / "model.onnx")
+            >>> broken.undo("dft-as-matmul")
+            >>> broken.apply("keep-on-host")
+            >>> paths = broken.build().save("broken.engine")
         """
         paths = engine_paths(self.engines, path)
         for stage, engine, destination in zip(self._stages, self.engines, paths, strict=True):

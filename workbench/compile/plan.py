@@ -98,6 +98,10 @@ class Plan:
         Args:
             node: The node's name.
             precision: Its precision, or None to leave it to the other rules.
+
+        Example:
+            >>> wb.Plan("fp16").with_node("/classifier/Gemm", "fp32").nodes
+            {'/classifier/Gemm': 'fp32'}
         """
         others = {name: value for name, value in self.nodes.items() if name != node}
         return replace(self, nodes=others if precision is None else others | {node: precision})
@@ -107,6 +111,9 @@ class Plan:
 
         Args:
             path: The JSON file to write.
+
+        Example:
+            >>> wb.Plan("fp16").save("plan.json")
         """
         write_atomically(path, (json.dumps(plan_content(self), indent=2) + "\n").encode())
 
@@ -116,6 +123,11 @@ class Plan:
 
         Args:
             path: The JSON file.
+
+        Example:
+            >>> wb.Plan("fp16").save("plan.json")
+            >>> wb.Plan.load("plan.json").default
+            'fp16'
         """
         from workbench.compile.plan_file import PlanFile
         from workbench.support.schemas import require_format, validated

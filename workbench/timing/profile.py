@@ -61,6 +61,9 @@ class Profile:
         Args:
             key: "op" or "scope".
             depth: How many levels of a scope count. By default, all.
+
+        Example:
+            >>> blocks = bench.estimate("A100").by("scope", depth=1)
         """
         if key not in ("op", "scope"):
             raise BadInput(f"Times can't be grouped by '{key}'.", hint=f"The keys are {self._unit}, op and scope.")
@@ -76,6 +79,9 @@ class Profile:
         Args:
             by: "op" or "scope", to draw sums. By default, each node or step is drawn.
             depth: How many levels of a scope count. By default, all.
+
+        Example:
+            >>> figure = bench.estimate("A100").plot(by="op")
         """
         from workbench.timing.plots import plot_groups, plot_rows
 
@@ -88,6 +94,9 @@ class Profile:
 
         Args:
             other: A profile of the same model.
+
+        Example:
+            >>> both = bench.estimate("A100").compare(bench.estimate("A100", precision="fp16"))
         """
         from workbench.trt.plan.comparing import distinct_labels, match_steps  # It loads SciPy, which is slow.
 
@@ -119,6 +128,9 @@ class Profile:
 
         Args:
             path: The JSON file to write.
+
+        Example:
+            >>> bench.estimate("A100").save("a100.json")
         """
         write_run(path, "profile", **self.to_dict())
 

@@ -154,6 +154,11 @@ class Comparison:
 
         Args:
             path: The JSON file to write.
+
+        Example:
+            >>> bench.compare().save("run.json")
+            >>> wb.read_run("run.json").passed
+            True
         """
         write_run(path, "comparison", **self.to_dict())
 

@@ -80,6 +80,9 @@ class Reduced:
 
         Args:
             path: The ONNX file to write.
+
+        Example:
+            >>> paths = wb.load(sample_folder("broken") / "model.onnx").reduce().save("smallest.onnx")
         """
         paths = [Path(path).expanduser(), Path(path).expanduser().with_suffix(".inputs.npz")]
         save_model(self._model, paths[0], protect=self._protected)

@@ -86,6 +86,9 @@ class PrecisionComparison(Comparison):
 
         Args:
             path: The JSON file to write.
+
+        Example:
+            >>> bench.compare(precision="fp16").save("half.json")
         """
         # Version 1 of the file has the misfits by node, where `--json` has a list of sentences.
         content = self.to_dict() | {"misfits": dict(self._misfits)}

@@ -130,6 +130,9 @@ class Calibration:
 
         Args:
             path: The .npz file to write.
+
+        Example:
+            >>> lab.calibration.save("statistics.npz")
         """
         header = {"format": _FORMAT, "version": _VERSION, "tensors": list(self._tensors)}
         header |= {"samples": self.samples, "generated": self.generated, "weights": self._weights}
@@ -147,6 +150,10 @@ class Calibration:
 
         Args:
             path: The .npz file.
+
+        Example:
+            >>> lab.calibration.save("statistics.npz")
+            >>> calibration = wb.Calibration.load("statistics.npz")
         """
         from workbench.precision.quantize.calibration_file import CalibrationHeader
         from workbench.support.schemas import require_format, validated

@@ -62,6 +62,9 @@ class Sensitivity:
 
         Args:
             most: How many nodes to draw. Defaults to 25.
+
+        Example:
+            >>> figure = lab.sensitivity("fp16").plot(most=5)
         """
         from workbench.precision.explain.plots import ranked_sensitivity
 

@@ -65,6 +65,9 @@ class EnginePlan:
 
         Args:
             other: The plan of another build of the same model.
+
+        Example:
+            >>> both = bench.engine_plan().compare(bench.engine_plan(precision="fp16"))
         """
         from workbench.trt.plan.comparing import ComparedBuild, compare_builds
 
@@ -77,6 +80,9 @@ class EnginePlan:
 
         Args:
             node: The node's name.
+
+        Example:
+            >>> steps = bench.engine_plan().steps_of("/classifier/Gemm")
         """
         return tuple(self._steps_by_node.get(node, ()))
 
