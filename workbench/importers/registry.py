@@ -60,30 +60,28 @@ class Importer:
 class ImporterRegistry:
     def __init__(self) -> None:
         self._importers: dict[str, list[Importer]] = {}
-        self._found: dict[tuple[str, str, int], Importer | None] = {}
         self.revision = 0
         """The revision grows with each change, so that a finished conversion can tell that it is stale."""
 
     def add(self, entry: Importer) -> None:
         self._importers.setdefault(entry.op, []).append(entry)
-        self._found = {}
         self.revision += 1
 
     def remove(self, function: Callable[..., Any], op: str | None = None) -> None:
         lists = [self._importers[op]] if op else list(self._importers.values())
         for entries in lists:
             entries[:] = [entry for entry in entries if entry.call.function is not function]
-        self._found = {}
         self.revision += 1
 
     def find(self, domain: str, op: str, opset: int) -> Importer | None:
         """Return the importer: a user's before ours, then the newest not above `opset`, then the last registered."""
-        found = self._found
-        if (domain, op, opset) not in found:
-            entries = reversed(self._importers.get(op, ()))
-            suited = [entry for entry in entries if entry.since <= opset and entry.domain in (domain, ANY_DOMAIN)]
-            found[domain, op, opset] = max(suited, key=lambda entry: (not entry.is_ours, entry.since), default=None)
-        return found[domain, op, opset]
+        best = None
+        for entry in self._importers.get(op, ()):
+            if entry.since > opset or entry.domain not in (domain, ANY_DOMAIN):
+                continue
+            if best is None or (not entry.is_ours, entry.since) >= (not best.is_ours, best.since):
+                best = entry
+        return best
 
     def __iter__(self) -> Iterator[Importer]:
         return (entry for entries in self._importers.values() for entry in entries)
