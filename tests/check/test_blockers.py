@@ -109,4 +109,5 @@ def test_nodes_that_only_inherit_a_type_are_grouped_under_its_source():
         ("a", "b", "c", "y"),
     )
     assert "overflow or vanish" in doubles.fix  # Only the later nodes' rewrite has this caveat.
+    assert doubles.fix.count("widen-types") == 1
     assert (shorts.op, shorts.nodes, shorts.inheriting) == ("Neg", ("short", "z"), ("z",))

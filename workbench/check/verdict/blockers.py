@@ -19,6 +19,7 @@ from workbench.support.wording import counted, listed
 UNFIXED = frozenset({"unsupported", "invalid"})
 
 _WIDENING_RULES = ("widen-types", "cast-in-wider-type")
+_SENTENCE_GAP = re.compile(r"(?<=\.) ")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
 
 
@@ -120,8 +121,8 @@ def _merged(group: Sequence[Blocker]) -> Blocker:
     ops = listed(dict.fromkeys(each.op for each in heirs))
     reason = f"{first.reason} The type is only inherited by {counted(len(inheriting), 'later node')}: {ops}."
     # A later node's rewrite may have a caveat that the source's lacks.
-    fixes = dict.fromkeys(each.fix for each in (first, *heirs))
-    fix = " ".join(each for each in fixes if not any(other != each and other.startswith(each) for other in fixes))
+    sentences = (sentence for each in (first, *heirs) for sentence in _SENTENCE_GAP.split(each.fix))
+    fix = " ".join(dict.fromkeys(sentences))
     return replace(first, nodes=nodes, reason=reason, fix=fix, inheriting=inheriting)
 
 
