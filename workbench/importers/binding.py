@@ -16,7 +16,7 @@ _LISTS = frozenset(kind for kind in ir.AttributeType if kind.name.endswith("S"))
 
 def plain_attributes(node: ir.Node) -> dict[str, Any]:
     """Return a node's attributes as numbers, text, tuples and arrays. Graphs stay as they are."""
-    return {name: _plain(attribute) for name, attribute in node.attributes.items()}
+    return {name: _plain(attribute) for name, attribute in node.attributes.data.items()}
 
 
 def _plain(attribute: ir.Attr) -> Any:

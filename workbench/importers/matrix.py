@@ -24,7 +24,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             at=a,
             hint="Make the vector a matrix of one row.",
         )
-    limit(lambda: f"The inner sizes must be equal. Here they are {a.shape[-1]} and {b.shape[-min(b.rank, 2)]}.")
+    if a.shape[-1] == b.shape[-min(b.rank, 2)]:  # Otherwise the layer's own condition says so.
+        limit(lambda: f"The inner sizes must be equal. Here both are {a.shape[-1]}.")
     return serves(product, lambda: _what_is_multiplied(a, b, product))
 
 

@@ -69,8 +69,8 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
     return serves(
         y,
         lambda: (
-            f"A Normalization layer over {axes_text(range(2, x.rank))} gives each of the {x.shape[1]} channels of "
-            "each sample a mean and a variance of its own."
+            f"A Normalization layer over {axes_text(range(2, x.rank))} gives each channel of each sample in "
+            f"{show(x.shape)} a mean and a variance of its own."
         ),
     )
 

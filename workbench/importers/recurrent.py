@@ -34,6 +34,11 @@ ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "ScaledTanh": ("scaled_tanh", (1.0, 1.0)),
 }
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_CELLS = {
+    "RNN": "Its body multiplies the state by R, adds the step's input, and applies the activation.",
+    "GRU": "Its body works out an update gate and a reset gate, and mixes the state with a new candidate by them.",
+    "LSTM": "Its body works out the input, output and forget gates, and then the cell's state and the hidden one.",
+}
 _REVERSED = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _TANH_IS_ONE = 10
 """From here on a float32 Tanh gives 1, so a clip before it changes nothing."""
@@ -64,6 +69,7 @@ class _Direction:
     def linear(self, first: int, count: int) -> Function:
         """Return the function that applies the recurrent weights and biases of some gates."""
         weights = self.part(self.r, first, count, axis=0)
+        helps(weights, "These are the rows of R that the loop's body multiplies the state by.")
         bias = None if self.r_bias is None else self.part(self.r_bias, first, count)
         return lambda h: _biased(ops.matmul(h, weights, transpose_b=True), bias)
 
@@ -136,7 +142,7 @@ def lstm(
 
     def cell(way: _Direction) -> Cell:
         recurrent = way.linear(0, 4)
-        own = None if peepholes is None else ops.take(peepholes, way.number)
+        own = None if peepholes is None else _of_direction(peepholes, way.number)
         peeps = [None if own is None else way.part(own, gate) for gate in range(3)]
 
         def step(given: Tensor, states: list[Tensor]) -> list[Tensor]:
@@ -182,20 +188,31 @@ def _recur(
     gates: list[Function] = plain if clip is None else [partial(_clipped, function, clip) for function in plain]
     results = []
     for number, reverse in enumerate(_REVERSED[direction]):
-        biases = [None if b is None else ops.narrow(ops.take(b, number), 0, at, width) for at in (0, width)]
-        given = _biased(ops.matmul(x, ops.take(w, number), transpose_b=True), biases[0])
+        biases = [None if b is None else _bias(b, number, at, width) for at in (0, width)]
+        given = _biased(ops.matmul(x, _of_direction(w, number), transpose_b=True), biases[0])
         helps(given, "The inputs of all steps are projected at once, which leaves less for the loop.")
         states = [
-            ops.full([ops.dim(x, 1), hidden], 0, x.dtype) if first is None else ops.take(first, number)
+            ops.full([ops.dim(x, 1), hidden], 0, x.dtype) if first is None else _of_direction(first, number)
             for first in firsts
         ]
-        step = cell(_Direction(number, hidden, ops.take(r, number), biases[1], gates, plain))
+        step = cell(_Direction(number, hidden, _of_direction(r, number), biases[1], gates, plain))
         results.append(_sweep(step, given, states, lengths, reverse=reverse))
     loops = "each direction becomes a loop" if ways > 1 else "it becomes a loop"
     lowers_as(lambda: f"TensorRT has no {op} layer, so {loops} over the sequence, with {hidden} hidden units.")
+    lowers_as(_CELLS[op])
     limit("The sequence must be the first axis: NVIDIA's parser ignores layout=1.")
     every_h, *lasts = zip(*results, strict=True)
-    return [ops.stack(every_h, 1), *(ops.stack(last) for last in lasts)]
+    stacked = [ops.stack(every_h, 1), *(ops.stack(last) for last in lasts)]
+    return [helps(y, "ONNX gives each result an axis for the direction.") for y in stacked]
+
+
+def _of_direction(x: Tensor, number: int) -> Tensor:
+    return helps(ops.take(x, number), "ONNX stacks the directions in one tensor, and a loop needs only its own.")
+
+
+def _bias(b: Tensor, number: int, start: int, width: int) -> Tensor:
+    half = ops.narrow(_of_direction(b, number), 0, start, width)
+    return helps(half, "B holds the biases of the input, and then those of the state.")
 
 
 def _sweep(cell: Cell, given: Tensor, states: list[Tensor], lengths: Tensor | None, *, reverse: bool) -> list[Tensor]:

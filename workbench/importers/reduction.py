@@ -164,7 +164,7 @@ def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = 
         )
     lowers_as("The axis is known only at run time, so every axis is summed and one result is selected.")
     result = totals(0)
-    chosen = scalar(axis) % x.rank
+    chosen = helps(scalar(axis) % x.rank, "A negative axis counts from the end.")
     for other in range(1, x.rank):
         result = ops.where(ops.equal(chosen, other), totals(other), result)
     return result

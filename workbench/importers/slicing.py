@@ -28,7 +28,7 @@ def slice_by_attributes(
 def _sliced(x: Tensor, y: Tensor) -> Tensor:
     """Say how `y` is cut from `x`."""
     if y is x:
-        ops.note("The bounds take in all of each axis.")
+        ops.note("The bounds take in all of each axis, so there is nothing to cut.")
     return serves(y, lambda: _what_is_cut(x, y))
 
 

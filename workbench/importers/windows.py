@@ -21,7 +21,6 @@ from workbench.network.layers.windows import (
     PoolingType,
     Windowed,
 )
-from workbench.network.phrases import extent_text
 from workbench.network.types import show
 from workbench.ops import Tensor
 from workbench.ops.builder import limit, lowers_as
@@ -309,7 +308,7 @@ def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, **window: Any
 
 def _whole_image(x: Tensor) -> range:
     lowers_as(
-        lambda: f"The window is the whole image, {extent_text(x.shape[2:])}, so a Reduce layer does it at any size."
+        lambda: f"The window covers each channel, of sizes {show(x.shape[2:])}, so a Reduce layer does it at any size."
     )
     return range(2, x.rank)
 

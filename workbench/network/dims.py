@@ -28,17 +28,30 @@ _fresh_numbers = itertools.count(1)
 
 
 @dataclass(slots=True)
+class SizeNames:
+    """The names that one conversion has given to sizes so far."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many are named after each node."""
+    formulas: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The name of each long formula."""
+
+
+@dataclass(slots=True)
 class SizeSource:
-    """A size source is a node or an input, and counts the unknown sizes that come from it."""
+    """A size source is a node or an input, after which unknown sizes are named."""
 
     name: str
-    formulas: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """The name of each long formula. The sources of one conversion share these."""
-    count: int = 0
+    given: SizeNames = field(default_factory=SizeNames)
 
     def next_name(self) -> tuple[str, int]:
-        self.count += 1
-        return self.name, self.count
+        self.given.counts[self.name] += 1
+        return self.name, self.given.counts[self.name]
+
+    def name_of(self, formula: str) -> tuple[str, int]:
+        if formula not in self.given.formulas:
+            self.given.formulas[formula] = self.next_name()
+        return self.given.formulas[formula]
 
 
 size_source: ContextVar[SizeSource | None] = ContextVar("size_source", default=None)
@@ -381,9 +394,7 @@ def _compound(kind: str, text: str, a: Dim, b: Dim, low: float, high: float) -> 
         return _fresh("symbol", low, high, from_sizes=from_sizes)
     place = None
     if len(text) > _LONGEST_SHOWN and (source := size_source.get()):
-        if text not in source.formulas:
-            source.formulas[text] = source.next_name()
-        place = source.formulas[text]
+        place = source.name_of(text)
     return _of(_Atom(text, kind, (a, b), low, high, from_sizes, None, place))
 
 

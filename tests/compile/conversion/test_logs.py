@@ -1,6 +1,5 @@
 """What a node's log says: the importer's reasons, its layers in words, its sizes and its counts."""
 
-import json
 from types import CodeType, FunctionType
 
 import numpy as np
@@ -10,7 +9,7 @@ import workbench as wb
 from tests.graphs import parsed
 from tests.network.layer_cases import CASES, network_of
 from workbench import ops
-from workbench.app.graph_data import PlacedNode
+from workbench.app.graph_data import placed_nodes
 from workbench.app.node_data import node_detail
 from workbench.bench import setup_of
 from workbench.compile.conversion.bodies import steps_inside
@@ -90,6 +89,22 @@ def test_a_helper_layer_says_why_it_is_there_and_a_condition_is_a_limit():
     assert any("are m and k" in limit for limit in step.limits)
 
 
+def test_a_layer_on_the_way_to_a_helper_names_it():
+    step = last_step("g (float[n] x) => (float[] y) <int64[2] pads = {1, 2}> { y = Pad(x, pads) }")
+    _, first_sum, sizes, padding = step.lines
+    assert first_sum.why == "It is a step towards t3."
+    assert sizes.result.startswith("t3,") and "both paddings" in sizes.why
+    assert padding.why == ""
+
+
+def test_a_loop_is_no_step_towards_the_helpers_after_it():
+    step = last_step("""g (float[n, 2, 3] x, float[1, 15, 3] w, float[1, 15, 5] r) => (float[] h) {
+        "", h = GRU<hidden_size = 5>(x, w, r) }""")
+    outer = [line for line in step.lines if not line.depth]
+    assert [line.kind for line in outer if not line.why] == ["Loop"]
+    assert "reset gate" in step.log
+
+
 @pytest.mark.parametrize(
     ("node", "words"),
     [
@@ -157,14 +172,11 @@ def test_the_last_row_has_a_plain_size():
     assert [step.outputs[0].type_text for step in (row, quotient)] == ["float32[min(n, 1), 4]", "float32[n, 4]"]
 
 
-def panels(text, **options):
-    """The panel of each node in the bodies of the last one."""
+def bodies(text, **options):
+    """The step of each node in the bodies of the last one."""
     bench = wb.load(parsed(text), **options)
     graph = setup_of(bench).loaded.model.ir.graph
-    nodes = {node.name: node for node in graph.all_nodes()}
-    steps = steps_inside(graph[-1], bench.convert()[-1])
-    found = {step.node: node_detail(PlacedNode(nodes[step.node], step, 0, ()), "", graph) for step in steps}
-    return json.loads(json.dumps(found))
+    return {step.node: step for step in steps_inside(graph[-1], bench.convert()[-1])}
 
 
 def if_on(condition, otherwise="q = Neg(x)"):
@@ -175,28 +187,41 @@ def if_on(condition, otherwise="q = Neg(x)"):
 
 @pytest.mark.parametrize(("condition", "layers"), [("known", 0), ("stored", 0), ("given", 1)])
 def test_a_branch_that_never_runs_adds_no_layer(condition, layers):
-    found = panels(if_on(condition))
-    assert (len(found["p"]["layers"]), len(found["q"]["layers"])) == (1, layers)
-    assert ("Added 1 layer." in found["q"]["log"]) == bool(layers)
-    assert found["q"]["inputs"][0]["type"] == "float32[2]"
+    found = bodies(if_on(condition))
+    assert (len(found["p"].layers), len(found["q"].layers)) == (1, layers)
+    assert ("never runs" in found["q"].log) == (not layers)
+    assert found["q"].inputs[0].type_text == "float32[2]"
+
+
+def test_a_branch_that_is_not_converted_shows_the_types_that_it_declares():
+    text = if_on("stored", "r = Neg(x)  q = Abs(r)").replace("(float[2] q)", "(float[2] q) <float[2] r>")
+    assert bodies(text)["q"].inputs[0].type_text == "float32[2]"
+
+
+def test_an_unread_node_is_told_from_one_whose_branch_never_runs():
+    found = bodies(if_on("known").replace("p = Exp(x)", "unread = Abs(x)  p = Exp(x)"))
+    start = "It converts to 1 layer, but the network has none, as 'y'"
+    assert found["unread"].notes == (f"{start} does not need the result.",)
+    assert found["q"].notes == (f"{start} never runs its branch.",)
 
 
 def test_a_good_branch_beside_a_failed_one_says_what_became_of_its_layers():
-    good = panels(if_on("given", "q = acme.Mystery(x)"))["p"]
-    assert good["layers"] == []
-    assert good["log"] == ["It converts to 1 layer, but the network has none, as 'y' failed."]
+    good = bodies(if_on("given", "q = acme.Mystery(x)"))["p"]
+    assert good.layers == []
+    assert good.notes == ("It converts to 1 layer, but the network has none, as 'y' failed.",)
 
 
 def test_a_node_of_an_unrolled_loop_has_the_layers_of_all_its_copies_and_its_types():
-    found = panels("""g (float[2] x) => (float[] y) <int64 three = {3}, bool yes = {1}, float[1] first = {3}> {
+    found = bodies("""g (float[2] x) => (float[] y) <int64 three = {3}, bool yes = {1}, float[1] first = {3}> {
         y = Loop(three, yes, first)<body = b (int64 i, bool go, float[] s) => (bool on, float[] next) {
             on = Identity(go)  w = Neg(s)  next = Concat<axis = 0>(w, x) }> }""")
-    assert [len(found[name]["layers"]) for name in ("on", "w", "next")] == [0, 2, 3]  # The first Neg is folded.
-    assert "Added 2 layers." in found["w"]["log"]
-    assert [layer["why"] for layer in found["w"]["layers"]] == ["", ""]
-    assert [port["type"] for port in (*found["w"]["inputs"], *found["w"]["outputs"])] == ["float32[3]"] * 2
+    assert [len(found[name].layers) for name in ("on", "w", "next")] == [0, 2, 3]  # The first Neg is folded.
+    negation = found["w"]
+    assert [line.why for line in negation.lines] == ["", ""]
+    assert [port.type_text for port in (*negation.inputs, *negation.outputs)] == ["float32[3]"] * 2
 
 
 def test_the_panel_names_the_type_of_a_cast():
-    found = panels(if_on("given", "r = Cast<to = 6>(x)  q = Cast<to = 1>(r)"))
-    assert found["q"]["attributes"] == [["to", "float32 (1)"]]
+    bench = wb.load(parsed("g (int32[2] x) => (float[2] y) { y = Cast<to = 1>(x) }"))
+    placed = placed_nodes(setup_of(bench).loaded.model.ir, bench.convert())
+    assert node_detail(placed["y"], "")["attributes"] == [["to", "float32 (1)"]]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from workbench.compile.conversion.step import Port, Status, Step
+from workbench.model.schemas import declared_type
 from workbench.model.structure import nodes_inside
-from workbench.network.graph import Call
+from workbench.network.graph import Call, Value
 from workbench.network.layers.control import nested_calls
 from workbench.support.notes import Note
 from workbench.support.wording import counted
@@ -45,29 +46,46 @@ def copies_in(step: Step) -> Iterator[tuple[str, Step]]:
         yield from copies_in(inner)
 
 
-def kept_inside(steps: Sequence[Step], calls: Sequence[Call], holder: str, *, has_failed: bool) -> list[Step]:
+def nodes_never_run(node: ir.Node, condition: Port) -> set[str]:
+    """Return the names of the nodes in the branch that an If's known `condition` rules out."""
+    known = condition.value.weights if condition.value else None
+    if node.op_type != "If" or known is None:
+        return set()
+    branch = node.attributes.get("else_branch" if known.all() else "then_branch")
+    if branch is None or not isinstance(branch.value, ir.Graph):
+        return set()
+    return {inner.name or "" for inner in branch.value}
+
+
+def kept_inside(
+    steps: Sequence[Step], calls: Sequence[Call], holder: str, never_run: Collection[str], *, has_failed: bool
+) -> list[Step]:
     """Return the steps inside the node `holder`, each knowing which of its layers are not among that node's `calls`."""
     kept = set(nested_calls(calls))
 
-    def revised(step: Step) -> Step:
+    def cause_for(step: Step) -> str:
+        if has_failed:
+            return "failed"
+        return "never runs its branch" if step.node in never_run else "does not need the result"
+
+    def revised(step: Step, cause: str) -> Step:
         if not step.calls:
             return step
         lost = [call for call in step.kept if call not in kept]
         remarks = step.remarks
         if lost:
-            cause = "failed" if has_failed else "never runs its branch, or never reads its result"
             text = f"The network lacks {len(lost):,} of its {len(step.calls):,} layers, as '{holder}' {cause}."
             if len(lost) == len(step.calls):
                 text = f"It converts to {counted(len(lost), 'layer')}, but the network has none, as '{holder}' {cause}."
             remarks += (Note.info("layers-dropped", text, [step.node]),)
-        inner = tuple(map(revised, step.inner))
+        inner = tuple(revised(each, cause) for each in step.inner)
         if has_failed:
-            return replace(step, calls=(), inner=inner, remarks=remarks)
+            return replace(step, calls=(), is_imported=False, inner=inner, remarks=remarks)
         return replace(step, inner=inner, remarks=remarks, dropped=step.dropped.union(lost))
 
     if all(call in kept for step in steps for call in step.calls):
         return list(steps)
-    return [revised(step) for step in steps]
+    return [revised(step, cause_for(step)) for step in steps]
 
 
 def _as_one(node: ir.Node, copies: Sequence[Step]) -> Step:
@@ -101,6 +119,11 @@ def _renamed(ports: Sequence[Port], values: Sequence[ir.Value | None]) -> tuple[
     )
 
 
+def _as_declared(value: ir.Value) -> Port:
+    declared = declared_type(value)
+    return Port(value.name or "", None if declared is None else Value(declared))
+
+
 def _unconverted(node: ir.Node, holder: Step) -> Step:
     if not holder.converted:
         text = f"It was not reached, since '{holder.node}' failed."
@@ -111,5 +134,5 @@ def _unconverted(node: ir.Node, holder: Step) -> Step:
     status: Status = "native" if holder.converted else "blocked"
     name = node.name or ""
     known = {port.name: port for port in holder.other_ports}
-    inputs = tuple(known.get(value.name or "", Port(value.name or "", None)) for value in node.inputs if value)
+    inputs = tuple(known.get(value.name or "") or _as_declared(value) for value in node.inputs if value)
     return Step(name, node.op_type, holder.index, status, inputs, remarks=(Note.info(NO_STEP, text, [name]),))

@@ -88,8 +88,13 @@ class Conversion:
         """Return whether an importer or a rewrite was registered since this began, or a step was cut short."""
         return self._interrupted or self._revisions != (IMPORTERS.revision, RULES.revision)
 
-    @collector_paused()
     def step(self, index: int) -> Step:
+        if len(self.steps) <= index:
+            self._convert_up_to(index)
+        return self.steps[index]
+
+    @collector_paused()
+    def _convert_up_to(self, index: int) -> None:
         with allowance_for(self._weight_bytes):
             while len(self.steps) <= index:
                 progress.report("Converting", len(self.steps), len(self))
@@ -98,7 +103,6 @@ class Conversion:
                 step, _ = self._converter.convert(self._nodes[len(self.steps)])
                 self.steps.append(step)
                 self._interrupted = False
-        return self.steps[index]
 
     def finish(self) -> list[Step]:
         if self._nodes:

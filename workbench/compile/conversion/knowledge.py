@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from workbench.compile.conversion.step import Port
 from workbench.network import dims
 from workbench.network.graph import Value
 from workbench.network.phrases import elements_text, joined
 
 
-def what_is_known(inputs: Sequence[Port], outputs: Sequence[Port], *, has_layers: bool) -> str:
+def what_is_known(given: Sequence[Value], results: Sequence[Value], *, has_layers: bool) -> str:
     """Return why a converted node has no layer, or why one that only works on sizes has any."""
-    given = [port.value for port in inputs if port.value]
-    results = [port.value for port in outputs if port.value]
     if has_layers and any(y.weights is None for y in results):
         reads_only_sizes = all(x.type.contents is not None for x in given)
         return _why_not_folded(results) if reads_only_sizes else ""

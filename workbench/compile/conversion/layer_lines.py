@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -58,8 +58,14 @@ def caption_of(call: Call) -> str:
 class LayerWriter:
     """A layer writer names the tensors of one node's layers, and writes a line for each layer."""
 
-    def __init__(self, names: Mapping[Value, str], purposes: Mapping[Value | None, str]) -> None:
-        """`names` are those of the node's ports, and `purposes` say why the layers that give those values are there."""
+    def __init__(
+        self, names: Mapping[Value, str], purposes: Mapping[Value | None, str], ends: Collection[Value | None] = ()
+    ) -> None:
+        """`names` are those of the node's ports, and `purposes` say why the layers that give those values are there.
+
+        The `ends` are no part of a helper's work: they serve an operator, or nothing needs them.
+        """
+        self._ends = ends
         self._names = dict(names)
         self._stored = [value for value in names if value.weights is not None]
         self._purposes = purposes
@@ -67,16 +73,35 @@ class LayerWriter:
 
     def lines(self, calls: Sequence[Call], depth: int = 0, branch: str = "") -> Iterator[tuple[Call, LayerLine]]:
         for call in calls:
-            yield call, self._line(call, depth, branch)
+            for y in call.outputs:  # A reason may name a later result, and the numbers are to rise all the same.
+                self._name(y)
+        goals = self._goals(calls)
+        for call in calls:
+            yield call, self._line(call, goals, depth, branch)
             labels = ("then", "else") if isinstance(call.layer, If) else ("",)
             for body, label in zip(bodies_of(call.layer), labels, strict=False):
                 yield from self.lines(body.calls, depth + 1, label)
 
-    def _line(self, call: Call, depth: int, branch: str) -> LayerLine:
+    def _goals(self, calls: Sequence[Call]) -> dict[Value, Value]:
+        """Map each number or list on the way to a helper layer's result to the nearest one that has a purpose."""
+        goals: dict[Value, Value] = {}
+        for call in reversed(calls):
+            for y in call.outputs:
+                goal = y if y in self._purposes else goals.get(y)
+                if goal is not None and y.type.rank < 2 and y not in self._ends:
+                    goals |= {x: goal for x in call.inputs if x and x.type.rank < 2 and x not in self._ends}
+        return goals
+
+    def _why(self, y: Value, goals: Mapping[Value, Value]) -> str:
+        if y in self._purposes:
+            return self._purposes[y]
+        return f"It is a step towards {self._name(goals[y])}." if y in goals else ""
+
+    def _line(self, call: Call, goals: Mapping[Value, Value], depth: int, branch: str) -> LayerLine:
         layer = call.layer
         action = layer.describe(*(None if x is None else Mention(self._name(x), x.type) for x in call.inputs))
         result = "; ".join(f"{self._name(y)}, {typed(y.type)}" for y in call.outputs)
-        why = next((self._purposes[y] for y in call.outputs if y in self._purposes), "")
+        why = next(filter(None, (self._why(y, goals) for y in call.outputs)), "")
         inputs = ", ".join("none" if x is None else typed(x.type) for x in call.inputs)
         return LayerLine(type(layer).__name__, action, result, why, f"{layer} of {inputs}", depth, branch)
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
-from workbench.compile.conversion.bodies import kept_inside
+from workbench.compile.conversion.bodies import kept_inside, nodes_never_run
 from workbench.compile.conversion.extensions import near_miss
 from workbench.compile.conversion.input_roles import of_merged_steps
 from workbench.compile.conversion.interface import GIVES_OUTPUT
-from workbench.compile.conversion.knowledge import what_is_known
 from workbench.compile.conversion.node_rewriter import NodeRewriter
 from workbench.compile.conversion.outcome import Outcome, as_list, blamed_on
 from workbench.compile.conversion.step import CONVERTED, Port, Status, Step
@@ -39,7 +37,7 @@ from workbench.network.inference import require_representable
 from workbench.network.sources import DataSources, is_size_like
 from workbench.network.types import TensorType, show
 from workbench.ops import Tensor
-from workbench.ops.builder import Builder, Mark, Reason
+from workbench.ops.builder import Builder, Mark
 from workbench.rewrites.editing import INNER_NODE, origin_of, user_node_of
 from workbench.rewrites.inlining import copy_bodies, settle_bodies
 from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
@@ -99,8 +97,7 @@ class Converter:
         self._faults = faults_of(target)
         self._open: list[Outcome] = []
         self._within: list[str] = []
-        self._formulas: dict[str, tuple[str, int]] = {}
-        self._size_sources: dict[str, dims.SizeSource] = {}
+        self._size_names = dims.SizeNames()
 
     def convert(self, node: ir.Node) -> tuple[Step, Sequence[ir.Value | None]]:
         """Return the step of `node`, and the values that now stand for its outputs. A failure leaves no layer."""
@@ -110,12 +107,13 @@ class Converter:
         notes = list[Note]()
         inputs = list(node.inputs)
         names = [value.name or "" for value in node.outputs]
-        bodies = subgraphs(node) if node.op_type in _WITH_BODIES else ()
+        bodies = tuple(subgraphs(node)) if node.op_type in _WITH_BODIES else ()
         outer_ports = tuple(self._input_port(value) for graph in bodies for value in outer_values(graph))
+        never_run = nodes_never_run(node, self._input_port(inputs[0])) if bodies and inputs else ()
         outcome = Outcome(node.outputs)
         self._open.append(outcome)
         builder.notes = notes
-        token = dims.size_source.set(self._size_source(node))
+        token = dims.size_source.set(dims.SizeSource(user_node_of(node), self._size_names))
         try:
             self._settle(node, outcome, mark)
         finally:
@@ -131,9 +129,8 @@ class Converter:
         reasons = builder.reasons[mark.reasons :]
         del builder.reasons[mark.reasons :]
         if outcome.inner:
-            outcome.inner = kept_inside(outcome.inner, calls, node.name or "", has_failed=status not in CONVERTED)
-        elif status in CONVERTED and not outcome.change:
-            reasons.append(Reason("decision", partial(what_is_known, input_ports, ports, has_layers=bool(calls))))
+            has_failed = status not in CONVERTED
+            outcome.inner = kept_inside(outcome.inner, calls, node.name or "", never_run, has_failed=has_failed)
         step = Step(
             node.name or "",
             node.op_type,
@@ -150,6 +147,7 @@ class Converter:
             node.meta.get(INNER_NODE, ""),
             outer_ports,
             tuple(reasons),
+            is_imported=status in CONVERTED and not (outcome.inner or outcome.change),
         )
         return step, outcome.outputs
 
@@ -291,9 +289,9 @@ class Converter:
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
         """Return the attributes as an importer takes them, with a function for each subgraph."""
         attributes = plain_attributes(node)
-        for name, attribute in attributes.items():
-            if isinstance(attribute, ir.Graph):
-                attributes[name] = _Subgraph(self, f"{name} of '{node.name}'", attribute)
+        for name, attribute in node.attributes.data.items():
+            if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+                attributes[name] = _Subgraph(self, f"{name} of '{node.name}'", attribute.value)
         return attributes
 
     def _meet_size_from_data(
@@ -401,12 +399,6 @@ class Converter:
         if "plugin" in inner or any(call.layer.is_plugin for call in self.builder.calls[mark:]):
             return "plugin"
         return "rewritten" if outcome.is_needed and (outcome.change or "rewritten" in inner) else "native"
-
-    def _size_source(self, node: ir.Node) -> dims.SizeSource:
-        name = user_node_of(node)
-        if name not in self._size_sources:
-            self._size_sources[name] = dims.SizeSource(name, self._formulas)
-        return self._size_sources[name]
 
     def _input_port(self, value: ir.Value | None) -> Port:
         if value is None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from workbench.compile.conversion.knowledge import what_is_known
 from workbench.compile.conversion.layer_lines import LayerLine, LayerWriter, typed
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import FLOATS, INDICES
@@ -95,6 +96,8 @@ class Step:
     """The values that the node's bodies read from around it, and the ports of its other copies."""
     reasons: tuple[Reason, ...] = ()
     """What its importer decided, and why. `notes`, `limits` and `lines` put these into words."""
+    is_imported: bool = False
+    """Its importer converted it, with no rewrite and no body. So its ports tell what was folded or known."""
     dropped: frozenset[Call] = frozenset()
     """Those of `calls` that the node around this one leaves out of the network."""
 
@@ -117,7 +120,10 @@ class Step:
     @property
     def notes(self) -> tuple[Note, ...]:
         """Return what was decided for the node and why, and then the other notes on it."""
-        decisions = (Note.info("importer-decision", text) for text, _ in self._said("decision", "way"))
+        said = [text for text, _ in self._said("decision", "way")]
+        if self.is_imported:
+            said.append(what_is_known(_values(self.inputs), _values(self.outputs), has_layers=bool(self.calls)))
+        decisions = (Note.info("importer-decision", text) for text in said if text)
         return distinct((*decisions, *self.remarks))
 
     @property
@@ -127,7 +133,7 @@ class Step:
         served = {value for _, value in self._said("way")}
         found += [_type_limit(call) for call in self.kept if not served.isdisjoint(call.outputs)]
         if self.kept and not self.inner:
-            demands = list(dict.fromkeys(condition.demand for condition in self.conditions))
+            demands = list(dict.fromkeys(condition.demand for condition in self.conditions if _is_news(condition)))
             found += demands[:_MOST_CONDITIONS_SHOWN]
             if len(demands) > _MOST_CONDITIONS_SHOWN:
                 found.append(f"It has {counted(len(demands) - _MOST_CONDITIONS_SHOWN, 'more condition')} on sizes.")
@@ -164,10 +170,12 @@ class Step:
         served = {each.value for step in self.walk() for each in step.reasons if each.kind == "way"}
         said = (pair for step in self.walk() for pair in step._said("purpose"))
         purposes = {value: text for text, value in said if value not in served}
+        unread = {}
         if self.outputs and not self.inner:
             needed = needed_calls(self.calls, names)
-            purposes |= {y: _UNREAD for call in set(self.calls).difference(needed) for y in call.outputs}
-        return dict(LayerWriter(names, purposes).lines(self.kept))
+            unread = {y: _UNREAD for call in set(self.calls).difference(needed) for y in call.outputs}
+        results = (port.value for step in self.walk() for port in step.outputs if port.value not in purposes)
+        return dict(LayerWriter(names, {**purposes, **unread}, {*served, *results, *unread}).lines(self.kept))
 
     @property
     def log(self) -> str:
@@ -202,6 +210,15 @@ class Step:
 
     def __repr__(self) -> str:
         return self.log
+
+
+def _values(ports: Iterable[Port]) -> list[Value]:
+    return [port.value for port in ports if port.value]
+
+
+def _is_news(condition: Condition) -> bool:
+    """That an axis must not be empty goes without saying."""
+    return (condition.relation, condition.a) != ("at most", 1)
 
 
 def _quoted(name: str, scope: str) -> str:

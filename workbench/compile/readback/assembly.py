@@ -28,8 +28,8 @@ class Assembly:
 
         `origins` are positions among the names in `nodes`.
         """
-        formulas: dict[str, tuple[str, int]] = {}
-        self._size_sources = [dims.SizeSource(name, formulas) for name in nodes]
+        names = dims.SizeNames()
+        self._size_sources = [dims.SizeSource(name, names) for name in nodes]
         self._listing = listing
         self._origins = origins
         self.values = {name: Value.constant(array) for name, array in listing.constants.items()}

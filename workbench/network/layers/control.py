@@ -166,7 +166,7 @@ class Loop(Layer):
     def describe(self, count: Mention | None, *arguments: Mention) -> str:
         text = f"repeat a body of {self.body}"
         if count:
-            text += f", {count.values} times"
+            text += ", once" if count.values == "1" else f", {count.values} times"
         if self.while_state is not None:
             text += ", while its condition holds"
         states, iterated, _ = self.split(arguments)
