@@ -44,7 +44,7 @@ def root_graphs(model: ir.Model) -> list[ir.Graph]:
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():  # The dict itself is several times as quick as its wrapper.
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
             yield attribute.value
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
@@ -55,7 +55,7 @@ def nested_graphs(root: ir.Graph) -> list[ir.Graph]:
     """Return `root` and every graph in it, outer ones first."""
     graphs = [root]
     for graph in graphs:
-        graphs.extend(inner for node in graph if node.attributes for inner in subgraphs(node))
+        graphs.extend(inner for node in graph if node.attributes.data for inner in subgraphs(node))
     return graphs
 
 
