@@ -1,9 +1,9 @@
-"""All the tests and benchmarks that need a GPU, in under ten minutes, with the results in one JSON file.
+"""All the tests and benchmarks that need a GPU, in eight minutes, with the results in one JSON file.
 
-python benchmarks/gpu.py [PART ...] [-o gpu-results.json]
+python benchmarks/gpu.py [PART ...] [-o gpu-results.json] [--rehearse]
 
-Each part is a process of its own with its own time limit, so a crash or a hang in one leaves the others to run. With no
-GPU, each test goes as far as it can and is recorded as "no GPU". The exit status is 0 only if every part passed.
+It starts with one Relu. If that doesn't run, it says why and stops. Each part is then a process of its own with its own
+time limit, so a crash or a hang in one leaves the others to run. The exit status is 0 only if every part passed.
 """
 
 import argparse
@@ -25,10 +25,12 @@ from workbench.support.files import write_atomically  # noqa: E402
 from workbench.support.json_files import finite_json  # noqa: E402
 
 PARTS = {
-    "running": ("tests/gpu/test_on_gpu.py", 100),
-    "samples": ("tests/gpu/test_samples.py", 200),
-    "layers": ("tests/gpu/test_layers.py", 120),
-    "node-tests": ("tests/gpu/test_node_cases.py", 150),
+    "relu": ("tests/gpu/test_relu.py", 30),
+    "running": ("tests/gpu/test_on_gpu.py", 70),
+    "latency": ("tests/gpu/test_latency.py", 100),
+    "samples": ("tests/gpu/test_samples.py", 110),
+    "layers": ("tests/gpu/test_layers.py", 80),
+    "node-tests": ("tests/gpu/test_node_cases.py", 80),
 }
 """Each part has its file of tests, and its limit in seconds."""
 PACKAGES = ("tensorrt", "cuda", "onnx", "numpy")
@@ -56,7 +58,7 @@ def run_part(file, seconds):
 
 
 def merged(lines):
-    part = {"gpu": None, "tests": {}}
+    part = {"tensorrt": None, "gpu": None, "tests": {}}
     for entry in map(json.loads, lines.split("\n")[:-1]):  # A kill may have cut the last line short.
         known = part["tests"].setdefault(entry.pop("test"), {}) if "test" in entry else part
         if "figures" in entry:
@@ -74,7 +76,30 @@ def outcome_of(status, counts):
     return next(each for each in ("failed", "no GPU", "passed", "skipped") if counts[each])
 
 
-def run_all(parts, path):
+def obstacle(relu):
+    """Say why the part that runs one Relu did not pass."""
+    reasons = [test["reason"] for test in relu["tests"].values() if "reason" in test]
+    if not reasons:
+        return f"The test of one Relu {relu['outcome']}.\n{relu.get('log', '')}"
+    if relu["tensorrt"] is None:
+        return f"TensorRT is missing, or does not load. {reasons[0]}"
+    if relu["gpu"] is None:
+        return f"{relu['tensorrt']} is installed, but no GPU can be opened. {reasons[0]}"
+    return f"{relu['tensorrt']} can't run one Relu on the {relu['gpu']}. {reasons[0]}"
+
+
+def latency_lines(part):
+    found = [test["figures"] for test in part["tests"].values() if "measured_ms" in test.get("figures", {})]
+    for each in found:
+        predicted = each["predicted_ms"]
+        measured = each["measured_ms"]
+        yield (
+            f"  {each['model']} in {each['precision']}: {predicted:.3g} ms predicted for the {each['predicted_for']}, "
+            f"{measured:.3g} ms measured on the {part['gpu']}, a ratio of {predicted / measured:.2f}"
+        )
+
+
+def run_all(parts, path, *, rehearse=False):
     versions = {each.name: each.version for each in distributions() if each.name.lower().startswith(PACKAGES)}
     results = {"python": platform.python_version(), "system": platform.platform(), "packages": versions}
     results["parts"] = {name: {"outcome": "not run"} for name in parts}
@@ -87,7 +112,13 @@ def run_all(parts, path):
         results["parts"][name] = part = run_part(file, seconds)
         save()
         counts = ", ".join(f"{count} {outcome}" for outcome, count in part["counts"].items())
-        print(f"{name}: {part['outcome']} ({counts}) in {part['seconds']:.0f} s", flush=True)
+        print(f"{name}: {part['outcome']} ({counts}) in {part['seconds']:.0f} s", *latency_lines(part), sep="\n")
+        if name == "relu" and part["outcome"] != "passed":
+            results["obstacle"] = obstacle(part)
+            save()
+            print(results["obstacle"])
+            if not rehearse:
+                break
     print(f"Wrote {path}")
     return int(any(part["outcome"] != "passed" for part in results["parts"].values()))
 
@@ -96,10 +127,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("-o", "--output", type=Path, default="gpu-results.json")
+    parser.add_argument("--rehearse", action="store_true", help="go on with no GPU: each test goes as far as it can")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"There is no part {', '.join(sorted(unknown))}.")
-    return run_all({name: PARTS[name] for name in arguments.parts or PARTS}, arguments.output)
+    sys.stdout.reconfigure(line_buffering=True)
+    names = ["relu", *(arguments.parts or PARTS)]
+    return run_all({name: PARTS[name] for name in names}, arguments.output, rehearse=arguments.rehearse)
 
 
 if __name__ == "__main__":

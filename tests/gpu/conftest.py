@@ -1,4 +1,4 @@
-"""These tests need only the core dependencies, cuda-bindings and pytest. benchmarks/gpu.py runs them."""
+"""These tests need few packages, which CONTRIBUTING.md lists. benchmarks/gpu.py runs them."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from workbench.support.errors import Unavailable
-from workbench.trt.client import default_target
+from workbench.trt.client import default_target, version
 from workbench.trt.running import open_gpu
 
 MISSING = pytest.StashKey[str]()
@@ -18,11 +18,13 @@ MISSING = pytest.StashKey[str]()
 def card(pytestconfig):
     """The GPU's name. With `-m gpu` and no GPU it is None, and a test goes on until it fails for the lack of one."""
     try:
+        record(tensorrt=version(default_target()))
         name = open_gpu(default_target())
     except wb.WorkbenchError as missing:
         if pytestconfig.option.markexpr != "gpu":
             pytest.skip(missing.diagnostic.cause)
-        pytestconfig.stash[MISSING], name = missing.diagnostic.cause, None
+        pytestconfig.stash[MISSING] = missing.diagnostic.cause
+        name = None
     record(gpu=name)
     return name
 
@@ -59,8 +61,12 @@ def pytest_collection_finish(session):
 def pytest_runtest_makereport(item, call):
     if call.excinfo is not None:
         error = call.excinfo.value
-        lacks_gpu = isinstance(error, Unavailable) and error.diagnostic.cause == item.config.stash.get(MISSING, None)
-        outcome = "no GPU" if lacks_gpu else "skipped" if isinstance(error, pytest.skip.Exception) else "failed"
-        record(test=item.name, outcome=outcome, reason=call.excinfo.exconly())
+        outcome = "failed"
+        if isinstance(error, Unavailable) and error.diagnostic.cause == item.config.stash.get(MISSING, None):
+            outcome = "no GPU"
+        elif isinstance(error, pytest.skip.Exception):
+            outcome = "skipped"
+        reason = str(error) if isinstance(error, wb.WorkbenchError) else call.excinfo.exconly()
+        record(test=item.name, outcome=outcome, reason=reason)
     elif call.when == "call":
         record(test=item.name, outcome="passed")

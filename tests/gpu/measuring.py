@@ -4,6 +4,7 @@ import workbench as wb
 from workbench.samples import sample_folder
 
 PRECISIONS = ("fp32", "fp16", "int8")
+RUNS = 200
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "int8": 5e-2}
 """For an engine against its emulation."""
 

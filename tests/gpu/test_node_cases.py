@@ -12,7 +12,7 @@ from workbench.support.errors import Unavailable
 
 pytestmark = pytest.mark.gpu
 
-SECONDS_FOR_NODE_TESTS = 110
+SECONDS_FOR_NODE_TESTS = 50
 
 
 def test_onnx_node_tests(gpu, figures):

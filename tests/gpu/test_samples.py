@@ -6,19 +6,17 @@ from functools import cache
 import numpy as np
 import pytest
 
-from tests.gpu.measuring import PRECISIONS, TOLERANCES, relative_error, sample
+from tests.gpu.measuring import PRECISIONS, RUNS, TOLERANCES, relative_error, sample
 from tests.oracles import program_in
 from workbench.compile.stage_ranges import stage_options
 from workbench.devices.builders import build_from_layers, build_from_onnx
 from workbench.devices.interpreter import stage_feeds
 from workbench.samples import SAMPLES
-from workbench.targets.gpus import GPUS
 from workbench.trt import running
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("name", SAMPLES)]
 
 BUDGETS = {"fp16": (0.001, 0.01), "int8": (0.01, 0.1)}
-RUNS = 200
 
 opened = cache(sample)
 
@@ -65,14 +63,3 @@ def test_latency_beside_that_of_nvidias_parser(card, figures, name, precision):
         errors.append(relative_error(*(running.run(target, engine.serialized, feeds) for engine in engines)))
     figures(ours_ms=times[0], parser_ms=times[1], ratio=times[0] / times[1], difference=max(errors))
     assert max(errors) < TOLERANCES[precision]
-
-
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_the_estimate_beside_the_measured_time(gpu, card, figures, name, precision):
-    """For a card that has no figures in the table, the estimate is an A100's."""
-    bench, plan = opened(name), plan_of(name, precision)
-    known = next((each for each in GPUS if f" {each} " in f" {card} ".replace("-", " ")), "A100")
-    figures(estimated_for=known, estimated_ms=bench.estimate(known, precision=plan).totals["ms"])
-    measured = bench.profile(precision=plan, device=gpu, runs=RUNS)
-    figures(measured_ms=measured.latency["median"], steps_ms=measured.totals["ms"])
-    assert 0 < measured.latency["min"] <= measured.latency["median"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -184,7 +185,7 @@ class Original:
             raise BadInput(" ".join(reference.notes), stage="run")
         return outputs
 
-    def _by_itself(self, inputs: Mapping[str, Array]) -> Outputs:
+    def _by_itself(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
         reference = self._reference
         reference.restart(inputs)
         for node in reference.nodes:

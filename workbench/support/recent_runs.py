@@ -13,9 +13,7 @@ from workbench.support.fingerprints import digest_of_arrays
 _MOST_BYTES = 2**27
 _MOST_RUNS = 64
 
-Outputs = dict[str, Any]
-
-_runs: ContextVar[dict[Hashable, Outputs] | None] = ContextVar("recent_runs", default=None)
+_runs: ContextVar[dict[Hashable, dict[str, Any]] | None] = ContextVar("recent_runs", default=None)
 
 
 @contextmanager
@@ -30,7 +28,7 @@ def remembering_runs(*, wanted: bool = True) -> Iterator[None]:
         _runs.reset(token)
 
 
-def run_once(subject: Hashable, inputs: Mapping[str, Any], run: Callable[[], Outputs]) -> Outputs:
+def run_once(subject: Hashable, inputs: Mapping[str, Any], run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """Return what `run` gives, which must depend only on `subject` and `inputs`."""
     runs = _runs.get()
     if runs is None:
@@ -47,5 +45,5 @@ def run_once(subject: Hashable, inputs: Mapping[str, Any], run: Callable[[], Out
     return outputs
 
 
-def _bytes_of(outputs: Outputs) -> int:
+def _bytes_of(outputs: dict[str, Any]) -> int:
     return sum(getattr(array, "nbytes", 0) for array in outputs.values())

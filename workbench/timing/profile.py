@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from workbench.support.errors import BadInput
 from workbench.support.files import PathLike
 from workbench.support.json_files import write_run
@@ -16,6 +14,7 @@ from workbench.trt.plan.engine_plan import EnginePlan
 from workbench.trt.plan.steps import EngineStep
 
 if TYPE_CHECKING:
+    import pandas as pd
     from plotly.graph_objects import Figure
 
 _ENOUGH_SCOPES = 6
@@ -89,6 +88,8 @@ class Profile:
         Args:
             other: A profile of the same model.
         """
+        import pandas as pd
+
         from workbench.trt.plan.comparing import distinct_labels, match_steps  # It loads SciPy, which is slow.
 
         rows = []
@@ -160,6 +161,8 @@ class Profile:
 
 def _cut(scopes: pd.Series[str], depth: int | None) -> pd.Series[str]:
     """Cut scopes to `depth` levels, or with None to the fewest that tell enough of them apart."""
+    import pandas as pd
+
     if depth is not None and depth < 1:
         raise BadInput(f"The depth of scopes must be at least 1, not {depth}.")
     paths = [scope.split("/") for scope in scopes]

@@ -8,8 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from workbench.model.scopes import scope_in_name
 from workbench.timing.profile import Profile
 from workbench.trt.plan.engine_plan import EnginePlan, main_steps, stage_column
@@ -24,6 +22,8 @@ def step_profile(
     plan: EnginePlan, columns: Mapping[str, Sequence[Any]], source: str, scopes: Mapping[str, str] | None = None
 ) -> Profile:
     """Return the profile of an engine's steps. Each of `columns` has a figure for each step, and one must be "ms"."""
+    import pandas as pd  # It is slow to import, and `ship` mostly makes no profile.
+
     rows = []
     for step, own in zip(plan.steps, _own_nodes(plan), strict=True):
         leader = next((node for part in _LEADING for node in own if part in plan.ops.get(node, "")), None)

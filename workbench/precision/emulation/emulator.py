@@ -36,6 +36,7 @@ class Emulator:
         self.quantizers = quantizers
         self._variants = {FULL: pieces_of(program, program)}
         self._at_ports: WeakKeyDictionary[Piece, dict[Hashable, Piece]] = WeakKeyDictionary()
+        self._latest: tuple[object, Program] | None = None
         self.full: Pieces = list(self._variants[FULL].values())
 
     def settings(self, plan: Plan) -> Settings:
@@ -90,10 +91,14 @@ class Emulator:
         return found
 
     def compile(self, plan: Plan, settings: Settings, notes: Sequence[Note] = ()) -> Program:
-        draft = Draft.resuming(self._conversion, self.program)
-        draft.plan = plan
-        draft.notes = tuple(notes)
-        return compile_program(draft, [partial(apply_precisions, settings, self.quantizers)])
+        """Return the program of `plan`. Its stages depend on the settings alone, and the latest are kept."""
+        key = (dict(settings), dict(settings.ports))
+        if self._latest is None or self._latest[0] != key:
+            self._latest = None  # Each holds weights of its own.
+            draft = Draft.resuming(self._conversion, self.program)
+            draft.plan = plan
+            self._latest = key, compile_program(draft, [partial(apply_precisions, settings, self.quantizers)])
+        return replace(self._latest[1], plan=plan, notes=tuple(notes))
 
     def work(self, inputs: Mapping[str, Array]) -> dict[str, float]:
         """Return each site's multiplications if it has a product, or else its elements."""
