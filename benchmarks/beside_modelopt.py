@@ -23,8 +23,8 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from precision import error_of, session_of
 from precision_data import photo_crops, sentence_batches
+from scoring import error_of, session_of
 
 import workbench as wb
 

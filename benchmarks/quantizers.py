@@ -23,10 +23,10 @@ import onnx
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from precision import error_of, session_of
 from precision_data import fashion_mnist, photo_crops, sentence_batches
 from processes import measure
 from scipy.special import log_softmax
+from scoring import error_of, session_of
 from sklearn.neural_network import MLPClassifier
 
 import workbench as wb

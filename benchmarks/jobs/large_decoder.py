@@ -1,24 +1,10 @@
-"""The peak memory of checking, repairing and tuning a large decoder, against the size of its files. Linux only.
+"""A decoder with random weights: a KV cache, grouped queries, rotary positions, a gated MLP and a tied head."""
 
-python benchmarks/large_decoder.py [--layers 28] [--vocabulary 151936] [--jobs check repair tune] [--folder FOLDER]
-
-The decoder has a KV cache, grouped queries, rotary positions, a gated MLP and a head tied to its embedding. By default
-it has 1.54 billion random parameters, 6.2 GB, and the run needs 13 GB of disk. `repair` gets the same weights in a
-graph with onnxruntime's fused activation, which TensorRT refuses. Each job is a command in a fresh process, on a
-prompt of 16 tokens, with a prefill and a decode profile up to 1,024.
-
-Go by the anonymous memory. The resident set also counts the pages of mapped weights, which the kernel can reclaim.
-"""
-
-import argparse
-import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
-from processes import peak_memory
 
 WIDTH = 1536
 HIDDEN = 8960
@@ -51,9 +37,8 @@ class Weights:
 
 
 class Decoder:
-    def __init__(self, weights, *, fused):
+    def __init__(self, weights):
         self._weights = weights
-        self._fused = fused
         self._nodes = []
         self._constants = []
 
@@ -76,8 +61,6 @@ class Decoder:
         return self.op("Mul", self.op("Div", x, self.op("Sqrt", self.op("Add", mean, 1e-6))), np.ones(WIDTH))
 
     def activation(self, x):
-        if self._fused:
-            return self.op("QuickGelu", x, alpha=1.0, domain="com.microsoft")
         return self.op("Mul", x, self.op("Sigmoid", x))
 
     def heads(self, x, name, count):
@@ -123,8 +106,6 @@ class Decoder:
         weights = [*self._weights.tensors.values(), *self._constants]
         graph = helper.make_graph(self._nodes, "decoder", *ports(layers, vocabulary), weights)
         opsets = [helper.make_opsetid("", 18)]
-        if self._fused:
-            opsets.append(helper.make_opsetid("com.microsoft", 1))
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
 
 
@@ -142,49 +123,9 @@ def ports(layers, vocabulary):
 
 def write_decoder(folder, layers, vocabulary):
     with (folder / "weights.data").open("wb") as file:
-        weights = Weights(file)
-        Decoder(weights, fused=False).save(folder / "plain.onnx", layers, vocabulary)
-        Decoder(weights, fused=True).save(folder / "fused.onnx", layers, vocabulary)
+        Decoder(Weights(file)).save(folder / "model.onnx", layers, vocabulary)
     ids = np.random.default_rng(0).integers(vocabulary, size=(1, PROMPT))
     empty = (1, CACHE_HEADS, 0, HEAD)
     cache = {port.name: np.zeros(empty, np.float32) for port in ports(layers, vocabulary)[0][3:]}
     positions = np.arange(PROMPT)[None]
     np.savez(folder / "inputs.npz", input_ids=ids, attention_mask=np.ones_like(ids), position_ids=positions, **cache)
-
-
-def run_job(job, folder):
-    with tempfile.TemporaryDirectory(dir=folder) as results:
-        model, *flags = {
-            "check": ["plain.onnx"],
-            "repair": ["fused.onnx", "-o", f"{results}/model.onnx"],
-            "tune": ["plain.onnx", "--precision", "fp16", "-o", f"{results}/model.onnx"],
-        }[job]
-        flags += ["--inputs", folder / "inputs.npz", "--decoder-profiles", 1, LONGEST]
-        return peak_memory([sys.executable, "-m", "workbench", job, folder / model, *flags])
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--layers", type=int, default=28)
-    parser.add_argument("--vocabulary", type=int, default=151_936)
-    parser.add_argument("--jobs", nargs="*", choices=["check", "repair", "tune"], default=["check", "repair", "tune"])
-    parser.add_argument("--folder", type=Path, help="keep the model here, and use the one that is there")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.folder or Path(scratch)
-        if not (folder / "inputs.npz").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            write_decoder(folder, arguments.layers, arguments.vocabulary)
-        size = sum((folder / name).stat().st_size for name in ("plain.onnx", "weights.data"))
-        print(f"{size / 4e9:.2f} billion parameters, {size / 1e9:.2f} GB", flush=True)
-        for job in arguments.jobs:
-            peak = run_job(job, folder)
-            print(
-                f"{job}: {peak.anonymous / 1e9:.2f} GB anonymous, {peak.anonymous / size:.2f} times the model; "
-                f"{peak.resident / 1e9:.2f} GB resident; {peak.seconds:.0f} s\n{peak.output[:600]}\n",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()

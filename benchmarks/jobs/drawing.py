@@ -1,6 +1,6 @@
 """How long the app takes to answer in real JupyterLab: on piper, on detr and on a chain of 50,000 nodes.
 
-python benchmarks/browser.py ZOO [--netron PYTHON]
+python -m benchmarks.jobs.drawing ZOO [--netron PYTHON]
 
 Each figure runs, in the page, from a click to the frame that shows its result. `--netron` names an interpreter with
 the package netron, which is then timed drawing piper in the same browser.
@@ -11,20 +11,17 @@ import os
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import onnx
-from onnx import helper
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+from benchmarks.jobs.models import chain
 from tests.browser.lab import App, Lab, Window, chromium, server
 
 CHAIN_NODES = 50_000
 REPEATS = 9
-TARGETS_MS = {"graph": 2000, "step": 200, "selection": 200, "recolouring": 200}
 
 # Two frames, since the first callback comes before the paint.
 PAINTED = "const painted = () => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));"
@@ -51,15 +48,6 @@ TIMED = f"""async (target, [value, watched]) => {{
     await painted();
     return performance.now() - start;
 }}"""
-
-
-def write_chain(folder: Path) -> Path:
-    ops = ("Relu", "Neg", "Sigmoid", "Tanh")
-    nodes = [helper.make_node(ops[n % 4], [f"t{n}"], [f"t{n + 1}"], f"node{n}") for n in range(CHAIN_NODES)]
-    ends = [[helper.make_tensor_value_info(f"t{n}", onnx.TensorProto.FLOAT, [1, 8])] for n in (0, CHAIN_NODES)]
-    model = helper.make_model(helper.make_graph(nodes, "chain", *ends), opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, folder / "chain.onnx")
-    return folder / "chain.onnx"
 
 
 def measure(lab: Lab, path: Path) -> dict[str, list[float]]:
@@ -125,7 +113,7 @@ def netron_ms(browser, python: str, path: Path) -> float:
             process.terminate()
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zoo", type=Path)
     parser.add_argument("--netron", metavar="PYTHON")
@@ -134,7 +122,7 @@ def main() -> int:
         lab = Lab(browser, *found)
         models = {name: arguments.zoo.absolute() / name / "model.onnx" for name in ("piper", "detr")}
         medians = {}
-        for name, path in (models | {"chain": write_chain(Path(home))}).items():
+        for name, path in (models | {"chain": chain(Path(home), CHAIN_NODES).path}).items():
             times = measure(lab, path)
             medians[name] = {what: statistics.median(values) for what, values in times.items()}
             figures = (f"{what} {medians[name][what]:.0f} (worst {max(values):.0f})" for what, values in times.items())
@@ -142,11 +130,8 @@ def main() -> int:
         if arguments.netron:
             peer = netron_ms(browser, arguments.netron, models["piper"])
             print(f"Netron draws piper in {peer:.0f} ms, {peer / medians['piper']['graph']:.0f} times as long.")
-    missed = [what for what, limit in TARGETS_MS.items() if medians["piper"][what] > limit]
-    print(f"Missed on piper: {', '.join(missed)}." if missed else "Piper is within every target.")
-    return int(bool(missed))
 
 
 if __name__ == "__main__":
     os.environ["WORKBENCH_CACHE"] = "off"
-    sys.exit(main())
+    main()
