@@ -18,13 +18,18 @@ CONSTANTS = {
     "rows": np.int64([-1, 8]),
     "high": np.float32(100),
     "eight": np.int64(8),
+    "faint": np.float32(1e-4),
 }
 
 
-def doubt(body, inputs="float[n, 8] x", output="float[n, 8] y", shapes="n=2"):
+def program_of(body, inputs="float[n, 8] x", output="float[n, 8] y", shapes="n=2"):
     used = {name: x for name, x in CONSTANTS.items() if name in body}
     model = parsed(f"g ({inputs}) => ({output}) {{ {body} }}", opset=17, constants=used)
-    program = setup_of(wb.load(model, shapes=shapes, target="triton:24.08")).program
+    return setup_of(wb.load(model, shapes=shapes, target="triton:24.08")).program
+
+
+def doubt(body, **options):
+    program = program_of(body, **options)
     return doubt_from_graph(program) or doubt_from_trial(program, 16)
 
 
@@ -52,6 +57,7 @@ def test_samples_that_stay_apart(body):
         ("a = ReduceMax <keepdims = 0> (x) b = Max(a, high) y = Div(x, b)", "meet at 'a'"),
         ("y = Slice(x, back, far, first, back)", "differs|first axis"),
         ("a = Transpose(x) y = Reshape(a, rows)", "differs"),
+        ("a = Transpose(x) b = Reshape(a, rows) c = Mul(b, faint) y = Add(x, c)", "with the other samples"),
         ("s = Shape(x) n = Gather(s, zero) f = Cast <to = 1> (n) y = Div(x, f)", "differs"),
         ("s = Shape(x) n = Gather(s, zero) b = Greater(n, eight) f = Cast <to = 1> (b) y = Add(x, f)", "differs"),
         ("a = Transpose(x) b = Reshape(a, rows) c = Greater(b, high) y = Cast <to = 1> (c)", "would not show"),
@@ -60,6 +66,26 @@ def test_samples_that_stay_apart(body):
 def test_samples_that_meet(body, said):
     found = doubt(body)
     assert any(each in found for each in said.split("|")), found
+
+
+@pytest.mark.parametrize(
+    ("body", "at", "is_safe"),
+    [
+        ("y = Gather(x, at)", "n", False),
+        ("y = GatherElements(x, at)", "n, 8", False),
+        ("y = GatherND(x, at)", "n, 1", False),
+        ("a = Neg(x) y = ScatterElements(x, at, a)", "n, 8", False),
+        ("a = Neg(x) y = ScatterND(x, at, a)", "n, 1", False),
+        ("a = Reshape(x, back) y = Gather(a, at)", "n, 8", False),
+        ("y = GatherElements <axis = 1> (x, at)", "n, 8", True),
+        ("y = GatherND <batch_dims = 1> (x, at)", "n, 8, 1", True),
+        ("a = Gather(w, at) y = Add(x, a)", "n", True),
+    ],
+)
+def test_a_request_may_not_point_at_anothers_row(body, at, is_safe):
+    """The graph must tell, since the indices that are tried may each point at their own."""
+    program = program_of(body, inputs=f"float[n, 8] x, int64[{at}] at")
+    assert doubt_from_graph(program) == (None if is_safe else "Samples may meet at 'y'.")
 
 
 def test_every_port_needs_the_one_batch_first():

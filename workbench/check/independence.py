@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,15 +21,19 @@ from workbench.data.roles import roles_of
 from workbench.devices.interpreter import run_stage
 from workbench.model.schemas import input_type
 from workbench.network import dims
+from workbench.network.dims import Dim
 from workbench.network.dtypes import Array
 from workbench.network.graph import Call, Value
 from workbench.network.layers.control import bodies_of
+from workbench.network.layers.indexing import Gather, GatherMode, Scatter, ScatterMode
 from workbench.network.layers.layout import Shape
 from workbench.support.errors import BadInput, Unavailable, Unsupported
 
 _LEAST_SAMPLES = 3
 _MOST_ELEMENTS = 2**24
 """The batch that is tried is the largest, unless its tensors together have more elements than this."""
+_SAME_SUMS = 1e-6
+"""At one shape and in one place of the batch, a sample's sums are taken in one order."""
 
 
 def doubt_from_graph(program: Program) -> str | None:
@@ -72,10 +76,27 @@ def _meeting(calls: Sequence[Call], inputs: Iterable[Value], symbols: set[str], 
         from_data.update(call.outputs)
         if mixes(call, from_data, symbols) or any(_has_lost_the_batch(y, symbols, known) for y in call.outputs):
             yield call
+        # A size that is not known may hide the batch.
+        if dims.symbols_in(*_sizes_addressed_by_data(call, from_data)) - (known - symbols):
+            yield call
         for body in bodies_of(call.layer):
             batched = [x for x in body.parameters if axes_with(x, symbols)]
             if any(_meeting(body.calls, batched, symbols, known)):
                 yield call
+
+
+def _sizes_addressed_by_data(call: Call, from_data: Container[Value | None]) -> Sequence[Dim]:
+    """Return the sizes of the axes on which a request chooses where to read or write. No trial can clear those."""
+    layer = call.layer
+    if not isinstance(layer, Gather | Scatter):
+        return ()
+    data, indices = call.inputs[:2]
+    if data is None or indices is None or indices not in from_data:
+        return ()
+    if layer.mode not in (GatherMode.ND, ScatterMode.ND):
+        return [data.type.shape[layer.axis]]
+    shared = layer.num_elementwise_dims if isinstance(layer, Gather) else 0
+    return data.type.shape[shared:][: dims.evaluate(indices.type.shape[-1], {})]
 
 
 def _has_lost_the_batch(value: Value, symbols: set[str], known: set[str]) -> bool:
@@ -94,17 +115,21 @@ def doubt_from_trial(program: Program, largest: int) -> str | None:
     count = min(largest, max(_LEAST_SAMPLES, _MOST_ELEMENTS // _elements_of_one(program)))
     shapes = {name: (count, *x.shape[1:]) for name, x in program.sample.items()}
     batch = resize(program.sample, shapes, roles_of(program.original.graph))
+    ends = (0, count - 1)
     try:
         together = _all_given(program, batch)
-        alone = {row: _all_given(program, _row_of(batch, row)) for row in (0, count - 1)}
+        alone = {row: _all_given(program, _rows_of(batch, [row])) for row in ends}
+        among_copies = {row: _all_given(program, _rows_of(batch, [row] * count)) for row in ends}
     except (BadInput, Unavailable, Unsupported) as error:
         return f"A sample could not be run alone and in a batch. {error.diagnostic.cause}"
     tolerance = tolerances.usual_on_device(program)
     for name, array in together.items():
         if array.shape[:1] != (count,):
             return f"'{name}' has no row for each sample."
-        if not all(_is_same(own[name], array[row : row + 1], tolerance) for row, own in alone.items()):
+        if not all(_is_same(own[name], array[[row]], tolerance) for row, own in alone.items()):
             return f"A sample's '{name}' differs between a batch of one and a batch of {count}."
+        if not all(_is_same(own[name][row : row + 1], array[[row]], _SAME_SUMS) for row, own in among_copies.items()):
+            return f"A sample's '{name}' differs with the other samples of its batch."
     if all((array == array[:1]).all() for array in together.values()):
         return "All the samples that were tried give the same outputs, so a mix-up would not show. Load real inputs."
     return None
@@ -127,8 +152,8 @@ def _elements_of_one(program: Program) -> int:
     return max(total // max(samples, 1), 1)
 
 
-def _row_of(batch: Mapping[str, Array], row: int) -> dict[str, Array]:
-    return {name: array[row : row + 1] for name, array in batch.items()}
+def _rows_of(batch: Mapping[str, Array], rows: list[int]) -> dict[str, Array]:
+    return {name: array[rows] for name, array in batch.items()}
 
 
 def _is_same(alone: Array, together: Array, tolerance: float) -> bool:
