@@ -7,28 +7,53 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.compile.loaded import Loaded
+from workbench.data.batches.feeding import image_input_of
 from workbench.data.datasets.dataset import Dataset, stream_of
+from workbench.data.datasets.image_input import ImageInput, Scaling
 from workbench.precision.experiment import LabOptions
+
+Fit = Literal["stretch", "crop", "centre", "corner"]
+"""How a frame of other proportions is fitted. The last two are letterboxes."""
+
+_FEWEST_LEVELS = 32
+"""A sample of fewer values, such as a blank one, may suit a scaling by chance."""
 
 
 @dataclass(frozen=True)
 class FrameInput:
-    """The model gets `scales * (pixel - offsets)` for pixels of 0 to 255. Each has one number, or one for a channel."""
+    """What is None is not known."""
 
-    scales: tuple[float, ...]
-    offsets: tuple[float, ...]
-    color: str
-    fit: Literal["stretch", "crop", "centre", "corner"] | None = None
-    """How a frame of other proportions is fitted, if that is known. The last two are letterboxes."""
+    scaling: Scaling | None = None
+    color: str | None = None
+    fit: Fit | None = None
     pad: float = 0
 
 
-def frame_input_of(options: LabOptions) -> FrameInput | None:
-    """Return how the data that judged the model was prepared, if that is a data set of images."""
-    streams = (stream_of(data) for data in (options.data, options.validation) if isinstance(data, Dataset))
-    steps: Any = next((stream._preparation.function for stream in streams if stream.kind == "image"), None)
-    if steps is None:
+def frame_input_of(loaded: Loaded, options: LabOptions) -> FrameInput:
+    """Go by the data set of images that judged the model, or else by its own preparation, or else by its sample."""
+    image = image_input_of(loaded.model, loaded.inputs)
+    if image is None:
+        return FrameInput()
+    for data in (options.validation, options.data):
+        if isinstance(data, Dataset) and stream_of(data).kind == "image":
+            preparation, _ = stream_of(data).preparation.fitted(image)
+            return _from_steps(preparation.function)
+    if image.color:
+        return FrameInput(Scaling(1), image.color)
+    return FrameInput(_scaling_of_sample(image))
+
+
+def _from_steps(steps: Any) -> FrameInput:
+    """`steps` are `ImageSteps`, whose module needs the extra 'data'."""
+    color = steps.color or "rgb"
+    if steps.letterbox:
+        return FrameInput(steps.scaling, color, steps.align, steps.pad)
+    return FrameInput(steps.scaling, color, "crop" if steps.crop else "stretch")
+
+
+def _scaling_of_sample(image: ImageInput) -> Scaling | None:
+    found = image.usual_scaling() if image.is_real else None
+    if found is None or len(np.unique(image.sample)) < _FEWEST_LEVELS:
         return None
-    scales = 1 / (steps.divide * np.array(steps.std))
-    offsets = steps.divide * np.array(steps.mean)
-    return FrameInput(tuple(scales.tolist()), tuple(offsets.tolist()), steps.color, "crop" if steps.crop else "stretch")
+    return found[1]

@@ -6,8 +6,12 @@ Its keys are those of NVIDIA's page Gst-nvinfer. What it can't take was read in 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from workbench.data.datasets.image_input import Scaling
 from workbench.network import dims
 from workbench.ship.frame_input import FrameInput
 from workbench.ship.orders import Order
@@ -23,6 +27,8 @@ _MOST_FRAMES = 1024
 _CHANNELS = (1, 3)
 _COLORS = {"rgb": 0, "bgr": 1, "gray": 2}
 _OUTPUT_TYPES = ("float32", "float16", "int8", "uint8", "bool", "int32", "int64")
+_INCOMPLETE = "nvinfer-incomplete"
+_TELL = "A data set of images would tell, and so would with_preparation."
 _PARSE_YOURSELF = Note.info(
     "nvinfer-raw-outputs",
     f"{CONFIG} attaches the outputs to each frame as tensors. For boxes or labels, name your parser in it.",
@@ -43,10 +49,11 @@ def nvinfer_config(orders: Sequence[Order], engine: str | None) -> NvinferConfig
         text = f"No config for nvinfer is written. {obstacle} The element nvinferserver can serve the folder triton."
         return NvinferConfig(None, [Note.warning("not-for-nvinfer", text)])
     [stage] = order.stages
-    least, usual, _ = _bounds(stage.inputs[0])
-    is_planar = usual[1] in _CHANNELS
+    least, usual, greatest = _bounds(stage.inputs[0])
+    is_planar = usual[1] in _CHANNELS and (usual[1], usual[3]) != (1, 3)
     channels, height, width = usual[1:] if is_planar else (usual[3], usual[1], usual[2])
-    frames = min(order.batching.largest, _bounds(stage.inputs[0])[2][0], _MOST_FRAMES) or least[0] or 1
+    # nvinfer fills up a batch that is below the least.
+    frames = max(min(order.batching.largest, greatest[0], _MOST_FRAMES), least[0], 1)
     pixels, pixel_notes = _pixel_keys(order.frames, channels)
     lines = [
         "[property]",
@@ -70,6 +77,14 @@ def nvinfer_config(orders: Sequence[Order], engine: str | None) -> NvinferConfig
         text = f"nvinfer loads one library. Put {listed(stage.plugins[1:])} in LD_PRELOAD."
         notes.append(Note.warning("nvinfer-plugins", text))
     return NvinferConfig("\n".join([*lines, ""]), notes)
+
+
+def without_filled_in(notes: Sequence[Note], folder: Path) -> list[Note]:
+    """Drop the notes on unknown values, if the user's edits to the config in `folder` have supplied them all."""
+    path = folder / CONFIG
+    if path.exists() and f"={UNKNOWN}".encode() in path.read_bytes():
+        return list(notes)
+    return [note for note in notes if note.code != _INCOMPLETE]
 
 
 def _bounds(x: PortBinding) -> tuple[tuple[int, ...], ...]:
@@ -112,40 +127,42 @@ def _obstacles_in_outputs(order: Order, stage: ShippedStage) -> Iterator[str]:
                 yield f"It has no type for '{name}', which is {y.port.type}."
 
 
-def _pixel_keys(frames: FrameInput | None, channels: int) -> tuple[list[str], list[Note]]:
-    """Return the keys that prepare a frame. nvinfer computes net-scale-factor * (pixel - offsets)."""
-    if frames is None:
-        color = _COLORS["gray"] if channels == 1 else UNKNOWN
-        lines = [
-            "# The model gets net-scale-factor * (pixel - offsets), for pixels of 0 to 255. Add offsets for a mean.",
-            f"net-scale-factor={UNKNOWN}",
-            "# 0 is RGB, 1 is BGR and 2 is grey. Frames are stretched, unless you add maintain-aspect-ratio=1.",
-            f"model-color-format={color}",
-        ]
-        text = (
-            f"Nothing says how images are prepared, so nvinfer won't start until you replace each {UNKNOWN} "
-            f"in {CONFIG}. A data set of images would tell, as would preparation inside the model."
-        )
-        return lines, [Note.warning("nvinfer-incomplete", text)]
-    notes = []
-    scales = sorted(set(frames.scales))
-    scale = f"{scales[0]:.10g}"
-    if len(scales) > 1:
-        scale = UNKNOWN
-        text = (
-            f"nvinfer has one scale for all channels, and these need {scales[0]:.4g} to {scales[-1]:.4g}. So {CONFIG} "
-            f"has {UNKNOWN} for it. Put the preparation inside the model, or fill in a value and accept the error."
-        )
-        notes.append(Note.warning("nvinfer-incomplete", text))
-    lines = [f"net-scale-factor={scale}"]
-    if any(frames.offsets):
-        offsets = list(frames.offsets) * (channels // len(frames.offsets))
-        lines.append(f"offsets={';'.join(f'{offset:.10g}' for offset in offsets)}")
-    lines.append(f"model-color-format={_COLORS['gray' if channels == 1 else frames.color]}")
+def _pixel_keys(frames: FrameInput, channels: int) -> tuple[list[str], list[Note]]:
+    """Return the keys that prepare a frame, and notes on what they lack."""
+    lines, notes = _scale_keys(frames.scaling, channels)
+    color = "gray" if channels == 1 else frames.color
+    lines.append("# 0 is RGB, 1 is BGR and 2 is grey.")
+    lines.append(f"model-color-format={_COLORS[color] if color else UNKNOWN}")
+    if color is None:
+        notes.append(_incomplete("model-color-format", "Nothing says whether the model takes RGB or BGR.", _TELL))
     lines.append(f"maintain-aspect-ratio={int(frames.fit in ('centre', 'corner'))}")
     if frames.fit == "centre":
         lines.append("symmetric-padding=1")
     return lines, [*notes, *_notes_on_fit(frames)]
+
+
+def _scale_keys(scaling: Scaling | None, channels: int) -> tuple[list[str], list[Note]]:
+    lines = ["# The model gets net-scale-factor * (pixel - offsets), for pixels of 0 to 255."]
+    if scaling is None:
+        note = _incomplete("net-scale-factor", "Nothing says how the model's pixels are scaled.", _TELL)
+        return [*lines, f"net-scale-factor={UNKNOWN}"], [note]
+    notes = []
+    scales = sorted({1 / (scaling.divide * deviation) for deviation in scaling.std})
+    if len(scales) > 1:
+        cause = f"nvinfer has one scale for all channels, and these need {scales[0]:.4g} to {scales[-1]:.4g}."
+        notes.append(_incomplete("net-scale-factor", cause, "with_preparation puts the exact scales in the model."))
+        lines.append(f"net-scale-factor={UNKNOWN}")
+    else:
+        lines.append(f"net-scale-factor={scales[0]:.10g}")
+    if any(scaling.mean):
+        offsets = np.broadcast_to(scaling.mean, channels) * scaling.divide
+        lines.append(f"offsets={';'.join(f'{offset:.10g}' for offset in offsets)}")
+    return lines, notes
+
+
+def _incomplete(key: str, cause: str, hint: str) -> Note:
+    text = f"{cause} So {CONFIG} has {key}={UNKNOWN}, and nvinfer won't start until you replace that. {hint}"
+    return Note.warning(_INCOMPLETE, text)
 
 
 def _notes_on_fit(frames: FrameInput) -> list[Note]:

@@ -98,7 +98,7 @@ class Order:
     notes: Sequence[Note]
     protected: Sequence[Path]
     batching: Batching
-    frames: FrameInput | None
+    frames: FrameInput
 
     @property
     def error(self) -> float:
@@ -182,7 +182,7 @@ def _order_of(experiments: Experiments, setup: Setup, repaired: Repair, request:
         notes=[note for note in notes if note.code not in (STAGE_RANGE, ONE_SIZE)],  # The stages tell their ranges.
         protected=experiment.files if experiment else loaded.files,
         batching=batching_of(shipped, setup.program, stages),
-        frames=frame_input_of(request.options),
+        frames=frame_input_of(loaded, request.options),
     )
     return _with_room_for_device(order, request, has_passed=experiment is not None and not has_error(checked.notes))
 
