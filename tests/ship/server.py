@@ -22,8 +22,17 @@ import numpy as np
 from tests.ship.device import manifest_of
 
 INSTALLED = os.environ.get("TRITON_FOR_TESTS")
+_STUB = f"python_backend_stubs/3.{sys.version_info.minor}/triton_python_backend_stub"
 _TYPES = {"FP32": np.float32, "INT64": np.int64, "INT32": np.int32, "BOOL": np.bool_, "BYTES": np.object_}
 _MOST_SECONDS = 120
+
+
+def why_no_server():
+    if not INSTALLED:
+        return "TRITON_FOR_TESTS names no folder with a Triton server: see .ci/run"
+    if not Path(INSTALLED, "pytriton/tritonserver", _STUB).exists():
+        return f"{INSTALLED} has no Triton server for Python 3.{sys.version_info.minor}"
+    return ""
 
 
 class Client:
@@ -67,7 +76,7 @@ def _copy_for_cpu(folder, repository):
 def _backends(home, server):
     python = home / "python"
     shutil.copytree(server / "backends/python", python)
-    shutil.copy(server / f"python_backend_stubs/3.{sys.version_info.minor}/triton_python_backend_stub", python)
+    shutil.copy(server / _STUB, python)
     for name in ("tensorrt", "onnxruntime"):
         (home / name).mkdir()
         shutil.copy(Path(__file__).with_name("server_backend.py"), home / name / "model.py")

@@ -7,12 +7,12 @@ import workbench as wb
 from tests import staged_models
 from tests.graphs import parsed
 from tests.oracles import assert_same, floats, run_onnxruntime
-from tests.ship.server import INSTALLED, serving
+from tests.ship.server import serving, why_no_server
+from tests.ship.test_triton import with_plugins
 from tests.stateful_models import decoder, greedy_without_cache, ids
-from workbench.importers.registry import IMPORTERS
 
 pytestmark = [
-    pytest.mark.skipif(not INSTALLED, reason="TRITON_FOR_TESTS names no folder with a Triton server: see .ci/run"),
+    pytest.mark.skipif(bool(why_no_server()), reason=why_no_server()),
     pytest.mark.xdist_group("triton"),
 ]
 
@@ -39,16 +39,6 @@ def named(name, model, inputs):
     return model, inputs
 
 
-def with_plugin(folder):
-    """Its serve.sh is the one that is run. Its own model is not served, since onnxruntime lacks the plugin."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(IMPORTERS, "_importers", {op: list(row) for op, row in IMPORTERS._importers.items()})
-        wb.plugin("ServedTwice", library=folder / "libtwice.so")(lambda x: 2 * x)
-        model = parsed("g (float[4] x) => (float[4] y) { y = local.ServedTwice(x) }", opset=17)
-        wb.load(model, target="triton:24.08").ship(folder)
-    return folder / "serve.sh"
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("server")
@@ -68,7 +58,8 @@ def server(tmp_path_factory):
         config = home / name / "triton" / model / "config.pbtxt"
         config.write_text(config.read_text().replace("dynamic_batching { }", WAIT_FOR_FOUR))
         benches[name].ship(home / name)
-    with serving(with_plugin(home / "plugin"), [home / name for name in benches], home / "served") as client:
+    # The server must take this script's flag for plugins. Their model is not served, since onnxruntime lacks them.
+    with serving(with_plugins(home / "plugin"), [home / name for name in benches], home / "served") as client:
         yield client
 
 
@@ -119,7 +110,3 @@ def test_a_decoder_generates_from_an_empty_cache(server):
         cache = {name: found[name.replace("past_key_values", "present")] for name in cache}
         tokens = np.hstack([tokens, found["logits"][:, -1:].argmax(-1)])
     np.testing.assert_array_equal(tokens[:, prompt.size :], greedy_without_cache(model, first, prompt, 6))
-
-
-def test_the_server_gives_the_plugins_to_the_backend_of_tensorrt(server):
-    assert '"plugins":"plugins/libtwice.so"' in server.log.read_text()

@@ -1,3 +1,7 @@
+import os
+import runpy
+import subprocess
+
 import onnx
 import pytest
 from google.protobuf import text_format
@@ -7,6 +11,7 @@ import workbench as wb
 from tests import staged_models
 from tests.graphs import parsed
 from tests.ship.device import Device
+from workbench.importers.registry import IMPORTERS
 
 
 def configs_in(folder):
@@ -67,7 +72,7 @@ def test_the_host_takes_the_types_that_an_old_engine_gives(tmp_path):
 def test_a_size_with_no_range_is_fixed_and_names_stay_text(tmp_path):
     model = parsed('g (float[n, m] "é } #:0") => (float[n, m] y) { y = Relu("é } #:0") }', opset=17)
     onnx.save(model, tmp_path / "my model (2).onnx")
-    bench = wb.load(tmp_path / "my model (2).onnx", shapes="n=2,m=5", max_shapes="n=4", target="triton:24.08")
+    bench = wb.load(tmp_path / "my model (2).onnx", shapes="n=1,m=5", max_shapes="n=4", target="triton:24.08")
     bench.ship(tmp_path / "out")
     config = configs_in(tmp_path / "out")["my_model_2"]
     assert config.input[0].name == "é } #:0" and config.input[0].dims == config.output[0].dims == [5]
@@ -80,3 +85,25 @@ def test_the_config_names_the_core_of_the_dla(tmp_path):
     [core] = group.secondary_devices
     assert (group.kind, core.kind, core.device_id) == (group.KIND_GPU, core.KIND_NVDLA, 0)
     assert "--useDLACore=0" in (tmp_path / "out/build.sh").read_text()
+
+
+def with_plugins(folder):
+    """Ship a model with the plugins of two libraries, and return its serve.sh."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(IMPORTERS, "_importers", {op: list(row) for op, row in IMPORTERS._importers.items()})
+        wb.plugin("ServedTwice", library=folder / "libtwice.so")(lambda x: 2 * x)
+        wb.plugin("ServedHalf", library=folder / "libhalf.so")(lambda x: x / 2)
+        model = parsed("g (float[4] x) => (float[4] y) { a = local.ServedTwice(x) y = local.ServedHalf(a) }", opset=17)
+        wb.load(model, target="triton:24.08").ship(folder)
+    return folder / "serve.sh"
+
+
+def test_plugins_are_given_to_the_server_and_refused_by_onnxruntime(tmp_path):
+    command = ["sh", with_plugins(tmp_path), "--http-port=9"]
+    repository, plugins, own = subprocess.check_output(command, env=os.environ | {"TRITONSERVER": "echo"}).split()
+    assert (repository, own) == (b"--model-repository=triton", b"--http-port=9")
+    listed = plugins.removeprefix(b"--backend-config=tensorrt,plugins=")
+    assert sorted(listed.split(b";")) == [b"plugins/libhalf.so", b"plugins/libtwice.so"]
+    names = runpy.run_path(str(tmp_path / "run.py"))
+    with pytest.raises(names["RunError"], match="only with backend='tensorrt'"):
+        names["Model"](tmp_path, backend="onnxruntime")

@@ -25,7 +25,9 @@ def in_onnxruntime(folder: Path, number: int, stage: Any) -> RunStage:
     try:
         session = runtime.InferenceSession(str(folder / stage["onnx"]), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no other base.
-        raise RunError(f"onnxruntime can't load stage {number}: {error}") from None
+        is_lacking = "not a registered function/op" in str(error) and not stage["on_host"]
+        hint = "A plugin runs only with backend='tensorrt'." if is_lacking else ""
+        raise RunError(f"onnxruntime can't load stage {number}: {str(error).rstrip('.')}.", hint) from None
 
     def run(feeds: Mapping[str, Any]) -> dict[str, Any]:
         try:
