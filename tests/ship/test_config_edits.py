@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
@@ -5,7 +7,8 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 import workbench as wb
 from tests import staged_models
 from tests.graphs import parsed
-from tests.ship.device import contents
+from tests.ship.device import contents, small
+from tests.ship.test_folder import FIXTURES
 from tests.ship.test_triton import configs_in
 from workbench.ship.config_edits import EditDoesNotFit, with_edits
 from workbench.support.errors import BadInput
@@ -117,3 +120,13 @@ def test_edits_outlast_several_shipments_and_a_refusal_changes_nothing(tmp_path)
         model.graph.name = "other"
         wb.load(model, inputs, target="triton:24.08").ship(tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_edits_are_found_by_a_stored_manifest(tmp_path):
+    stored = (FIXTURES / "manifest-v2-configs.json").read_text()
+    (tmp_path / "manifest.json").write_text(stored)
+    [(name, text)] = json.loads(stored)["configs"].items()
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text(text + "instance_group { count: 3 }\n")
+    small("tensorrt:10.3").ship(tmp_path)
+    assert configs_in(tmp_path)["g"].instance_group[0].count == 3

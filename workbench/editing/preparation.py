@@ -26,7 +26,7 @@ from workbench.editing.checking import copy_at_opset, require_like_numpy, requir
 from workbench.editing.edited import SEEDED, Outcome, with_model
 from workbench.editing.tensors import ModelTensors, NewNodes, part_of
 from workbench.model.schemas import onnx_dtype
-from workbench.network.dtypes import FLOAT32, UINT8, Array
+from workbench.network.dtypes import FLOAT32, UINT8, Array, DType
 from workbench.support.errors import BadInput
 from workbench.support.notes import Note
 from workbench.support.wording import listed, shape_text, suggestion
@@ -68,13 +68,15 @@ def with_preparation(
     order = _axes(image, layout)
     new, prepared = _insert(model.graph, image, order, scaling, is_swapped=is_swapped, layout=layout)
     new.metadata_props[PIXEL_COLOR] = pixels
+    dtype = FLOAT32 if loaded.target.name.startswith("deepstream:") else UINT8  # Its nvinfer feeds only floats.
+    new.dtype = onnx_dtype(dtype)
 
     def outside(given: Array) -> Array:
         """Prepare pixels whose channels come last, with NumPy."""
         return in_layout(scaling.of(given[..., ::-1] if is_swapped else given), image.layout).astype(image.sample.dtype)
 
     noise = np.random.default_rng(0).integers(0, 256, image.values.shape, UINT8)
-    feeds = {image.name: np.ascontiguousarray(in_layout(noise, layout))}
+    feeds = {image.name: np.ascontiguousarray(in_layout(noise, layout), dtype)}
     wanted = {prepared.name or "": outside(noise)}
     require_like_numpy(part_of(model, [prepared]), feeds, wanted, loaded.target, "the preparation")
     sample = noise
@@ -82,15 +84,15 @@ def with_preparation(
         sample, doubts = _pixels_behind(image, scaling)
         sample = sample[..., ::-1] if is_swapped else sample
         notes += doubts
-    arrays = loaded.inputs.arrays | {image.name: np.ascontiguousarray(in_layout(sample, layout))}
+    arrays = loaded.inputs.arrays | {image.name: np.ascontiguousarray(in_layout(sample, layout), dtype)}
     inputs = replace(loaded.inputs, arrays=arrays, notes=loaded.inputs.notes if image.is_real else (SEEDED,))
     result = with_model(loaded, model, inputs)
     profiles = tuple(
         {name: _reordered(request, order) if name == image.name else request for name, request in each.items()}
         for each in loaded.profiles
     )
-    summary = _summary(new, pixels, scaling, color if is_swapped else None)
-    return Outcome(replace(result, profiles=profiles), [summary, *raised, *notes, *_notes_on_target(loaded)])
+    summary = _summary(new, dtype, pixels, scaling, color if is_swapped else None)
+    return Outcome(replace(result, profiles=profiles), [summary, *raised, *notes])
 
 
 def _chosen_input(loaded: Loaded, name: str | None) -> ImageInput:
@@ -99,7 +101,7 @@ def _chosen_input(loaded: Loaded, name: str | None) -> ImageInput:
     is_real = not loaded.inputs.generated
     if name is None:
         found = image_inputs(graph, arrays, is_real=is_real)
-        found = [each for each in found if each.sample.dtype != UINT8] or found
+        found = [each for each in found if each.sample.dtype != UINT8 and not each.color] or found
         if len(found) > 1:
             cause = f"Several inputs may take images: {listed(each.name for each in found)}."
             raise BadInput(cause, hint="Name one as `input`, and add a preparation for each in turn.")
@@ -113,8 +115,8 @@ def _chosen_input(loaded: Loaded, name: str | None) -> ImageInput:
         shapes = ", ".join(f"'{x.name}' is {shape_text(x.shape)}" for x in graph.inputs if name in (None, x.name))
         cause = f"No such input takes images, which are floats with 1 or 3 channels, first or last: {shapes}."
         raise BadInput(cause, hint="Prepare its values outside the model.")
-    if found[0].sample.dtype == UINT8:
-        raise BadInput(f"'{found[0].name}' takes uint8 pixels already.")
+    if found[0].sample.dtype == UINT8 or found[0].color:
+        raise BadInput(f"'{found[0].name}' takes {found[0].sample.dtype} pixels already.")
     if found[0].name in (y.name for y in graph.outputs) or found[0].name in loaded.feedback:
         raise BadInput(f"'{found[0].name}' is also an output, or is fed by one, so it must keep its type.")
     return found[0]
@@ -212,19 +214,12 @@ def _pixels_behind(image: ImageInput, scaling: Scaling) -> tuple[Array, list[Not
     return pixels, [Note.warning("preparation-unlike-sample", text)]
 
 
-def _notes_on_target(loaded: Loaded) -> list[Note]:
-    if not loaded.target.name.startswith("deepstream"):
-        return []
-    text = "DeepStream's nvinfer scales the pixels itself, and hands the model floats. For that, add no preparation."
-    return [Note.warning("preparation-in-deepstream", text)]
-
-
-def _summary(new: ir.Value, pixels: str, scaling: Scaling, color: str | None) -> Note:
+def _summary(new: ir.Value, dtype: DType, pixels: str, scaling: Scaling, color: str | None) -> Note:
     steps = [f"turns them to {color.upper()}"] if color else []
     for words, numbers, neutral in zip(("divides by", "subtracts", "divides by"), scaling, (1, 0, 1), strict=True):
         if (np.array(numbers) != neutral).any():
             steps.append(f"{words} {', '.join(f'{number:g}' for number in np.ravel(numbers))}")
     colours = "grey" if pixels == "gray" else pixels.upper()
-    text = f"'{new.name}' now takes {colours} pixels as uint8 {shape_text(new.shape)}. "
+    text = f"'{new.name}' now takes {colours} pixels as {dtype} {shape_text(new.shape)}. "
     text += f"The model {', then '.join(steps or ['casts them'])}. On seeded pixels, that gives what NumPy does."
     return Note.info("preparation-added", text)

@@ -111,7 +111,7 @@ def ship(orders: Sequence[Order], folder: Path, *, force: bool) -> Shipment:
         if target.name.startswith("deepstream:"):
             notes += _write_nvinfer(new, orders, contents["stages"][0]["engine"])
         configs, kept = carry_edits(new, folder, _configs_in(new), max(longest_batch(each.stages) for each in orders))
-        notes += kept
+        notes = nvinfer.without_filled_in([*notes, *kept], new)
         told = {"checked": checked, "unchecked": unchecked, **notes_data(distinct(notes))}
         manifest = {**_settings(order), **told, **contents, "configs": configs, **_graph(order)}
         files = install(new, folder, manifest, order.protected)
