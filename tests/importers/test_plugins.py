@@ -1,6 +1,5 @@
 """Users' own operators, plugins, and the operators that only classic TensorRT builds."""
 
-import copy
 import pickle
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 
 import workbench as wb
 from tests.oracles import HAS_TENSORRT, assert_same, floats, ints, needs_tensorrt, one_node, run_onnxruntime
-from workbench.importers.registry import IMPORTERS
 from workbench.network.layers.plugin import Plugin
 from workbench.targets.target import Target
 from workbench.trt.client import worker_for
@@ -26,8 +24,9 @@ def squash(x, *, gain=1.0):
 
 
 @pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    monkeypatch.setattr(IMPORTERS, "_importers", {key: copy.copy(row) for key, row in IMPORTERS._importers.items()})
+def own_registry():
+    yield
+    wb.unregister()
 
 
 def squash(target, **attributes):

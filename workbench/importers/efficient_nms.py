@@ -10,10 +10,10 @@ import numpy as np
 
 from workbench import ops
 from workbench.importers.binding import Binding
-from workbench.importers.plugins import call_plugin, identified, is_plain, require_plugins, undeclared
+from workbench.importers.plugins import call_plugin, identified, is_plain, plugin_float, require_plugins, undeclared
 from workbench.importers.registry import ANY_DOMAIN, Node, importer
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT16, FLOAT32, INT32, Array
+from workbench.network.dtypes import INT32, Array
 from workbench.network.types import TensorType, same_size, show
 from workbench.ops import Tensor
 from workbench.support.errors import InvalidModel, Unsupported
@@ -156,14 +156,9 @@ def efficient_nms(*inputs: Tensor | None, node: Node, **attributes: Any) -> tupl
     nms.check(*(x.value.type.shape for x in given))
     if missing := [name for name in _REQUIRED if name not in layer.fields]:
         raise Unsupported(f"The plugin has no default for {', '.join(missing)}.", hint="Export with every attribute.")
-    dtype = given[0].dtype
+    dtype = plugin_float(*(x.value.type for x in given))
     batch = given[0].value.type.shape[0]
     rows = nms.max_output_boxes
-    if dtype not in (FLOAT32, FLOAT16) or any(x.dtype != dtype for x in given):
-        found = " and ".join(x.dtype.name for x in given)
-        raise Unsupported(
-            f"The inputs are {found}, but the plugin takes all float32 or all float16.", hint="Cast them."
-        )
     if nms.departure:
         ops.warn(f"The CPU differs from the engine. {nms.departure}")
     outputs = ((INT32, (1,)), (dtype, (rows, 4)), (dtype, (rows,)), (INT32, (rows,)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -15,9 +15,10 @@ from workbench.importers.binding import Binding, require_operator_names
 from workbench.importers.registry import ANY_DOMAIN, Importer, Node, importer
 from workbench.model.schemas import declared_type
 from workbench.network import dims
-from workbench.network.dtypes import INT32, INT64
+from workbench.network.dims import Dim
+from workbench.network.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType
 from workbench.network.layers.plugin import Plugin
-from workbench.network.types import TensorType, show
+from workbench.network.types import TensorType, same_size, show
 from workbench.ops import Tensor
 from workbench.ops.builder import current
 from workbench.ops.tensor import add_many
@@ -30,18 +31,23 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
 _MARKS = ("plugin_version", "plugin_namespace", _SHAPE_INPUTS)
-# These ship with classic TensorRT, take int32 but not int64, and have no importer of their own.
-_STOCK = (
+# These ship with classic TensorRT, whose parser casts their int64 inputs. `stock_plugin` adds those with a meaning.
+_WITHOUT_MEANING = (
     "CustomEmbLayerNormPluginDynamic",
     "CustomQKVToContextPluginDynamic",
     "EfficientNMS_Explicit_TF_TRT",
     "EfficientNMS_Implicit_TF_TRT",
     "EfficientNMS_ONNX_TRT",
-    "MultiscaleDeformableAttnPlugin_TRT",
-    "PillarScatterPlugin",
-    "ROIAlign_TRT",
-    "VoxelGeneratorPlugin",
 )
+_STOCK = set(_WITHOUT_MEANING)
+
+
+class Meaning(NamedTuple):
+    """What one of NVIDIA's plugins gives for a node."""
+
+    results: Sequence[TensorType]
+    reference: Callable[..., Any] | None
+    """The function from its input arrays to its output arrays. None for a setting whose meaning is not known."""
 
 
 def plugin(
@@ -112,8 +118,69 @@ def undeclared(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[T
     return call_plugin(replace(layer, results=_declared_in_model(layer.name, node)), *inputs)
 
 
-for _name in _STOCK:
+for _name in _WITHOUT_MEANING:
     importer(_name, domain=ANY_DOMAIN)(undeclared)
+
+
+def stock_plugin(name: str, *input_counts: int) -> Callable[[Function], Function]:
+    """Register the function that gives the `Meaning` of one of NVIDIA's plugins, from a node's inputs and fields."""
+    _STOCK.add(name)
+
+    def register(describe: Function) -> Function:
+        binding = Binding(describe)
+
+        def convert(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Tensor, ...]:
+            require_plugins(name)
+            layer = identified(name, attributes, len(inputs))
+            given = [x for x in inputs if x is not None]
+            is_nvidias = not layer.namespace and not layer.shape_inputs and layer.version in VERSIONS.get(name, ("1",))
+            if not is_nvidias or len(given) not in input_counts:  # Someone's own plugin of that name.
+                return undeclared(*inputs, node=node, **attributes)
+            if name in VERSIONS:
+                stock_version(name, layer.version)
+            # NVIDIA's parser hands a plugin only the attributes that it asks for.
+            fields = {key: value for key, value in layer.fields.items() if binding.accepts(key)}
+            results, reference = binding([x.value.type for x in given], fields)
+            return call_plugin(replace(layer, fields=fields, results=results, reference=reference), *given)
+
+        convert.__doc__ = describe.__doc__
+        importer(name, domain=ANY_DOMAIN)(convert)
+        return describe
+
+    return register
+
+
+def plugin_float(*inputs: TensorType, allowed: Sequence[DType] = (FLOAT32, FLOAT16)) -> DType:
+    """Return the one float type of a plugin's inputs."""
+    dtype = inputs[0].dtype
+    if dtype not in allowed or any(x.dtype != dtype for x in inputs):
+        found = " and ".join(x.dtype.name for x in inputs)
+        taken = " or ".join(f"all {each.name}" for each in allowed)
+        raise Unsupported(f"The inputs are {found}, but the plugin takes {taken}.", hint="Cast them.")
+    return dtype
+
+
+def require_layout(what: str, x: TensorType, *axes: str | Dim) -> None:
+    """Refuse a plugin's input of another shape. An axis that is given by a name may have any size."""
+    sizes = [(size, wanted) for size, wanted in zip(x.shape, axes, strict=False) if not isinstance(wanted, str)]
+    if x.rank != len(axes) or any(dims.differ(*pair) for pair in sizes):
+        raise InvalidModel(f"The plugin needs {what} as {show(axes)}, but gets {show(x.shape)}.")
+    for size, wanted in sizes:
+        same_size(size, wanted, f"A size of {what} and that of the plugin's other inputs")
+
+
+def require_integers(what: str, x: TensorType) -> None:
+    if x.dtype not in (INT32, INT64):
+        raise Unsupported(f"The plugin takes {what} as int32, but gets {x.dtype.name}.", hint="Cast them.")
+
+
+def past_its_buffers(name: str, cause: str) -> BadInput:
+    """Return the error for values that a plugin would not check."""
+    return BadInput(
+        f"{cause} The plugin {name} would reach outside its tensors.",
+        hint="If the inputs were generated, give real ones.",
+        stage="run",
+    )
 
 
 @importer("TRT_PluginV2", domain=ANY_DOMAIN)
@@ -171,7 +238,7 @@ def _declared_by(
     return [TensorType(np.dtype(dtype), tuple(map(_size, shape))) for dtype, shape in pairs]
 
 
-def _size(size: Any) -> dims.Dim:
+def _size(size: Any) -> Dim:
     if isinstance(size, dims.Expression):
         return size
     return dims.fresh_size() if size is None or size < 0 else int(size)

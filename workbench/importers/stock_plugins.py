@@ -13,7 +13,16 @@ import onnx_ir as ir
 
 from workbench import ops
 from workbench.importers.parameters import require_choice
-from workbench.importers.plugins import call_plugin, stock_version
+from workbench.importers.plugins import (
+    Meaning,
+    call_plugin,
+    past_its_buffers,
+    plugin_float,
+    require_integers,
+    require_layout,
+    stock_plugin,
+    stock_version,
+)
 from workbench.importers.registry import Node, importer
 from workbench.importers.windows import Window, kernel_size
 from workbench.model.structure import constant_tensor
@@ -23,6 +32,7 @@ from workbench.network.layers.plugin import Plugin
 from workbench.network.types import TensorType, normal_axis, require_dtype, same_size, show
 from workbench.ops import Tensor
 from workbench.support.errors import InvalidModel, Unsupported
+from workbench.support.wording import counted
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -51,8 +61,7 @@ def roi_align(
     require_choice("mode", mode, "avg", "max")
     if (x.rank, boxes.rank, samples.rank) != (4, 2, 1) or dims.differ(boxes.shape[1], 4):
         raise InvalidModel("RoiAlign takes images with 4 axes, a table of boxes with 4 columns, and a list of indices.")
-    if min(output_height, output_width) < 1 or sampling_ratio < 0:
-        raise InvalidModel("The output's height and width must be positive, and sampling_ratio can't be negative.")
+    _require_bins(output_height, output_width, sampling_ratio)
     count = same_size(boxes.shape[0], samples.shape[0], "The numbers of boxes and of batch indices")
     size = (output_height, output_width)
     centred = coordinate_transformation_mode == "half_pixel"
@@ -65,18 +74,52 @@ def roi_align(
         "spatial_scale": spatial_scale,
     }
 
-    def reference(images: Array, corners: Array, indices: Array) -> Array:
-        corners = corners.reshape(-1, 2, 2)[..., ::-1] * np.float32(spatial_scale) - 0.5 * centred
-        pooled = [
-            _pooled(images[at], box, size, sampling_ratio, centred, mode)
-            for box, at in zip(corners, indices, strict=True)
-        ]
-        return np.array(pooled, images.dtype).reshape(len(corners), images.shape[1], *size)
-
+    reference = partial(_aligned, size, sampling_ratio, spatial_scale, centred, mode)
     result = TensorType(x.dtype, (count, x.shape[1], *size))
     layer = Plugin("ROIAlign_TRT", stock_version("ROIAlign_TRT"), "", fields, [result], reference)
     require_dtype(x.value.type, (FLOAT32, FLOAT16), layer)
     return call_plugin(layer, x, boxes, samples)
+
+
+@stock_plugin("ROIAlign_TRT", 3)
+def roi_align_plugin(
+    x: TensorType,
+    boxes: TensorType,
+    samples: TensorType,
+    *,
+    coordinate_transformation_mode: int = 1,
+    mode: int = 1,
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Meaning:
+    require_layout("the images", x, "batch", "channels", "height", "width")
+    require_layout("the boxes", boxes, "boxes", 4)
+    require_layout("the batch indices", samples, boxes.shape[0])
+    require_integers("the batch indices", samples)
+    if not {mode, coordinate_transformation_mode} <= {0, 1}:
+        raise InvalidModel("The plugin takes mode and coordinate_transformation_mode as the numbers 0 and 1.")
+    _require_bins(output_height, output_width, sampling_ratio)
+    size = (output_height, output_width)
+    result = TensorType(plugin_float(x, boxes), (boxes.shape[0], x.shape[1], *size))
+    centred = coordinate_transformation_mode == 1
+    return Meaning([result], partial(_aligned, size, sampling_ratio, spatial_scale, centred, "avg" if mode else "max"))
+
+
+def _require_bins(height: int, width: int, sampling_ratio: int) -> None:
+    if min(height, width) < 1 or sampling_ratio < 0:
+        raise InvalidModel("The output's height and width must be positive, and sampling_ratio can't be negative.")
+
+
+def _aligned(
+    size: Sequence[int], ratio: int, scale: float, centred: bool, mode: str, images: Array, corners: Array, at: Array
+) -> Array:
+    if ((at < 0) | (at >= len(images))).any():
+        raise past_its_buffers("ROIAlign_TRT", f"A box belongs to none of the {counted(len(images), 'image')}.")
+    corners = corners.reshape(-1, 2, 2)[..., ::-1] * np.float32(scale) - 0.5 * centred
+    pooled = [_pooled(images[n], box, size, ratio, centred, mode) for box, n in zip(corners, at, strict=True)]
+    return np.array(pooled, images.dtype).reshape(len(corners), images.shape[1], *size)
 
 
 def _pooled(image: Array, box: Array, size: Sequence[int], ratio: int, centred: bool, mode: str) -> Array:
@@ -87,14 +130,14 @@ def _pooled(image: Array, box: Array, size: Sequence[int], ratio: int, centred: 
         if points < 1:
             return np.zeros((len(image), *size))
         place = start + extent / bins * (np.arange(bins)[:, None] + (np.arange(points) + 0.5) / points)
-        axes.append(_neighbours(place.clip(0, length - 1), length, (place >= -1) & (place <= length)))
+        axes.append(neighbours(place.clip(0, length - 1), length, (place >= -1) & (place <= length)))
     terms = np.array(
         [image[:, row][..., column] * np.multiply.outer(a, b) for (row, a), (column, b) in itertools.product(*axes)]
     )
     return np.asarray(terms.sum(0).mean((2, 4)) if mode == "avg" else terms.max((0, 3, 5)))
 
 
-def _neighbours(place: Array, length: int, valid: Array | bool = True) -> list[tuple[Array, Array]]:
+def neighbours(place: Array, length: int, valid: Array | bool = True) -> list[tuple[Array, Array]]:
     """Return the two pixels around each place and their weights, which are 0 outside the image."""
     low = np.floor(place).astype(np.intp)
     return [
@@ -141,6 +184,36 @@ def deform_conv(
     return call_plugin(layer, x, offsets, mask, kernel, bias)
 
 
+@stock_plugin("ModulatedDeformConv2d", 4, 5)
+def deform_conv_plugin(
+    x: TensorType,
+    offsets: TensorType,
+    mask: TensorType,
+    kernel: TensorType,
+    bias: TensorType | None = None,
+    *,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    group: int,
+    deformable_group: int,
+) -> Meaning:
+    if any(np.shape(pair) != (2,) for pair in (stride, padding, dilation)) or min(group, deformable_group) < 1:
+        raise InvalidModel("stride, padding and dilation need two numbers each, and the groups must be positive.")
+    require_layout("the kernel", kernel, "outputs", "channels", "height", "width")
+    require_layout("the input", x, "batch", kernel.shape[1] * group, "height", "width")
+    points = deformable_group * dims.volume(kernel.shape[2:])
+    require_layout("the offsets", offsets, x.shape[0], 2 * points, "height", "width")
+    require_layout("the mask", mask, x.shape[0], points, *offsets.shape[2:])
+    dtype = plugin_float(*filter(None, (x, offsets, mask, kernel, bias)))
+    results = [TensorType(dtype, (x.shape[0], kernel.shape[0], *offsets.shape[2:]))]
+    size = TensorType(dtype, kernel.shape[2:]).static_shape
+    if size is None or any(first != second for first, second in (stride, padding, dilation)):
+        return Meaning(results, None)  # The plugin reads the width first, which its exporter may not know.
+    window = Window.of(x.shape, size, "NOTSET", (*padding, *padding), stride, dilation)
+    return Meaning(results, partial(_deformed, window, group))
+
+
 def _require_axes_alike(**settings: Sequence[dims.Dim]) -> None:
     for name, (down, across) in settings.items():
         if down != across:
@@ -162,7 +235,7 @@ def _deformed(
     axes = []
     for axis, length in enumerate(x.shape[2:]):
         place = grid[axis] * window.dilations[axis] + grid[2 + axis] * window.strides[axis] - window.before[axis]
-        axes.append(_neighbours(place + offsets[:, :, :, :, axis], length))
+        axes.append(neighbours(place + offsets[:, :, :, :, axis], length))
     # The axes are now: sample, offset group, window, position, and the channels of that offset group.
     pixels = np.moveaxis(x.reshape(batch, offsets.shape[1], -1, *x.shape[2:]), 2, -1)
     sample = np.arange(batch).reshape(-1, 1, 1, 1, 1, 1)

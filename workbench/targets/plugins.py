@@ -31,6 +31,7 @@ def _from(since: Version, until: Version | None = None) -> Feature:
 
 VERSIONS: dict[str, dict[str, Feature]] = {
     "CropAndResizeDynamic": {"1": _from((8, 5), (11, 0)), "2": _from((10, 12))},
+    "DisentangledAttention_TRT": {"1": _from((8, 5)), "2": _from((10, 11))},
     "ModulatedDeformConv2d": {"1": _from((8, 6)), "2": _from((10, 11))},
     "MultiscaleDeformableAttnPlugin_TRT": {"1": _from((8, 5)), "2": _from((10, 11))},
     "ROIAlign_TRT": {"1": _from((8, 5)), "2": _from((10, 1))},
