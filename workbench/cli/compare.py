@@ -27,7 +27,9 @@ def configure(parser: ArgumentParser) -> None:
     add_model_arguments(
         parser, output="where to write a run file, which workbench.read_run opens on any machine", rewrites=True
     )
-    parser.add_argument("reference", nargs="?", help="another ONNX file to compare with (default: the model itself)")
+    # With nargs="?", argparse would take the second file only right after the first, and not after a flag.
+    other = "another ONNX file to compare with (default: the model itself)"
+    parser.add_argument("reference", metavar="[reference]", help=other).required = False
     parser.add_argument("--tolerance", type=float, help="the relative L2 error allowed on an output (0.001 for FP32)")
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
     add_precision_arguments(parser, "compare in")

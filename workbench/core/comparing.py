@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -85,8 +86,8 @@ def compare_with_reference(
 ) -> Comparison:
     """Compare with another model or a function, on the loaded inputs."""
     loaded = current.setup.loaded
-    if tolerance is not None and not tolerance >= 0:
-        raise BadInput(f"The tolerance must be zero or more, but is {tolerance}.")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise BadInput(f"The tolerance must be finite, and zero or more, but is {tolerance}.")
     real = padding_mask(loaded.inputs.arrays, mask)
     other = _other(reference, current.setup)
     notes = [*notes, _GENERATED] if loaded.inputs.generated else list(notes)

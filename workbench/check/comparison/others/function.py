@@ -40,7 +40,7 @@ class OtherFunction(Other):
             result = self._call(function, arrays)
         except Exception as error:
             raise BadInput(
-                f"The reference raised {type(error).__name__}: {error}",
+                "\n".join([f"The reference raised {type(error).__name__}: {error}", *getattr(error, "__notes__", ())]),
                 hint=f"It is called with {counted(len(arrays), 'input')}, in this order: {listed(arrays)}.",
                 stage="run",
             ) from error
@@ -68,10 +68,16 @@ class OtherFunction(Other):
                 return self._call_module(function, arrays, stack)
             try:
                 return function(*map(copy.deepcopy, arrays.values()))
-            except Exception:
+            except Exception as error:
                 if not self._torch:
                     raise
+                with_arrays = error
+            try:
                 return function(*map(self._tensor, arrays.values()))  # It may wrap a module.
+            except Exception as error:
+                if repr(error) != repr(with_arrays):
+                    with_arrays.add_note(f"Called with PyTorch's tensors, it raised {type(error).__name__}: {error}")
+            raise with_arrays
 
     def _call_module(self, function: Callable[..., Any], arrays: Mapping[str, Any], stack: ExitStack) -> Any:
         for name, each in self._module.named_modules():
@@ -84,7 +90,7 @@ class OtherFunction(Other):
                     stack.enter_context(each.register_forward_hook(partial(self._watch, name)))
         tensors = {name: self._tensor(array) for name, array in arrays.items()}
         # An export often leaves out some of the parameters, as that of a transformer does its cache.
-        if _keywords(self._module.forward if function is self._module else function) >= tensors.keys():
+        if _needs_keywords(self._module.forward if function is self._module else function, list(tensors)):
             return function(**tensors)
         return function(*tensors.values())
 
@@ -120,12 +126,15 @@ class OtherFunction(Other):
         return np.asarray(x)
 
 
-def _keywords(function: Callable[..., Any]) -> set[str]:
+def _needs_keywords(function: Callable[..., Any], names: Sequence[str]) -> bool:
+    """Tell whether the function has parameters of these names, but not as its first positional ones."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        signature = inspect.signature(function)
     except (TypeError, ValueError):
-        return set()
-    return {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+        return False
+    kinds = {name: each.kind for name, each in signature.parameters.items()}
+    leading = [name for name, kind in kinds.items() if kind is not inspect.Parameter.KEYWORD_ONLY][: len(names)]
+    return kinds.keys() >= set(names) and leading != list(names)
 
 
 def _leaves(result: Any, path: str = "") -> Iterator[tuple[str, Any]]:

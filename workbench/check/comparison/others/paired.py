@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.check import tolerances
-from workbench.check.comparison.comparison import Comparison, ErrorTable, Row
+from workbench.check.comparison.comparison import NOTHING_COMPARED, Comparison, ErrorTable, Row
 from workbench.check.comparison.others.other import Other
 from workbench.check.comparison.others.pairing import Pair, pair_tensors
 from workbench.check.comparison.others.parting import parting_at
@@ -22,7 +21,7 @@ from workbench.check.comparison.others.sketches import MASKED
 from workbench.check.output_forms import forms_of
 from workbench.compile.program import Program
 from workbench.data.batch import Batch
-from workbench.data.metrics.arrays import is_numeric
+from workbench.data.metrics.arrays import is_numeric, unpadded, wide
 from workbench.data.metrics.difference import Difference
 from workbench.data.metrics.measures import Measure
 from workbench.devices.cpu import Emulation
@@ -32,11 +31,14 @@ from workbench.network.dtypes import BFLOAT16, FLOAT16, Array
 from workbench.support import progress
 from workbench.support.errors import Unavailable
 from workbench.support.notes import Note, distinct
-from workbench.support.wording import counted, shape_text
+from workbench.support.wording import counted, listed, shape_text
 
 _ROUNDING = 1e-5
 _UNRELATED = 0.5
 _MOST_ORDERS = 24
+_NO_CLASS = -1
+_HIDING = -50.0
+"""A score this low leaves nothing after a softmax."""
 _STEERED = Note.warning(
     "compared-in-parts",
     "The model blows up rounding errors, as a quantizer does. So wherever a tensor differed by no more than rounding, "
@@ -93,6 +95,8 @@ def compare_with(contest: Contest, other: Other, notes: list[Note]) -> PairedCom
     steered = comparer.compare(is_steered=True)
     if steered.verdict == found.verdict and steered.first_divergence == found.first_divergence:
         return found
+    if steered.verdict != "failed" and steered.first_divergence is not None:  # Rounding is not all that differs.
+        return found
     return replace(steered, notes=(*steered.notes, _STEERED))
 
 
@@ -122,6 +126,7 @@ class _Comparer:
         notes = [*self._notes, *program.notes]
         outputs = dict[str, Any]()
         differences = dict[str, Difference]()
+        rounding = min(_ROUNDING, self._tolerance / 100)
         for name, ours, theirs in self._in_step(outputs, notes):
             progress.report("Comparing", len(differences), len(self._pairs))
             pair = self._pairs[name]
@@ -129,20 +134,26 @@ class _Comparer:
                 differences[name] = Difference().add(ours, theirs, contest.mask)
             else:
                 differences[name] = _inner_difference(ours, theirs, pair, contest.mask)
-            if is_steered and _is_rounding(ours, theirs, min(_ROUNDING, self._tolerance / 100)):
+            if is_steered and name not in self._outputs and _is_rounding(ours, theirs, rounding):
                 other.go_on_from({pair.theirs: ours.reshape(theirs.shape)})
         outputs = _all_outputs(program, contest.device, outputs)
         wanted = {name: other.outputs[its] for name, its in self._outputs.items()}
         errors = Measure(forms_of(program)).by_output(outputs, wanted, Batch({}, real=contest.mask))
         rows, findings = self._rows(table, differences)
         notes += [*findings, *_notes_on_shapes(outputs, wanted), *self._notes_on_pairs(rows), *other.notes]
+        agrees = all(error <= self._tolerance for error in errors.values())
+        blank = _blank_outputs(wanted, contest.mask) if agrees else []
+        unchecked = [name for name, its in self._outputs.items() if its in other.unchecked]
+        if blank:
+            text = f"On these inputs the reference has nothing but zeros, padding or NaN in {listed(blank)}."
+            notes.append(Note.warning(NOTHING_COMPARED, f"{text} Give inputs on which it finds something."))
         return PairedComparison(
             tuple(rows),
             errors,
             self._tolerance,
             f"{self._source()}, against {other.title}",
             distinct(notes),
-            unchecked=tuple(name for name, its in self._outputs.items() if its in other.unchecked),
+            unchecked=tuple(dict.fromkeys([*unchecked, *blank])),
         )
 
     def _sketch(self, program: Program, device: Device) -> Arrays:
@@ -236,6 +247,22 @@ def _all_outputs(program: Program, device: Device, found: Arrays) -> dict[str, A
     return {name: found[name] for name in program.outputs}
 
 
+def _blank_outputs(outputs: Arrays, mask: Array | None) -> list[str]:
+    """Return the outputs on which any two models might agree: those with no finite number, or all if all only pad."""
+    broken = []
+    has_content = False
+    for name, array in outputs.items():
+        if not is_numeric(array):
+            has_content = has_content or bool(array.size if isinstance(array, np.ndarray) else array)
+            continue
+        values = array if mask is None else unpadded(array, mask)
+        is_finite = np.isfinite(values)
+        if values.size and not is_finite.any():
+            broken.append(name)
+        has_content = has_content or bool((is_finite & (values != 0) & (values != _NO_CLASS)).any())
+    return broken if has_content else list(outputs)
+
+
 def _inner_difference(ours: Any, theirs: Any, pair: Pair, mask: Array | None) -> Difference:
     """Return the difference of two tensors inside the models, whose layouts and masks may rightly differ."""
     if not (is_numeric(ours) and is_numeric(theirs)) or ours.size != theirs.size:
@@ -260,11 +287,13 @@ def _unmasked_difference(ours: Array, theirs: Array, mask: Array | None) -> Diff
 
 
 def _is_rounding(ours: Any, theirs: Any, limit: float) -> bool:
+    """Tell whether each element is as near as rounding leaves it. A mask's huge numbers excuse none of the others."""
     if not (is_numeric(ours) and is_numeric(theirs)) or ours.size != theirs.size or theirs.dtype.kind in "biu":
         return False
-    found = Difference().add(ours.reshape(theirs.shape), theirs)
-    peak = float(abs(theirs).max(initial=0))
-    return found.relative_l2 <= limit and math.isfinite(peak) and found.max_abs_error <= limit * peak
+    wanted = wide(theirs).ravel()
+    plain = wanted[np.isfinite(wanted) & (wanted > _HIDING)]
+    scale = Difference().add(plain, plain).reference_rms
+    return bool(np.allclose(wide(ours).ravel(), wanted, limit, limit * scale))
 
 
 def _notes_on_shapes(outputs: Arrays, wanted: Arrays) -> Iterator[Note]:
