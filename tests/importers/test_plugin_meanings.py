@@ -207,6 +207,7 @@ def test_a_stock_plugin_is_tuned_and_shipped(tmp_path):
     assert bench.verdict().converts
     shipment = bench.ship(tmp_path / "out", precision=bench.tune("fp16"))
     assert 1e-5 < shipment.error < 0.01
+    assert "plugin-not-timed" in {note.code for note in shipment.notes}
 
 
 @needs_tensorrt

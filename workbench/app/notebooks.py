@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +33,26 @@ def copy_notebooks(folder: Path) -> list[Path]:
     return kept
 
 
-def starting_notebook(folder: Path, model: str | None, options: Mapping[str, Any]) -> Path:
+def starting_notebook(folder: Path, model: str | None, options: Mapping[str, Any], imports: Sequence[str] = ()) -> Path:
     """Return the tour, or a notebook that loads `model`: the one from last time if it still does, or a new one."""
     if model is None:
+        if imports:
+            raise BadInput("--import is for a model's notebook, and no model is given.", hint="Or use %run in a cell.")
         return folder / min(bundled("notebooks").glob("*.ipynb")).name
     path = Path(model).expanduser().absolute()
     given = dict(options)
     if "inputs" in given:
         given["inputs"] = str(Path(given["inputs"]).expanduser().absolute())
     loading = f"bench = {call_code('wb.load', str(path), **given)}"
+    running = [call_code("runpy.run_path", str(Path(file).expanduser().absolute())) for file in imports]
+    lines = [*running, loading]
     stems = itertools.chain([path.stem], (f"{path.stem}-{number}" for number in itertools.count(2)))
     notebooks = (folder / f"{stem}.ipynb" for stem in stems)
-    notebook = next(each for each in notebooks if not each.exists() or _has_line(each, loading))
+    notebook = next(each for each in notebooks if not each.exists() or all(_has_line(each, x) for x in lines))
     if not notebook.exists():
         v4: Any = nbformat.v4
-        cell = v4.new_code_cell(f"import workbench as wb\n\n{loading}\nbench")
+        modules = ["import runpy", ""] if imports else []
+        cell = v4.new_code_cell("\n".join([*modules, "import workbench as wb", "", *lines, "bench"]))
         write_atomically(notebook, v4.writes(v4.new_notebook(cells=[cell], metadata=_KERNEL)).encode())
     return notebook
 

@@ -99,15 +99,18 @@ class BuildReport:
                 yield each.stage, replace(each.engine, warnings=(*each.engine.warnings, *each.notes))
 
 
-def build(program: Program, device: Device, options: BuildOptions | None = None, *, widen: bool = True) -> BuildReport:
+def build(
+    program: Program, device: Device, options: BuildOptions | None = None, *, widen: bool = True, or_zeros: bool = False
+) -> BuildReport:
     """Build each stage of `program` on `device`.
 
     `options` default to the program's ranges, for engines that don't describe their steps. With `widen`, a size that
     depends on data gets room for other data, and only if that fails is the stage built for the sample's size alone.
+    With `or_zeros`, the stages after one that can't be run are built for the shapes that it declares.
     """
     options = options or replace(program.options, detailed=False)
     stages = []
-    for number, (stage, feeds) in enumerate(stage_feeds(program, program.sample), 1):
+    for number, (stage, feeds) in enumerate(stage_feeds(program, program.sample, or_zeros=or_zeros), 1):
         if stage.on_host:
             stages.append(StageBuild(stage, options))
             continue
@@ -162,7 +165,7 @@ def _with_stand_in(refused: StageBuild, stand_in: StandIn, device: Device, widen
     what = f"TensorRT-RTX refuses {counted(len(nodes), 'node')}, {listed(nodes, most=2)}"
     try:
         substitute = stand_in.program()
-        report = build(substitute, device, substitute.options, widen=widen)
+        report = build(substitute, device, substitute.options, widen=widen, or_zeros=True)
         report.require_accepted()
     except (EngineError, Unsupported) as error:
         blamed = error.diagnostic.location

@@ -10,12 +10,26 @@ from functools import cached_property
 from workbench.check import on_device
 from workbench.check.building import BuildReport, build
 from workbench.check.repair import Repair, repair
-from workbench.check.verdict.after_build import after_failed_repair, after_repaired_build, after_stored_build, not_built
+from workbench.check.verdict.after_build import (
+    after_failed_repair,
+    after_own_build,
+    after_repaired_build,
+    after_stored_build,
+    not_built,
+)
 from workbench.check.verdict.blockers import UNFIXED
 from workbench.check.verdict.of_branches import of_branches
 from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED, RTX_LACKS_IT, ask_parser
-from workbench.check.verdict.verdict import Verdict, quick_verdict, read_not_built, run_faults, run_notes
+from workbench.check.verdict.verdict import (
+    Verdict,
+    needs_own_importer,
+    quick_verdict,
+    read_not_built,
+    run_faults,
+    run_notes,
+)
 from workbench.compile.compiler import as_stored
+from workbench.compile.conversion.extensions import importer_hint
 from workbench.compile.program import Program
 from workbench.compile.setup import Setup
 from workbench.devices.cpu import Emulation
@@ -214,6 +228,8 @@ class Checker:
         setup = self.setup
         conversion = setup.conversion
         statuses = {blocker.status for blocker in quick.blockers}
+        if needs_own_importer(quick.blockers):
+            return after_own_build(quick, self.build(Emulation(by_parser=False)))
         if (statuses or RTX_LACKS_IT in quick._answers) and not statuses & UNFIXED:
             return self._verdict_with_fixes()
         if not statuses or self._parser_may_know_better(statuses):
@@ -260,4 +276,7 @@ class Checker:
 
 
 def _require_repaired_builds(reports: list[BuildReport]) -> None:
-    reports[-1].require_accepted("NVIDIA's parser refuses the repaired model. ", hint=_NO_REWRITE)
+    refusal = reports[-1].refusal
+    place = refusal.diagnostic.location if refusal else None
+    hint = importer_hint(place.op) if place else ""
+    reports[-1].require_accepted("NVIDIA's parser refuses the repaired model. ", hint=hint or _NO_REWRITE)

@@ -33,7 +33,8 @@ _MOVED |= dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), slice(0, 3,
 _ELEMENTWISE = ("Abs", "Add", "Clip", "Div", "Exp", "Max", "Min", "Mul", "Neg", "Relu", "Sigmoid", "Sub", "Tanh")
 _KEEP_FILLS = ("Add", "LogSoftmax", "Max", "Min", "Sub", "Sum")
 _CHOOSE = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "TopK")
-_SUPPRESSES = re.compile("nms|NonMaxSuppression", re.IGNORECASE)
+_SUPPRESSES = re.compile("nms|NonMaxSuppression|DecodeBbox3D", re.IGNORECASE)
+"""Operators that give the boxes which pass a test, in an order that a device need not keep."""
 
 
 @dataclass(frozen=True)
@@ -286,7 +287,7 @@ class _Analysis:
 
     def _least_score(self, node: ir.Node) -> float:
         if node.op_type != "NonMaxSuppression":
-            named = (each for name, each in node.attributes.items() if re.fullmatch("score_?threshold", name, re.I))
+            named = (each for name, each in node.attributes.items() if re.fullmatch("score_?thresh(old)?", name, re.I))
             return float(next((each.value for each in named), 0.0))
         given = self._constant(node.inputs[4]) if len(node.inputs) > 4 else None
         before = (self.facts(x).selection for x in node.inputs[:2] if x)

@@ -21,6 +21,8 @@ from pathlib import Path
 
 from workbench import __version__
 from workbench.cli import lab
+from workbench.cli.common import print_notes
+from workbench.cli.imports import import_files
 from workbench.support.errors import BadInput, Unavailable, WorkbenchError, WorkerKilled
 
 _COMMANDS = (
@@ -88,6 +90,7 @@ def _exiting_on_sigterm() -> Iterator[None]:
 
 def _run(arguments: argparse.Namespace) -> int:
     try:
+        print_notes(import_files(getattr(arguments, "imports", None) or ()))
         return arguments.run(arguments)
     except WorkbenchError as error:
         if getattr(arguments, "json", False):

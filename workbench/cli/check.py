@@ -40,7 +40,8 @@ def run(arguments: Namespace) -> int:
     counts = Counter(row["status"] for row in data["nodes"])
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     ending = [f"{counts.total():,} nodes: {statuses}.", _how_to_check_more(setup_of(bench))]
-    if verdict.blockers and all(blocker.status in ("rewritten", "refused") for blocker in verdict.blockers):
+    has_fixes = all(each.status in ("rewritten", "refused") and not each.imported for each in verdict.blockers)
+    if verdict.blockers and has_fixes:
         ending.insert(1, "`workbench repair` applies the fixes.")
     card = card_of(verdict)
     parts = [card_text(arguments, replace(card, points=(*card.points, Point(" ".join(ending).rstrip()))))]

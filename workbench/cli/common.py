@@ -72,12 +72,23 @@ def add_model_arguments(
     parser.add_argument(
         "--target", help="rtx, classic, tensorrt:10.3, jetpack:6.0, triton:24.08..., with an optional GPU: rtx:sm86"
     )
+    add_import_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     if rewrites:
         parser.add_argument("--apply", action="append", metavar="REWRITE", help="apply one that is only offered")
         parser.add_argument("--undo", action="append", metavar="REWRITE", help="leave one out")
     if output:
         parser.add_argument("-o", "--output", help=output)
+
+
+def add_import_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        metavar="FILE",
+        help="a Python file to run first, with your importers, plugins and rewrites",
+    )
 
 
 def add_force_argument(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from workbench.cli.common import show
+from workbench.cli.common import add_import_argument, show
 from workbench.support.notes import has_error
 
 
@@ -16,6 +16,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--inputs", help=".npz, .npy or a test_data_set folder (default: seeded values)")
     parser.add_argument("--target", help="judge for this target, and not for the log's")
     parser.add_argument("--quick", action="store_true", help="don't build the whole model")
+    add_import_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

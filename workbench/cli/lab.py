@@ -70,7 +70,7 @@ def run(arguments: Namespace) -> int:
     options = loading_options(arguments)
     if loaded and loaded.size_ranges:
         options["size_ranges"] = dict(loaded.size_ranges)
-    notebook = starting_notebook(folder, arguments.model, options)
+    notebook = starting_notebook(folder, arguments.model, options, arguments.imports or ())
     lines = [*(f"Kept your {path.name}." for path in kept), f"Opening {notebook}. Run its first cell."]
     show(arguments, "\n".join(lines), {"notebook": str(notebook), "kept": [str(path) for path in kept]})
     sys.stdout.flush()

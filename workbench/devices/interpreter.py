@@ -16,7 +16,7 @@ from workbench.network.allowance import PastLimit, allowance_for, bytes_of, requ
 from workbench.network.dtypes import Array, rounded
 from workbench.network.evaluation import LayerFailed, evaluate
 from workbench.network.graph import Call, Network, Value
-from workbench.support.errors import BadInput, Location
+from workbench.support.errors import BadInput, Location, Unsupported
 from workbench.support.recent_runs import run_once
 
 Locate = Callable[[int], Location]
@@ -55,14 +55,36 @@ def _check_memory(network: Network, inputs: Mapping[str, Array], locate: Locate)
                 raise error.located(locate(origin)) from None
 
 
-def stage_feeds(program: Program, inputs: Mapping[str, Array]) -> Iterator[tuple[Stage, dict[str, Array]]]:
-    """Yield each stage with its inputs. The last one is not run."""
+def stage_feeds(
+    program: Program, inputs: Mapping[str, Array], *, or_zeros: bool = False
+) -> Iterator[tuple[Stage, dict[str, Array]]]:
+    """Yield each stage with its inputs. The last one is not run.
+
+    With `or_zeros`, one that can't be run, as a plugin on the host can't, hands on zeros of the sample's sizes.
+    """
     values = program.ports.entering(inputs)
     for stage in program.stages:
         feeds = stage.feeds(values)
         yield stage, feeds
-        if stage is not program.stages[-1]:
+        if stage is program.stages[-1]:
+            return
+        try:
             values |= run_stage(stage, feeds)
+        except BadInput as refusal:
+            if not or_zeros or isinstance(refusal, PastLimit):
+                raise
+            values |= _zeros_from(stage, program)
+
+
+def _zeros_from(stage: Stage, program: Program) -> dict[str, Array]:
+    zeros = {}
+    for name in (y.name or "" for y in stage.model.graph.outputs):
+        if name not in program.values:
+            raise Unsupported(f"Nothing is known of '{name}'.")
+        known = program.values[name].type
+        sizes = (dims.evaluate(size, program.sizes.sample) for size in known.shape)
+        zeros[name] = np.zeros([1 if size is None else size for size in sizes], known.dtype)
+    return zeros
 
 
 def run_stage(stage: Stage, feeds: Mapping[str, Array]) -> dict[str, Array]:

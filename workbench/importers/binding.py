@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from workbench.ops import Tensor
 from workbench.support.errors import BadInput, InternalError, InvalidModel, Unsupported
 
 _LISTS = frozenset(kind for kind in ir.AttributeType if kind.name.endswith("S"))
@@ -83,6 +84,8 @@ class Binding:
         A mismatch is likely a slip, so the message is about the function.
         """
         name = self.name
+        if self._inputs and self._inputs[0].name == "op" and all(isinstance(x, Tensor) for x in inputs[:1]):
+            raise mistake(f"{name} has `op` as its first parameter, which only a rewrite gets.", "Remove it.")
         spare = [p.name for p in self._inputs[len(inputs) :]]
         if attribute := next((each for each in spare if each in attributes and not self.accepts(each)), None):
             raise mistake(f"{name} takes the attribute '{attribute}' for an input.", f"Put `*,` before `{attribute}`.")
@@ -90,6 +93,11 @@ class Binding:
             raise Unsupported(
                 f"{name} is called with {len(inputs)} values, but has parameters for {len(self._inputs)}.",
                 hint="Give it one for each input of the node. A rewrite takes `op` before those.",
+            )
+        if missing := next((p.name for p in self._inputs[len(inputs) :] if p.default is p.empty), None):
+            raise Unsupported(
+                f"{name} has the parameter `{missing}`, but the node has no input for it.",
+                hint="Remove it, or give it the default None if that input is optional.",
             )
         if attribute := next((each for each in attributes if not self.accepts(each)), None):
             raise Unsupported(

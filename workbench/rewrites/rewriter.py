@@ -15,7 +15,7 @@ from workbench.data.ranges.size_range import SizeRange
 from workbench.importers.binding import plain_attributes
 from workbench.model.schemas import find_schema, onnx_dtype
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT32, Array, DType
+from workbench.network.dtypes import FLOAT32, Array, DType, is_float
 from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops.builder import Builder
@@ -128,6 +128,16 @@ class Ref:
 
     def __invert__(self) -> Ref:
         return self.op.make("Not", self)
+
+    def __pow__(self, exponent: Any) -> Ref:
+        return self.op.make("Pow", self, self._of_own_type(exponent))
+
+    def __rpow__(self, base: Any) -> Ref:
+        return self.op.make("Pow", self._of_own_type(base), self)
+
+    def _of_own_type(self, x: Any) -> Any:
+        """Return a plain number as a constant of this float type. ONNX's Pow doesn't tie the types of its inputs."""
+        return x if isinstance(x, Ref) or not is_float(self.dtype) else self.op.constant(x, self.dtype)
 
     __add__ = _operator("Add")
     __radd__ = _operator("Add", swapped=True)

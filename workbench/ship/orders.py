@@ -45,6 +45,11 @@ from workbench.trt.client import is_installed
 
 _TIMES_OUR_ERROR = 3
 _GENERATED = Note.warning("generated-inputs", "The sample's inputs are generated, not real data.")
+_PLAN_UNCHECKED = Note.warning(
+    "plan-unchecked",
+    "The CPU can't run the model, so the error of this precision is unknown, and it may overflow. "
+    "Compare it with FP32 on the device.",
+)
 _TOO_FEW = Note.warning("inconclusive", "The tuning had too few samples to tell whether its error holds.")
 
 
@@ -259,6 +264,8 @@ def _checked_plan(
     shipped: Program, experiment: Experiment, request: Request, tolerance: float, sample: Sample
 ) -> _Checked:
     """Judge a program with a plan, and choose the data that the device is to be judged on."""
+    if sample.is_unrun and request.budget is None and not experiment.options.has_samples:
+        return _Checked(sample, None, [_PLAN_UNCHECKED])
     agreement, notes = _agreement(shipped, experiment, request, tolerance)
     notes += shortfall(agreement)
     if agreement.holds:

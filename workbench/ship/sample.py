@@ -50,6 +50,11 @@ class Sample:
     """Why a tensor's expected value proves nothing."""
     notes: Sequence[Note] = ()
 
+    @property
+    def is_unrun(self) -> bool:
+        """Whether the CPU can't compute the outputs, as where a plugin has no meaning here."""
+        return _NO_VALUES in self.doubts.values()
+
 
 def sample_of(original: Original, inputs: Mapping[str, Array], mask: str | None, *, is_lowered: bool) -> Sample:
     """Run `inputs` through the original, and through its FP32 program for what the stages hand on."""

@@ -13,6 +13,7 @@ from workbench.model.scopes import scopes_of
 from workbench.support.errors import Unsupported
 from workbench.support.notes import Note
 from workbench.support.wording import listed
+from workbench.support.wording import listed
 from workbench.targets import features
 from workbench.targets.gpus import Gpu
 from workbench.targets.kernels import LIKELY, Kernel, kernel_ms, peak_times
@@ -47,6 +48,8 @@ class Work:
     engine_bytes: int
     suspects: Suspects
     trips: Trips = field(default_factory=dict, kw_only=True)
+    plugins: Sequence[str] = field(default=(), kw_only=True)
+    """The nodes that are plugins."""
 
 
 def sample_build(program: Program) -> BuildReport:
@@ -67,7 +70,9 @@ def work_of(program: Program, plan: EnginePlan, size: int = 0) -> Work:
     """Return the work of a program whose `plan` has no dynamic size. `size` is that of its engines, in bytes."""
     scopes = scopes_of(program.original)
     suspects = suspects_of(program, program.sizes.sample)
-    return Work(plan, node_products(program), scopes, program.options.target, size, suspects, trips=node_trips(program))
+    plugins = [step.node for stage in program.stages for step in stage.steps if step.status == "plugin"]
+    work = Work(plan, node_products(program), scopes, program.options.target, size, suspects, plugins=plugins)
+    return replace(work, trips=node_trips(program))
 
 
 def require_precisions(gpu: Gpu, target: Target, precisions: Iterable[str]) -> None:
@@ -96,6 +101,9 @@ def predict(work: Work, gpu: Gpu) -> Profile:
         "roofline_ms": list(map(max, peaks)),
     }
     notes = [*_target_notes(gpu, work.target), _METHOD, *gpu.notes, *_notes_on_bodies(plan, work.trips)]
+    if work.plugins:
+        text = f"A plugin's time is unknown, so {listed(work.plugins)} counts as nothing, or as other nodes."
+        notes.append(Note.warning("plugin-not-timed", text, work.plugins))
     profile = step_profile(plan, columns, f"{plan.label} on {gpu.name}, predicted", work.scopes)
     total = float(profile.table.ms.sum())
     low, high = (share * total for share in LIKELY)

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FAULT_TRACED = "fault-traced"
+NOTHING_COMPARED = "nothing-compared"
 _NOT_RUN = "not-compared"
 _WRONG_SHAPE = "wrong-shape"
 
@@ -70,7 +71,8 @@ class Comparison:
         tolerance: The error that was allowed, as a fraction.
         first_divergence: The first node whose error is past the tolerance, or that a fault was traced to, or None.
         culprits: On a device, the nodes of the smallest part that is wrong by itself. The last gives the wrong result.
-        unchecked: The outputs that depend on a node which no reference could run.
+        unchecked: The outputs that depend on a node which no reference could run, or in which another
+            reference gives nothing to compare.
         table: A DataFrame of `node`, `op`, `max_abs_error`, `relative_l2`, `cosine`, `sqnr_db`, `nans`, `infs` and
             `diverges`. A node has no figures where the repaired model has no such tensor, as after folding.
         source: Where the numbers come from.
@@ -181,6 +183,8 @@ def headline_of(comparison: Comparison) -> str:
     if not comparison.unchecked:
         return f"The {figure}"
     outputs = listed(comparison.unchecked)
+    if any(note.code == NOTHING_COMPARED for note in comparison.notes):
+        return f"Unchecked: these inputs show nothing of {outputs}. The {figure}"
     return f"Unchecked: there is no reference for {outputs}. Going on from our values, the {figure}"
 
 

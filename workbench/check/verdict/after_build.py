@@ -63,6 +63,20 @@ def after_repaired_build(quick: Verdict, conversion: Conversion, reports: Sequen
     return replace(quick, built=True, scope=scope, checked=checked, notes=(*quick.notes, *notes))
 
 
+def after_own_build(quick: Verdict, report: BuildReport) -> Verdict:
+    """Return the verdict on a model that needs the user's importer, once its layers have been built or refused."""
+    if report.refusal is None:
+        checked = "TensorRT built an engine of the workbench's layers." if report.was_asked else quick.checked
+        return replace(quick, checked=checked, notes=(*quick.notes, *report.notes))
+    failure = report.refusal.diagnostic
+    left = model_blocker("unsupported", failure.cause, "The node's log shows the layers that it became.")
+    if failure.location:
+        left = replace(left, op=failure.location.op, nodes=(failure.location.node,))
+    others = (blocker for blocker in quick.blockers if blocker.nodes != left.nodes)
+    checked = "TensorRT did not build the workbench's layers either."
+    return replace(quick, blockers=(left, *others), checked=checked, _was_refused=True)
+
+
 def after_failed_repair(quick: Verdict, conversion: Conversion, failure: Diagnostic) -> Verdict:
     """Return the verdict on a model that doesn't build with its fixes either."""
     who = _builder(conversion)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from workbench.check.verdict.parser_answers import ACCEPTED, ParserAnswer
 from workbench.compile.conversion.bodies import copies_in
 from workbench.compile.conversion.conversion import Conversion
+from workbench.compile.conversion.extensions import has_own_importer
 from workbench.compile.conversion.step import Port, Step
 from workbench.model.scopes import recorded_modules
 from workbench.rewrites.blocks.widening import WIDER_TYPES
@@ -19,6 +20,8 @@ from workbench.support.wording import counted, listed
 UNFIXED = frozenset({"unsupported", "invalid"})
 
 _WIDENING_RULES = ("widen-types", "cast-in-wider-type")
+_IMPORTED = "Your importer converts it, but trtexec has only NVIDIA's parser."
+_BUILD_IT_HERE = "Build the engine with `build()` or `workbench convert`. For trtexec, write a rewrite in its place."
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
 
 
@@ -37,6 +40,7 @@ class Blocker:
         nvidia: What NVIDIA's parser says.
         source: The PyTorch module and source line, where the exporter recorded them.
         inheriting: Those of `nodes` that only read a type which TensorRT lacks, from one of the others.
+        imported: Whether your own importer converts them, which trtexec doesn't have.
 
     Example:
         >>> blocker = wb.load(sample_folder("broken") / "model.onnx").blockers(quick=True)[0]
@@ -53,6 +57,7 @@ class Blocker:
     nvidia: str
     source: str
     inheriting: tuple[str, ...] = ()
+    imported: bool = False
 
     def __repr__(self) -> str:
         headline = self.op
@@ -79,7 +84,9 @@ def find_blockers(conversion: Conversion, steps: Sequence[Step], answers: Sequen
     carriers: dict[tuple[str, str], Hashable] = {}
     for step, answer in zip(steps, answers, strict=True):
         for cause, found, culprit in _blockers_of(step, answer, nodes):
-            key: Hashable = (found.op, found.status, cause)
+            if found.status == "refused" and _is_imported(step, nodes, conversion.model):
+                found = replace(found, reason=_IMPORTED, fix=_BUILD_IT_HERE, imported=True)
+            key: Hashable = (found.op, found.status, found.imported, cause)
             if found.rule in _WIDENING_RULES:
                 source = _source_of_type(culprit, key, carriers)
                 if source is not None:
@@ -90,6 +97,12 @@ def find_blockers(conversion: Conversion, steps: Sequence[Step], answers: Sequen
     for change in conversion.at_load:
         blockers.append(model_blocker("rewritten", change.caveat, f"{change.rule}: {change.summary}"))
     return sorted(blockers, key=lambda blocker: blocker.status == "rewritten")
+
+
+def _is_imported(step: Step, nodes: dict[str | None, ir.Node], model: ir.Model) -> bool:
+    """Return whether the user's importer has made layers of the node, or of one in its bodies."""
+    made = (nodes[each.node] for each in step.walk() if each.status == "native" and each.node in nodes)
+    return any(has_own_importer(node, node.version or model.opset_imports.get(node.domain, 1)) for node in made)
 
 
 def _source_of_type(step: Step, key: Hashable, carriers: dict[tuple[str, str], Hashable]) -> Hashable | None:

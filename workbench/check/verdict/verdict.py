@@ -71,6 +71,8 @@ class Verdict(Carded):
             return "The model is blocked."
         if "unverified" in statuses:
             return "NVIDIA's parser builds the model, but the workbench can't convert it or check its results."
+        if needs_own_importer(self.blockers):
+            return "The model converts here, but not in trtexec."
         return "The model doesn't convert as it is." if statuses else "The model converts as it is."
 
     def to_dict(self) -> dict[str, Any]:
@@ -118,6 +120,12 @@ class Blockers(list[Blocker]):
         return self == list(self._verdict.blockers)
 
 
+def needs_own_importer(blockers: Sequence[Blocker]) -> bool:
+    """Tell whether the user's importer converts some of the blockers, and rewrites fix all the others."""
+    unfixed = [blocker for blocker in blockers if blocker.status != "rewritten"]
+    return bool(unfixed) and all(blocker.imported for blocker in unfixed)
+
+
 def _count_of(blockers: Sequence[Blocker]) -> str:
     if not blockers:
         return ""
@@ -145,7 +153,8 @@ def _point_of(blocker: Blocker) -> Point:
     if not is_fixed:
         text += f" {detail.pop('Fix')}"
     lines = tuple(f"{label}: {each}" for label, each in detail.items() if each)
-    return Point(text.rstrip(), blocker.nodes, "fixable" if is_fixed else "blocked", lines, is_item=True)
+    tone: Tone = "fixable" if is_fixed or blocker.imported else "blocked"
+    return Point(text.rstrip(), blocker.nodes, tone, lines, is_item=True)
 
 
 def quick_verdict(conversion: Conversion, answers: Sequence[ParserAnswer] | None, *, runs: bool = False) -> Verdict:

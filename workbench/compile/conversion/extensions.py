@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from workbench.importers.registry import ANY_DOMAIN, IMPORTERS
 from workbench.rewrites.registry import RULES
 from workbench.support.errors import BadInput
@@ -22,6 +24,24 @@ def unregister(op: str | None = None) -> None:
         IMPORTERS.remove(entry.call.function, entry.op)
     for rule in [rule for rule in RULES if not rule.is_ours and op in (None, *rule.ops)]:
         RULES.remove(rule.name)
+
+
+def registered() -> list[object]:
+    """Return the user's importers, plugins and rewrites."""
+    return [each for registry in (IMPORTERS, RULES) for each in registry if not each.is_ours]
+
+
+def has_own_importer(node: ir.Node, opset: int) -> bool:
+    """Return whether a function of the user's takes the place of the built-in importer, or of none."""
+    entry = IMPORTERS.find(node.domain, node.op_type, opset)
+    return entry is not None and not entry.is_ours
+
+
+def importer_hint(op: str) -> str:
+    """Return why NVIDIA's parser may refuse an operator that converts here, or "" if the user has no part in that."""
+    if not any(entry.op == op and not entry.is_ours for entry in IMPORTERS):
+        return ""
+    return f"trtexec doesn't have your function for {op}. Build with the workbench, or write a rewrite in its place."
 
 
 def near_miss(domain: str, op: str, opset: int) -> str:

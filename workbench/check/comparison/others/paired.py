@@ -235,7 +235,7 @@ class _Comparer:
         computing = {x.name for x in self._ours.makers.values() if x.node is not None and x.source == "data"}
         alone = [row.node for row in rows if row.node in computing and not row.counterpart]
         if alone:
-            text = f"The reference has no counterpart for {len(alone):,} of {counted(len(computing), 'node')}."
+            text = f"No counterpart was found for {len(alone):,} of {counted(len(computing), 'node')}."
             notes.append(Note.info("no-counterpart", f"{text} The verdict is of the outputs.", alone))
         return [*notes, _SAME_NOISE] if self._draws else notes
 
