@@ -438,6 +438,7 @@ class Workbench:
         *,
         inputs: str | Sequence[str] | None = None,
         outputs: str | Sequence[str] | None = None,
+        before: str | Sequence[str] | None = None,
         samples: PathLike | Mapping[str, Any] | None = None,
     ) -> Workbench:
         """Return a workbench of the part between some tensors, with the same target and ranges.
@@ -446,6 +447,7 @@ class Workbench:
             inputs: The tensors to start at. A node's name stands for what it reads. By default, the model's inputs.
             outputs: The tensors to end at. A node's name stands for what it gives. By default, those of the model's
                 outputs that depend on the inputs.
+            before: Nodes to leave out, with all that follows them. What those need becomes outputs. By default, none.
             samples: Arrays for the new inputs by name, or an .npz file of them. By default, the model computes them
                 from its own sample, or else they are generated.
 
@@ -459,7 +461,7 @@ class Workbench:
             >>> bench.cut(outputs="/pool/MaxPool")
             <workbench of 'model': 11 nodes>
         """
-        return self._edited("cut", inputs=inputs, outputs=outputs, samples=samples)
+        return self._edited("cut", inputs=inputs, outputs=outputs, before=before, samples=samples)
 
     @_job
     def with_preparation(

@@ -243,7 +243,8 @@ def test_memory_stays_fixed():
 def test_the_command_tunes_on_a_folder_of_images(tmp_path, capsys):
     settings = digit_folders(tmp_path / "digits")
     start = ["tune", str(DIGITS / "model.onnx"), "--precision", "int8", "--data", str(tmp_path / "digits")]
-    assert main(start) == 2 and "--prepare" in capsys.readouterr().err
+    main([*start, "--json"])
+    assert "images-scale-unknown" in capsys.readouterr().out
     assert main([*start, "--prepare", settings, "--metric", "top1", "--budget", "0.2", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["conclusive"] and result["share"] > 0.9 and "Thumbs.db" in " ".join(result["notes"])

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from tests.graphs import parsed
 from tests.oracles import floats, run_onnxruntime
 from workbench.check.measuring import measure_for
 from workbench.data.batch import Batch
+from workbench.data.metrics.ctc import edit_distance
 
 
 def decoder():
@@ -89,13 +92,15 @@ def as_layout(layout, detections):
         "detr": {"logits": np.log(np.c_[chances, 1 - scores] + 1e-9), "pred_boxes": centred / 100},
         "lists": {"boxes": corners, "labels": classes.astype(int), "scores": scores},
         "rows": {"y": np.c_[corners, scores, classes]},
+        "class first": {"y": np.c_[classes, scores, corners]},
+        "numbered": {"y": np.c_[0 * scores, corners, classes, scores]},
         "yolov5": {"y": np.c_[centred, 0 * scores + 1, chances]},
         "yolov8": {"y": np.c_[centred, chances].T},
     }[layout]
     return {name: array[None] for name, array in outputs.items()}
 
 
-@pytest.mark.parametrize("layout", ["detr", "lists", "rows", "yolov5", "yolov8"])
+@pytest.mark.parametrize("layout", ["detr", "lists", "rows", "class first", "numbered", "yolov5", "yolov8"])
 def test_detections_agree_in_any_order_but_not_in_another_place_or_class(layout):
     measure, batch = measure_for("detections"), Batch({})
     expected = measure.expect(as_layout(layout, [(20, 0, 0.9), (50, 1, 0.8), (80, 2, 0.41)]), batch)
@@ -106,6 +111,57 @@ def test_detections_agree_in_any_order_but_not_in_another_place_or_class(layout)
     assert loss((80, 2, 0.39), (51, 1, 0.7), (20, 0, 0.9)) == 0
     assert loss((20, 0, 0.9), (50, 2, 0.8), (80, 2, 0.5)) == loss((24, 0, 0.9), (50, 1, 0.8), (80, 2, 0.5)) == 1 / 3
     assert loss() == 1
+
+
+def test_the_rows_of_several_images_are_told_apart_by_their_number():
+    measure, batch = measure_for("detections"), Batch({}, size=2)
+    rows = np.float32([[0, 10, 10, 20, 20, 1, 0.9], [1, 40, 40, 60, 60, 2, 0.8]])
+    swapped = np.c_[[1, 0], rows[:, 1:]]
+    expected = measure.expect({"y": rows}, batch)
+    losses = [measure.loss(measure.tally({"y": y}, expected, batch).sum(0)) for y in (rows[::-1], swapped, rows[:0])]
+    assert losses == [0, 1, 1]
+
+
+def spelled(*paths, blank=0):
+    """Scores whose likeliest characters are those of the paths, in which a dash is the blank."""
+    letters = "-abcdefg" if blank == 0 else "abcdefg-"
+    return np.eye(8, dtype=np.float32)[[[letters.index(letter) for letter in path] for path in paths]]
+
+
+@pytest.mark.parametrize("blank", [0, 7])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_character_errors_count_edits_of_the_text_and_not_of_the_path(blank, axes):
+    measure, batch = measure_for("cer"), Batch({}, size=2)
+    expected = measure.expect({"y": spelled("aa-b-b--", "--c-de--", blank=blank).transpose(axes)}, batch)
+
+    def loss(*paths):
+        outputs = {"y": spelled(*paths, blank=blank).transpose(axes)}
+        return measure.loss(measure.tally(outputs, expected, batch).sum(0))
+
+    assert loss("-abb--b-", "cccd---e") == 0
+    assert loss("aa-bbb--", "--c-de--") == pytest.approx(1 / 6)
+    assert loss("aa-b-b-g", "--f-d---") == pytest.approx(3 / 6)
+
+
+def test_character_errors_rise_from_those_of_fp32_on_the_labels():
+    measure, batch = measure_for("cer"), Batch({}, np.array([[1, 2, 3], [4, -1, -1]]), 2)
+    expected = measure.expect({"y": spelled("a-b--", "--d--")}, batch)
+    totals = measure.tally({"y": spelled("a----", "-ee--")}, expected, batch).sum(0)
+    assert measure.levels(totals) == (1 / 4, 3 / 4)
+    assert measure.loss(totals) == 2 / 4
+
+
+def test_the_edit_distance_is_that_of_its_definition():
+    @functools.cache
+    def defined(a, b):
+        if not a or not b:
+            return len(a) + len(b)
+        return min(defined(a[1:], b) + 1, defined(a, b[1:]) + 1, defined(a[1:], b[1:]) + (a[0] != b[0]))
+
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        a, b = (random.integers(0, 3, random.integers(8)) for _ in range(2))
+        assert edit_distance(a, b) == defined(tuple(a), tuple(b))
 
 
 @pytest.mark.parametrize(

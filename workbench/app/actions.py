@@ -8,6 +8,7 @@ from workbench.app import (
     check_actions,  # noqa: F401
     device_actions,  # noqa: F401
     disk,
+    edit_actions,  # noqa: F401
     explain_actions,  # noqa: F401
     model_actions,  # noqa: F401
     precision_actions,  # noqa: F401

@@ -16,7 +16,8 @@ from workbench.app.result_data import accuracy_data, figure_data
 from workbench.app.session import Session
 from workbench.check.tolerances import require_tolerance
 from workbench.compile.plan import Plan, is_fastest, precisions_named, with_cache
-from workbench.data.datasets.dataset import dataset
+from workbench.data.batches.feeding import image_input_of
+from workbench.data.datasets.dataset import dataset, fitted_to
 from workbench.precision.lab import PrecisionLab
 from workbench.precision.plan_notes import FP16_ON_A_CPU
 from workbench.support.calls import Calls, JobCall
@@ -157,7 +158,8 @@ def histograms(session: Session, node: str) -> Any:
 def samples(session: Session, data: str, prepare: str) -> Any:
     if not data.strip():
         raise BadInput("No data is chosen.", hint="Choose a folder of images or audio, or a text file.")
-    shown = dataset(data.strip(), prepare.strip() or None)
+    loaded = session.setup.loaded
+    shown = fitted_to(dataset(data.strip(), prepare.strip() or None), image_input_of(loaded.model, loaded.inputs))
     return figure_data(repr(shown), shown.plot())
 
 

@@ -107,7 +107,7 @@ class Session:
         if not keeps_choices:
             self.plans = PlanHistory()
         actual = settings_of(loaded)
-        self._introduce(settings | {"model": actual["model"], "roles": actual["roles"]})
+        self._introduce(settings | {name: actual[name] for name in ("model", "roles", "edits")})
 
     def start(self, topic: str, work: Callable[[], str | None]) -> Future[str | None]:
         """Run a click's `work` in the background, for the view of `topic`. Its message or error goes to that click."""

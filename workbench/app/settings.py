@@ -11,10 +11,13 @@ from typing import Any
 
 from workbench.app.code import Code, call_code
 from workbench.app.disk import short_path
+from workbench.app.edit_data import edits_data
 from workbench.app.graph_data import Json
 from workbench.compile.loaded import Loaded
 from workbench.data.feedback import find_feedback
 from workbench.data.roles import assigned_roles
+from workbench.editing.edited import history
+from workbench.editing.edits import edited_again
 from workbench.model import to_proto
 from workbench.support.errors import BadInput
 
@@ -33,6 +36,7 @@ def whole_number(what: str, text: str, hint: str = "") -> int:
 
 def settings_of(loaded: Loaded) -> Json:
     """Return the form's fields. All are text but the profiles, the roles and the state, None if the names tell it."""
+    loaded, edits = history(loaded)
     path = loaded.model.path
     profiles = [
         {f"{end}_shapes": {name: getattr(x, end) for name, x in requests.items()} for end in ("min", "opt", "max")}
@@ -47,6 +51,7 @@ def settings_of(loaded: Loaded) -> Json:
         "state": None if loaded.feedback == find_feedback(loaded.exported.ir.graph) else dict(loaded.feedback),
         "roles": assigned_roles(loaded.exported.ir.graph),
         "target": str(loaded.target),
+        "edits": edits_data(edits),
     }
 
 
@@ -113,6 +118,7 @@ def is_same_model(current: Loaded, settings: Json) -> bool:
 
 def read_settings(current: Loaded, settings: Json) -> Loaded:
     """Load what the form asks for. It has no field for the roles, which stay with the model that they were given to."""
+    current, edits = history(current)
     given = load_arguments(settings | {"roles": None})
     if given.get("inputs") == GIVEN_IN_PYTHON:
         given["inputs"] = current.inputs.arrays
@@ -121,7 +127,7 @@ def read_settings(current: Loaded, settings: Json) -> Loaded:
     if is_same_model(current, settings):
         given["model"] = current.model.path or to_proto(current.exported.ir)
         given["roles"] = assigned_roles(current.exported.ir.graph)
-    loaded = Loaded.read(**given)
+    loaded = edited_again(Loaded.read(**given), edits if is_same_model(current, settings) else ())
     # The form shows the target also where nobody chose it.
     is_unchosen = not current.is_target_given and loaded.target == current.target
     return replace(loaded, is_target_given=False) if is_unchosen else loaded
@@ -163,11 +169,12 @@ def _holds_a_list(path: str) -> bool:
 
 
 def loading_code(settings: Json, variable: str | None) -> list[str]:
-    """Return the two lines that load the model. What was given in Python comes from the workbench in `variable`."""
+    """Return the lines that load the model. What was given in Python comes from the workbench in `variable`."""
     given = load_arguments(settings)
     model = given.pop("model")
     remark = ""
-    if model == GIVEN_IN_PYTHON:
+    edits = [edit["code"] for edit in settings.get("edits", ())]
+    if model == GIVEN_IN_PYTHON or None in edits or (edits and given.get("inputs") == GIVEN_IN_PYTHON):
         start = f"bench = {variable}  " if variable not in (None, "bench") else ""
         return [
             "import workbench as wb",
@@ -176,4 +183,4 @@ def loading_code(settings: Json, variable: str | None) -> list[str]:
     if given.get("inputs") == GIVEN_IN_PYTHON:
         given["inputs"] = Code(f"{variable}.inputs") if variable else None
         remark = "  # The inputs were given in Python. In another kernel, give them here."
-    return ["import workbench as wb", f"bench = {call_code('wb.load', model, **given)}{remark}"]
+    return ["import workbench as wb", f"bench = {call_code('wb.load', model, **given)}{remark}", *edits]

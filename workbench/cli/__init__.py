@@ -29,6 +29,7 @@ _COMMANDS = (
     "explain",
     "repair",
     "reduce",
+    "edit",
     "convert",
     "compare",
     "profile",

@@ -55,7 +55,7 @@ def add_calibration_arguments(parser: ArgumentParser) -> None:
     add_prepare_argument(parser)
     parser.add_argument("--validation", metavar="DATA", help="samples to score on (default: a part of --data)")
     parser.add_argument(
-        "--metric", help="bound the loss of top1, top5, cosine, perplexity, next-token, mask-iou or detections"
+        "--metric", help="bound the loss of top1, top5, cosine, perplexity, next-token, mask-iou, cer or detections"
     )
     parser.add_argument("--mask", metavar="INPUT", help="an input that is zero at padding, which is then left out")
     parser.add_argument("--method", default="mse", help="minmax, percentile, entropy or mse (default: mse)")

@@ -22,7 +22,7 @@ from workbench.editing.tensors import CANT_RUN, ModelTensors, computed_from, par
 from workbench.model import Model
 from workbench.model.reading import existing_path
 from workbench.model.schemas import onnx_dtype
-from workbench.model.structure import constant_tensor, values_read
+from workbench.model.structure import values_read
 from workbench.network.dtypes import Array
 from workbench.network.types import TensorType
 from workbench.support.errors import BadInput
@@ -34,15 +34,23 @@ Names = str | Sequence[str] | None
 
 
 def cut(
-    setup: Setup, *, inputs: Names = None, outputs: Names = None, samples: PathLike | Mapping[str, Any] | None = None
+    setup: Setup,
+    *,
+    inputs: Names = None,
+    outputs: Names = None,
+    before: Names = None,
+    samples: PathLike | Mapping[str, Any] | None = None,
 ) -> Outcome:
     """Return the part of the model between those tensors, checked against the whole."""
     loaded = setup.loaded
     tensors = ModelTensors(setup)
     starts = _named(tensors, inputs, are_inputs=True)
     ends = _named(tensors, outputs, are_inputs=False)
+    if stops := _listed_names(before):
+        ends = list(dict.fromkeys([*ends, *_ends_before(tensors, stops, starts)]))
     if not starts and not ends:
-        raise BadInput("No tensor is named to cut at.", hint="Give inputs, outputs or both.")
+        raise BadInput("No tensor is named to cut at.", hint="Name where the model starts, where it ends, or both.")
+    has_own_outputs = bool(ends)
     ends = ends or _outputs_after(tensors.model.graph, starts)
     part = _checked_part(tensors, starts, ends)
     ports = [tensors.by_name[value.name or ""] for value in part.graph.inputs]
@@ -62,37 +70,52 @@ def cut(
     size_ranges = {**sizes.value_ranges(), **result.size_ranges}
     notes = [
         _summary(tensors.model.graph, part.graph),
-        *_notes_on_ends(tensors, part.graph, starts, has_own_outputs=outputs is not None),
+        *_notes_on_ends(tensors, part.graph, starts, has_own_outputs=has_own_outputs),
         *_notes_on_sizes(sizes, [name for name in inner if tensors.type_of(tensors.by_name[name]) is None]),
         _check(part, values, setup),
     ]
     return Outcome(replace(result, inputs=sample, profiles=profiles, size_ranges=size_ranges), notes)
 
 
-def computed_inputs(node: ir.Node) -> list[ir.Value]:
-    """Return what a node reads, but for the constants."""
-    return [value for value in values_read(node) if constant_tensor(value) is None]
+def _listed_names(names: Names) -> list[str]:
+    if not isinstance(names, str | list | tuple | None):
+        raise BadInput(f"The places to cut at are a name or a list of names, not {type(names).__name__}.")
+    found = [names] if isinstance(names, str) else list(names or ())
+    for name in found:
+        if not isinstance(name, str):
+            raise BadInput(f"A tensor or a node is named by text, not by {name!r}.")
+    return found
 
 
 def _named(tensors: ModelTensors, names: Names, *, are_inputs: bool) -> list[ir.Value]:
     """Return the tensors of those names. A node stands for what it reads, or for what it gives."""
-    if not isinstance(names, str | list | tuple | None):
-        raise BadInput(f"The tensors to cut at are a name or a list of names, not {type(names).__name__}.")
     found = list[ir.Value]()
-    for name in [names] if isinstance(names, str) else names or ():
-        if not isinstance(name, str):
-            raise BadInput(f"A tensor is named by text, not by {name!r}.")
+    for name in _listed_names(names):
         node = None if name in tensors.by_name else tensors.nodes.get(name)
         if node is None:
             values = [tensors.named(name)]
         elif are_inputs:
-            values = computed_inputs(node)
+            values = [x for x in values_read(node) if x in tensors.varying]
         else:
             values = [y for y in node.outputs if y.name and (y.uses() or y.is_graph_output())] or [node.outputs[0]]
-        if not values or any(constant_tensor(value) is not None for value in values):
+        if not values or not tensors.varying.issuperset(values):
             raise BadInput(f"'{name}' is constant, so the model can't start or end there.", hint="Name a later tensor.")
         found += values
     return list(dict.fromkeys(found))
+
+
+def _ends_before(tensors: ModelTensors, names: Sequence[str], starts: Sequence[ir.Value]) -> list[ir.Value]:
+    """Return all that those nodes and the ones after them need, and the outputs that don't depend on them."""
+    graph = tensors.model.graph
+    nodes = [tensors.node_named(name) for name in names]
+    gone = computed_from(graph, (y for node in nodes for y in node.outputs))
+    later = [node for node in graph if not gone.isdisjoint(node.outputs)]
+    needed = [*(x for node in (*nodes, *later) for x in values_read(node)), *graph.outputs]
+    kept = computed_from(graph, starts) if starts else tensors.varying
+    ends = [x for x in needed if x in kept and x not in gone and x not in starts and not x.is_graph_input()]
+    if not ends:
+        raise BadInput(f"Nothing is computed before {listed(names)}.", hint="Name a later node.")
+    return ends
 
 
 def _outputs_after(graph: ir.Graph, starts: Sequence[ir.Value]) -> list[ir.Value]:

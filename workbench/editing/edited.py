@@ -27,14 +27,14 @@ class Edit:
 
     method: str
     options: Mapping[str, Any]
+    notes: tuple[Note, ...]
+    """What it did, and how that was checked. They are among the model's notes too."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Edited(Loaded):
     before: Loaded
     edit: Edit
-    edit_notes: tuple[Note, ...]
-    """What this edit did, and how it was checked. They are among the model's notes too."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,11 @@ def with_model(loaded: Loaded, edited: ir.Model, inputs: Inputs | None = None) -
     return replace(loaded, model=model, exported=model, inputs=inputs, feedback=feedback, size_ranges=size_ranges)
 
 
-def recorded(outcome: Outcome, before: Loaded, edit: Edit) -> Edited:
+def recorded(outcome: Outcome, before: Loaded, method: str, options: Mapping[str, Any]) -> Edited:
     parts = {each.name: getattr(outcome.loaded, each.name) for each in fields(Loaded)}
     model = outcome.loaded.model
     parts["model"] = parts["exported"] = replace(model, notes=(*model.notes, *outcome.notes))
-    return Edited(**parts, before=before, edit=edit, edit_notes=tuple(outcome.notes))
+    return Edited(**parts, before=before, edit=Edit(method, options, tuple(outcome.notes)))
 
 
 def history(loaded: Loaded) -> tuple[Loaded, list[Edit]]:
@@ -72,9 +72,12 @@ def history(loaded: Loaded) -> tuple[Loaded, list[Edit]]:
     while isinstance(first, Edited):
         edits.insert(0, first.edit)
         first = first.before
-    if edits:
-        first = replace(first, target=loaded.target, is_target_given=loaded.is_target_given)
-    return first, edits
+    return (with_target_of(loaded, first) if edits else first), edits
+
+
+def with_target_of(later: Loaded, earlier: Loaded) -> Loaded:
+    """Return the `earlier` model with the later one's target, which a device may have set since."""
+    return replace(earlier, target=later.target, is_target_given=later.is_target_given)
 
 
 def files_for(path: PathLike) -> list[Path]:

@@ -14,7 +14,7 @@ from workbench.data.metrics.detections import LEAST_SHARE_OF_CORNERS, share_of_c
 from workbench.editing.tensors import NewNodes
 from workbench.network.dtypes import FLOAT32, Array, is_float
 from workbench.support.errors import BadInput
-from workbench.support.wording import shape_text
+from workbench.support.wording import listed, shape_text
 
 _END = 2**31 - 1
 _MOST_SHARE_OF_CORNERS_IF_CENTRED = 0.7
@@ -112,6 +112,15 @@ def raw_outputs(values: Mapping[str, Array]) -> tuple[str, str | None]:
         cause = "It is unclear which outputs are the boxes and the scores" if found else "No output holds scored boxes"
         raise BadInput(f"{cause}: {shapes}.", hint="Name them as `boxes` and `scores`. They may be inner tensors.")
     return found[0]
+
+
+def require_only_head(outputs: Mapping[str, Array], head: Head, count: int) -> None:
+    """Raise if other outputs tell of the same boxes. The classes may be among them, and the head then is no whole."""
+    others = [name for name, x in outputs.items() if name not in head.tensors and x.ndim <= 3 and count in x.shape]
+    if others:
+        cause = f"Beside {listed(head.tensors)}, there is more on each of the {count:,} boxes in {listed(others)}."
+        hint = "Name the `boxes`, and the `scores` of all classes. A suppression does not pick the rows of the others."
+        raise BadInput(cause, hint=hint)
 
 
 def read_head(

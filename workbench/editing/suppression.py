@@ -12,7 +12,7 @@ from workbench.compile.setup import Setup
 from workbench.data.metrics.detections import LEAST_SHARE_OF_CORNERS, share_of_corners
 from workbench.editing.checking import copy_at_opset, require_like_numpy, require_unchanged
 from workbench.editing.edited import Outcome, with_model
-from workbench.editing.heads import Head, raw_outputs, read_head
+from workbench.editing.heads import Head, raw_outputs, read_head, require_only_head
 from workbench.editing.suppression_node import OUTPUTS, loop_node, plugin_node, require_suppresses
 from workbench.editing.tensors import ModelTensors, NewNodes, computed_from, part_of, put_inputs_first, tensors_of
 from workbench.importers.efficient_nms import EFFICIENT_NMS, EfficientNms
@@ -59,10 +59,13 @@ def with_suppression(
         raise BadInput("The scores are named, and the boxes are not.", hint="Name both.")
     wanted = [*map(tensors.named, named), *(() if boxes else tensors.model.graph.outputs)]
     values = _raw_values(tensors, list(dict.fromkeys(wanted)))
+    is_guessed = boxes is None
     if boxes is None:
         boxes, scores = raw_outputs({name: x for name, x in values.items() if name not in named})
     head = read_head(values, boxes, scores, objectness, activation, box_format and _FORMATS[box_format])
     decoded = head.decoded(values)
+    if is_guessed:
+        require_only_head(values, head, decoded[0].shape[1])
     nms = EfficientNms(
         background_class=_background(background, decoded[1].shape[2]),
         box_coding=int(head.is_centred),
@@ -86,6 +89,7 @@ def with_suppression(
         require_like_numpy(decoding, values, computed, loaded.target, "the decoding of the boxes")
     require_suppresses(_alone(model, node), nms, decoded[1].shape, loaded.target)
     remove_unused(model)
+    _take_freed_names(model.graph, node)
     notes = [*_summary(node, head, nms, decoded, is_real=not loaded.inputs.generated), *raised]
     return Outcome(with_model(loaded, model), [*notes, *_doubts(head, nms, decoded[0], is_plugin=is_plugin)])
 
@@ -185,6 +189,14 @@ def _append(graph: ir.Graph, made: NewNodes, node: ir.Node, raw: Sequence[ir.Val
     graph.extend([*made.nodes, node])
     graph.outputs.clear()
     graph.outputs.extend([*node.outputs, *kept])
+
+
+def _take_freed_names(graph: ir.Graph, node: ir.Node) -> None:
+    """Give the outputs their usual names, where those belonged to a suppression that is now gone."""
+    free = NewNodes(graph, "")
+    for name, y in zip(OUTPUTS, node.outputs, strict=True):
+        if free.name(name) == name:
+            y.name = name
 
 
 def _alone(model: ir.Model, node: ir.Node) -> ir.Model:

@@ -25,6 +25,7 @@ _OWN_DOMAIN = "workbench"
 # By the name and the attribute, the checker and the guards know a suppression, as they do in an exported model.
 _FUNCTION = "PaddedNMS"
 _THRESHOLD = "score_threshold"
+_IR_WITH_FUNCTIONS = 8
 _CROWD = 48
 
 
@@ -66,11 +67,15 @@ def loop_node(model: ir.Model, nms: EfficientNms, boxes: ir.Value, scores: ir.Va
         value.shape = None  # They are named after this model's sizes, and not after those of the user's.
     body.opset_imports.pop(_PLUGIN_DOMAIN, None)
     declared = ir.Attr(_THRESHOLD, ir.AttributeType.FLOAT, None)
-    function = ir.Function(_OWN_DOMAIN, _FUNCTION, graph=body, attributes=[declared])
+    name = _FUNCTION
+    while (_OWN_DOMAIN, name, "") in model.functions:  # The suppression of another head has its own settings.
+        name += "_"
+    function = ir.Function(_OWN_DOMAIN, name, graph=body, attributes=[declared])
+    model.ir_version = max(model.ir_version, _IR_WITH_FUNCTIONS)
     model.functions[function.identifier()] = function
     model.opset_imports.setdefault(_OWN_DOMAIN, 1)
     attributes = {_THRESHOLD: nms.score_threshold}
-    return ir.node(_FUNCTION, [boxes, scores], attributes, domain=_OWN_DOMAIN, num_outputs=len(OUTPUTS))
+    return ir.node(name, [boxes, scores], attributes, domain=_OWN_DOMAIN, num_outputs=len(OUTPUTS))
 
 
 def require_suppresses(part: ir.Model, nms: EfficientNms, shape: tuple[int, ...], target: Target) -> None:

@@ -16,7 +16,7 @@ from workbench.devices.interpreter import bind_inputs, located_failures
 from workbench.model.parts import extract, remove_unused
 from workbench.model.reference import run_reference
 from workbench.model.schemas import declared_type, input_type
-from workbench.model.structure import every_node, nodes_inside, values_read
+from workbench.model.structure import RANDOM_OPS, every_node, nodes_inside, values_read
 from workbench.network.dtypes import Array
 from workbench.network.routine import Routine
 from workbench.network.types import TensorType
@@ -42,15 +42,36 @@ class ModelTensors:
         self.nodes = {node.name or "": node for node in self.model.graph}
 
     def named(self, name: str) -> ir.Value:
-        if name in self.by_name:
-            return self.by_name[name]
+        if name not in self.by_name:
+            raise self._unknown(name)
+        return self.by_name[name]
+
+    def node_named(self, name: str) -> ir.Node:
+        """Return the node of that name, or else the one that gives the tensor of that name."""
+        node = self.nodes[name] if name in self.nodes else self.named(name).producer()
+        if node is None:
+            raise BadInput(f"'{name}' is an input or a weight, and no node.", hint="support() lists the nodes.")
+        return node
+
+    @cached_property
+    def varying(self) -> set[ir.Value]:
+        """The tensors that are not the same at every run. The others are weights, or are computed from those alone."""
+        graph = self.model.graph
+        fed = (x for x in graph.inputs if not x.is_initializer())
+        drawn = (y for node in graph if node.op_type in RANDOM_OPS for y in node.outputs)
+        return computed_from(graph, [*fed, *drawn])
+
+    def _unknown(self, name: str) -> BadInput:
+        if name in self.nodes:
+            outputs = listed(y.name for y in self.nodes[name].outputs)
+            return BadInput(f"'{name}' is a node, and no tensor.", hint=f"It gives {outputs}.")
         for holder in self.model.graph:
             if any(name in (node.name, *(y.name for y in node.outputs)) for node in nodes_inside(holder)):
                 cause = f"'{name}' lies inside the {holder.op_type} '{holder.name}', and only the main graph is edited."
-                raise BadInput(cause, hint="Name that node, or one of its inputs or outputs.")
+                return BadInput(cause, hint="Name that node, or one of its inputs or outputs.")
         near = difflib.get_close_matches(str(name), [*self.by_name, *self.nodes], n=3)
         hint = f"The nearest names are {listed(near)}." if near else "support() lists the nodes."
-        raise BadInput(f"The model has no tensor or node '{name}'.", hint=hint)
+        return BadInput(f"The model has no tensor or node '{name}'.", hint=hint)
 
     def type_of(self, value: ir.Value) -> TensorType | None:
         """Return a type with its symbolic sizes, as the conversion finds it, or else as the model declares it."""

@@ -26,7 +26,7 @@ class FrameInput:
 def frame_input_of(options: LabOptions) -> FrameInput | None:
     """Return how the data that judged the model was prepared, if that is a data set of images."""
     streams = (stream_of(data) for data in (options.data, options.validation) if isinstance(data, Dataset))
-    steps: Any = next((stream._preparation.function for stream in streams if stream.kind == "image"), None)
+    steps: Any = next((stream.preparation.function for stream in streams if stream.kind == "image"), None)
     if steps is None:
         return None
     scales = 1 / (steps.divide * np.array(steps.std))

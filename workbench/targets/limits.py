@@ -100,7 +100,7 @@ LIMITS = {
         NEVER,
         ALWAYS,
         lambda layer, _: isinstance(layer, NMS),
-        "End the model before this node and suppress on the host.",
+        "End the model before this node, with cut(before=...), and suppress on the host.",
     ),
     "plugin": Limit(
         "a plugin, as it has no plugin API",

@@ -174,7 +174,7 @@ def _loops(plan: EnginePlan, suspects: Suspects) -> Iterator[Finding]:
             hint = f"TensorRT has a layer for it from {major}.{minor} on. The rewrite '{rewrite}' needs no loop."
         else:
             message = f"{op} is rewritten as a loop, since {title} can't take it as it is: {size}."
-            hint = "blockers() says why, and compatibility() which releases take it. Or end the model before it."
+            hint = "blockers() says why, and compatibility() which releases take it. cut(before=...) leaves it out."
         steps = tuple(dict.fromkeys(step.name for loop in loops for step in loop.steps_in(plan)))
         yield Finding("loop", message, hint, steps, nodes, rewrite)
 

@@ -1,6 +1,7 @@
 // The whole app, or one of its views.
 
 import { button, fill, html } from "./dom.js";
+import { endsView } from "./ends.js";
 import { logView } from "./explain.js";
 import { GraphView } from "./graph.js";
 import { accuracyView, engineView, timingView } from "./labs.js";
@@ -20,6 +21,7 @@ import { banner, verdictView } from "./verdict.js";
 /** @type {Record<string, (store: Store) => HTMLElement>} */
 const PAGES = {
   model: picker,
+  ends: endsView,
   log: logView,
   verdict: verdictView,
   support: supportView,

@@ -4,6 +4,7 @@ import { clipped } from "./cards.js";
 import { flag, STATUSES } from "./colours.js";
 import { placeOf } from "./dla.js";
 import { button, counted, fill, html, problem, shown } from "./dom.js";
+import { cutOffer } from "./ends.js";
 import { familyOf, isPort } from "./families.js";
 import { Plot } from "./plots.js";
 
@@ -232,6 +233,7 @@ function describe(store, node, detail) {
       part("NVIDIA's layers", lineList(lines) || "None."),
     ),
     onRequest(store, "Show histograms", "histograms", node, (answer) => part("Histograms", histograms(store, answer))),
+    part("Cut the model", cutOffer(store, node)),
     part("Attributes", pairs(detail.attributes)),
     part(
       "Inputs",

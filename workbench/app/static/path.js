@@ -4,7 +4,7 @@
 
 /** @type {Record<string, string[]>} */
 export const STAGES = {
-  Load: ["model", "log"],
+  Load: ["model", "ends", "log"],
   Convert: ["verdict", "support", "releases", "graph", "steps"],
   Check: ["engine", "accuracy", "timing"],
   Tune: ["precision"],

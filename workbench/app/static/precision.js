@@ -18,6 +18,7 @@ const METRICS = [
   ["perplexity", "rise of perplexity"],
   ["next-token", "next tokens changed"],
   ["mask-iou", "mask IoU lost"],
+  ["cer", "character errors gained"],
   ["detections", "detections changed"],
 ];
 

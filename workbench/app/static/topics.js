@@ -14,6 +14,7 @@
  * @property {Record<string, string> | null} state
  * @property {Record<string, string>} roles Those given to `load`. The kernel keeps them with their model.
  * @property {string} target
+ * @property {{code: string | null, notes: {text: string, severity: string}[]}[]} [edits] Of the model's ends.
  */
 
 /**

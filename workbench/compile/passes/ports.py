@@ -90,7 +90,7 @@ def _form(stage: Stage, value: ir.Value, tensors: Mapping[str, Array]) -> tuple[
         rank = tensors[name].ndim
     else:
         cause = f"'{name}' is not a tensor, so Triton can't hand it on."
-        raise Unsupported(cause, hint="End the model before the node that makes it.")
+        raise Unsupported(cause, hint="End the model before the node that makes it, with cut(before=...).")
     if value.dtype is not None:
         dtype = numpy_dtype(value.dtype)
     if dtype.name.startswith(_ODD_TYPES):

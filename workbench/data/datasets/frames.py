@@ -32,6 +32,8 @@ class Frame(NamedTuple):
 
     def moved(self, label: Array, original: Size) -> Array:
         """Return a mask or the rows of boxes, moved as their image of that size is. Any other label stays."""
+        if self.resized == self.whole == original:
+            return label
         if label.shape == original and label.dtype.kind in "biu":
             sides = zip(original, self.resized, strict=True)
             nearest = [((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides]

@@ -62,7 +62,7 @@ class ImageSteps:
             pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
         if self.color == "bgr":
             pixels = pixels[..., ::-1]
-        pixels = self._scaling.of(pixels)
+        pixels = self.scaling.of(pixels)
         if self.wanted and self.wanted.sample.dtype == np.uint8:
             pixels = pixels.round().clip(0, 255).astype(np.uint8)
         sample = {self.wanted.name if self.wanted else "pixel_values": in_layout(pixels, self.layout or "chw")}
@@ -75,27 +75,30 @@ class ImageSteps:
         steps = replace(self, wanted=wanted)
         notes = []
         if wanted.color or wanted.sample.dtype == np.uint8:
-            if self._scaling not in (Scaling(), Scaling(1)):
+            if self.scaling not in (Scaling(), Scaling(1)):
                 text = f"'{wanted.name}' takes pixels of 0 to 255, so the preparation's scale and mean are left out."
                 notes.append(Note.info("images-not-scaled", text))
             steps = replace(steps, divide=1, mean=None, std=None)
-        elif wanted.is_real and (self.divide, self.mean, self.std) == (None, None, None):
+        elif (self.divide, self.mean, self.std) == (None, None, None):
             steps, notes = steps._scaled_like(wanted)
         if wanted.color:  # The settings were for the input that the model's own preparation now feeds.
             steps = replace(steps, color=wanted.color, layout=wanted.layout)
         steps = replace(steps, layout=steps.layout or wanted.layout)
-        if wanted.channels == 1 and len(steps._scaling.mean) == len(steps._scaling.std) == 1:
+        if wanted.channels == 1 and len(steps.scaling.mean) == len(steps.scaling.std) == 1:
             steps = replace(steps, color=steps.color or "gray")
         if self.letterbox == "auto" and None in wanted.fixed:
             steps = replace(steps, letterbox=wanted.values.shape[-3:-1])
         return steps, notes
 
     @property
-    def _scaling(self) -> Scaling:
+    def scaling(self) -> Scaling:
         return Scaling(self.divide or 255, self.mean or (0,), self.std or (1,))
 
     def _scaled_like(self, wanted: ImageInput) -> tuple[ImageSteps, list[Note]]:
         """Take the scale from the loaded sample, where that is not from 0 to 1."""
+        if not wanted.is_real:
+            text = f"The images are from 0 to 1, and no loaded sample shows that '{wanted.name}' takes that."
+            return self, [Note.warning("images-scale-unknown", f"{text} Load one, or prepare them with a scale.")]
         if are_pixels(Scaling().pixels_of(wanted.values)):
             return self, []
         found = wanted.usual_scaling()

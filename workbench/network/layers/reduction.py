@@ -171,7 +171,7 @@ class TopK(Layer):
         if dims.at_most(MAX_TOP_K + 1, count):
             raise Unsupported(
                 f"K is {count}, but TensorRT selects at most {MAX_TOP_K} elements.",
-                hint="Lower K when exporting, or end the model before this node and sort on the host.",
+                hint="Lower K when exporting, or end the model here with cut(before=...) and sort on the host.",
             )
         require("at most", count, x.shape[axis], "K and the size of the axis")
         require("at most", count, MAX_TOP_K, "K and the most that TensorRT selects")

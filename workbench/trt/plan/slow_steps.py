@@ -40,7 +40,7 @@ _ADVICE: dict[Kind, tuple[str, str]] = {
     "host wait": (
         "Steps that make the CPU wait for a value from the GPU",
         "They come from branches, loops and sizes that depend on data, and they rule out CUDA graphs. Fix those "
-        "sizes, or end the model before them.",
+        "sizes, or end the model before them with cut(before=...).",
     ),
 }
 _OF_HEAVY_STEPS = ("int8 writes floats", "padded channels", "fp32")
