@@ -31,6 +31,7 @@ _COMMANDS = (
     "explain",
     "repair",
     "reduce",
+    "edit",
     "convert",
     "compare",
     "profile",

@@ -79,7 +79,7 @@ class ImageSteps:
                 text = f"'{wanted.name}' takes pixels of 0 to 255, so the preparation's scale and mean are left out."
                 notes.append(Note.info("images-not-scaled", text))
             steps = replace(steps, divide=1, mean=None, std=None)
-        elif wanted.is_real and (self.divide, self.mean, self.std) == (None, None, None):
+        elif (self.divide, self.mean, self.std) == (None, None, None):
             steps, notes = steps._scaled_like(wanted)
         if wanted.color:  # The settings were for the input that the model's own preparation now feeds.
             steps = replace(steps, color=wanted.color, layout=wanted.layout)
@@ -96,6 +96,9 @@ class ImageSteps:
 
     def _scaled_like(self, wanted: ImageInput) -> tuple[ImageSteps, list[Note]]:
         """Take the scale from the loaded sample, where that is not from 0 to 1."""
+        if not wanted.is_real:
+            text = f"The images are from 0 to 1, and no loaded sample shows that '{wanted.name}' takes that."
+            return self, [Note.warning("images-scale-unknown", f"{text} Load one, or prepare them with a scale.")]
         if are_pixels(Scaling().pixels_of(wanted.values)):
             return self, []
         found = wanted.usual_scaling()
