@@ -29,7 +29,12 @@ WRONG = {
 # What the text of a notebook says of its output.
 CLAIMS = {
     "1-tour": ["The model converts as it is", "No node diverges", r"Constant +native +ok +50"],
-    "2-importers": ["one Scale layer", r"\| Shuffle", r"= \[batch, sequence, 2, 16\]", "'Gather': 0, 'Concat': 0"],
+    "2-importers": [
+        "one Scale layer",
+        r"parser: .*\n(  .*\n)*  Shuffle",
+        r"= \[batch, sequence, 2, 16\]",
+        "'Gather': 0, 'Concat': 0",
+    ],
     "3-debugging": ["Plugin", "training_mode is 1", r"1 node \(DFT\)", "NVIDIA's parser builds it"],
     "4-extending": [
         "diverge is '/bands/ScatterND'",

@@ -124,3 +124,30 @@ def test_the_releases_are_judged_again_for_a_new_target(session):
     offers = click(session, "compatibility")["releases"]["offers"]
     shown = reopened(session, target=f"{offers['tensorrt:8.6']}:sm87")
     assert shown["releases"]["offers"]["tensorrt:10.3"] == "tensorrt:10.3:sm87"
+
+
+def test_undo_goes_past_a_plan_that_can_no_longer_be_judged(session):
+    np.savez("data.npz", x=floats(4, 16))
+    click(session, "lower_all", **FP16 | {"precision": "bf16"})
+    click(session, "lower_all", **FP16 | {"data": "data.npz"})
+    click(session, "lower_all", **FP16)
+    reopened(session, target="rtx:sm86")
+    Path("data.npz").unlink()
+    stuck = click(session, "undo_plan")
+    assert "data.npz" in stuck["error"]["cause"] and not stuck["precision"]["is_judged"]
+    assert "BF16" in words(click(session, "undo_plan")["precision"])
+    assert pasted(session)["tuning"].plan == wb.Plan("bf16")
+
+
+def test_a_plan_over_its_budget_is_exported_only_if_forced(session):
+    click(session, "lower_all", **FP16 | {"budget": "1e-9"})
+    assert click(session, "save_tuned", path="over.onnx")["error"]["can_force"] and not Path("over.onnx").exists()
+    assert click(session, "save_tuned", path="over.onnx", force=True)["message"].startswith("Wrote over.onnx.")
+    assert session.topics["code"][-1] == "tuning.save('over.onnx', force=True)"
+
+
+@needs_tensorrt
+def test_two_builds_differ_in_as_many_groups_as_python_says(session):
+    said = words(click(session, "build", beside="fp16")["engine"])
+    both = session.bench.engine_plan().compare(session.bench.engine_plan(precision="fp16")).table
+    assert both.differs.any() and f"it differs in {both.differs.sum()}," in said

@@ -122,6 +122,7 @@ def test_long_work_shows_progress_and_can_be_cancelled(lab):
     app.root.evaluate("app => { app.style.height = '' }")
     app.find("Gemm")
     expect(app.panel).to_contain_text("MatrixMultiply")
+    expect(app.root.locator(".wb-status-bar time")).to_have_text(re.compile(r"\d+ s"))
     app.click("Cancel")
     expect(app.settled().beside("Profile")).to_have_text("Cancelled.")
 

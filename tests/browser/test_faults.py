@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import IN_A_BROWSER, LAPTOP
-from tests.oracles import floats
+from tests.oracles import floats, needs_tensorrt
 from tests.precision.models import products_around
 
 pytestmark = IN_A_BROWSER
@@ -25,6 +26,35 @@ def app(lab, tmp_path):
     inputs = f"dict(numpy.load({str(tmp_path / 'inputs.npz')!r}))"
     yield lab.show(f"import numpy\nmine = wb.load({str(tmp_path / 'model.onnx')!r}, {inputs})\nmine")
     lab.page.set_viewport_size(LAPTOP)
+
+
+@needs_tensorrt
+def test_a_plan_over_its_budget_is_red_in_every_tab_and_ships_only_if_forced(app, tmp_path):
+    answer = app.page.locator(".wb-finding").first
+    app.tab("Precision")
+    app.root.get_by_label("Error budget").fill("-1")
+    app.click("Lower all")
+    expect(app.beside("Lower all")).to_contain_text("zero or more")
+    app.root.get_by_label("Error budget").fill("0.00001")
+    app.click("Lower all")
+    expect(answer).to_have_attribute("data-tone", "blocked")
+    app.settled().tab("Accuracy")
+    app.root.get_by_label("Precision to compare").select_option("plan")
+    app.click("Compare")
+    expect(answer).to_have_attribute("data-tone", "blocked")
+    expect(app.page.get_by_text("FP16 operators in FP32")).to_be_visible()
+
+    app.tab("Ship")
+    app.root.get_by_label("Folder to ship to").fill(str(tmp_path / "out"))
+    app.click("Ship")
+    expect(app.beside("Ship")).to_contain_text("Nothing was written.")
+    assert not (tmp_path / "out").exists()
+    app.click("Go on all the same")
+    expect(app.beside("Ship")).to_contain_text("Wrote")
+    expect(answer).to_have_attribute("data-tone", "blocked")
+    assert json.loads((tmp_path / "out" / "manifest.json").read_text())["tolerance"] == 1e-5
+    assert app.code().endswith("precision=tuning, force=True)")
+    expect(app.root).not_to_contain_text("Wrote")
 
 
 def test_a_plan_is_kept_and_its_messages_stand_beside_their_buttons(app, tmp_path):
@@ -51,7 +81,7 @@ def test_a_plan_is_kept_and_its_messages_stand_beside_their_buttons(app, tmp_pat
     app.settled().tab("Ship")
     expect(app.root.get_by_label("Precision to ship")).to_have_value("plan")
     app.tab("Precision")
-    expect(app.page).to_contain_text("the setup has changed")
+    expect(app.page).to_contain_text("has no verdict")
     app.click("Undo")
     expect(app.page).to_contain_text("All is lowered")
     app.click("Redo")
@@ -105,6 +135,8 @@ def test_keys_work_the_app_and_not_the_notebook(lab, app):
     keys.press("b")
     cells = "jupyterapp.shell.currentWidget.content.widgets.map(cell => cell.model.type)"
     assert lab.page.evaluate(cells) == ["code"]
+    keys.press("Control+s")
+    lab.page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
 
     heading = app.root.get_by_role("columnheader", name="node")
     heading.press("Enter")

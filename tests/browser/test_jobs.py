@@ -51,7 +51,7 @@ def test_learning_how_a_model_converts(lab):
     app.click("Profile")
     assert app.plotted().count() >= 17
     expect(app.page).to_contain_text("measured on the CPU")
-    expect(app.root.locator(".wb-graph .wb-legend")).to_contain_text("onnxruntime, ms")
+    expect(app.root.locator(".wb-graph .wb-legend")).to_contain_text(re.compile("onnxruntime, [mµ]s"))
 
 
 def test_the_broken_sample_shows_three_blockers_is_repaired_and_builds(lab):

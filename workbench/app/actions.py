@@ -88,8 +88,8 @@ def undo(session: Session, rule: str) -> None:
 
 
 @job("repair")
-def repair(session: Session) -> None:
-    session.call("repair")
+def repair(session: Session, force: bool | None = None) -> None:
+    session.call("repair", force=force)
 
 
 @shows("repair", "bench.repair")
@@ -99,9 +99,9 @@ def show_repair(session: Session, call: JobCall) -> None:
 
 
 @job("repair")
-def save_repair(session: Session, path: str) -> str:
+def save_repair(session: Session, path: str, force: bool | None = None) -> str:
     if "repair" not in session.kept:
-        repair(session)
+        repair(session, force)
     call = session.kept["repair"]
     written = call.result.save(disk.unused(path, len(call.result.on_host)))
     return session.wrote(written, f"{code_of(call)}{call_code('.save', path)}")

@@ -174,10 +174,10 @@ def choose_and_build(session: Session, rule: str, wanted: bool) -> None:
 
 
 @job("engine")
-def save_engine(session: Session, path: str) -> str:
+def save_engine(session: Session, path: str, force: bool | None = None) -> str:
     built = session.bench.build()  # Only a build tells whether each branch needs an engine of its own.
     paths = engine_paths(engines_in(built), disk.named(path))
     for each in paths:
         disk.unused(str(each))
-    session.bench.build(path)
-    return session.wrote(paths, call_code("bench.build", path))
+    session.bench.build(path, force=bool(force))
+    return session.wrote(paths, call_code("bench.build", path, force=force))

@@ -18,8 +18,9 @@ def device_named(text: str) -> str:
 
 
 @job("device")
-def check_on_device(session: Session, device: str) -> None:
-    session.call("verdict", device=device_named(device))
+def check_on_device(session: Session, device: str) -> str:
+    verdict = session.call("verdict", device=device_named(device))
+    return f"{verdict.headline} {verdict.checked}"
 
 
 @shows("device", "bench.verdict")
@@ -29,9 +30,9 @@ def show_verdict(session: Session, call: JobCall) -> None:
 
 
 @job("device")
-def repair_on_device(session: Session, device: str) -> None:
-    session.call("repair", device=device_named(device))
-    check_on_device(session, device)
+def repair_on_device(session: Session, device: str, force: bool | None = None) -> str:
+    session.call("repair", device=device_named(device), force=force)
+    return check_on_device(session, device)
 
 
 @job("device")

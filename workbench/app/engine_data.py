@@ -38,7 +38,7 @@ def engine_data(
     groups = [["By engine step", _groups(plan)]]
     if other is not None:
         beside = _beside(plan, other)
-        findings.append(finding(_difference(other, beside), tone="plain"))
+        findings.append(finding(_difference(plan, other, beside), tone="plain"))
         table = table_data(beside)
         facts = [[name, name] for name in _BESIDE[1:]]
         groups.append(["By step of b", _groups(other)])
@@ -98,9 +98,11 @@ def _fusion(a: Sequence[EngineStep], b: Sequence[EngineStep]) -> str:
     return "same" if sorted(sorted(s.nodes) for s in a) == sorted(sorted(s.nodes) for s in b) else "regrouped"
 
 
-def _difference(second: EnginePlan, beside: pd.DataFrame) -> str:
-    changed = int((beside.fusion != "same").sum())
+def _difference(first: EnginePlan, second: EnginePlan, beside: pd.DataFrame) -> str:
+    differing = int(first.compare(second).table.differs.sum())
+    regrouped = int((beside.fusion != "same").sum())
     return (
         f"That is engine a. Engine b, built by {second.label}, has {second.summary}. "
-        f"It fuses {changed or 'none'} of the {counted(len(beside), 'group')} of nodes in another way."
+        f"Of {counted(len(beside), 'group')} of nodes, it differs in {differing or 'none'}, "
+        f"and fuses {regrouped or 'none'} in another way."
     )

@@ -18,7 +18,7 @@ from workbench.support.cards import card_of
 from workbench.support.plots import GREEN, GREY
 from workbench.support.wording import time_unit
 
-_UNJUDGED = "The plan is kept, but the setup has changed since it was judged. It is judged again before any use."
+_UNJUDGED = "The plan is kept, but has no verdict for the model as it is loaded now. It is judged before any use."
 _ON_THE_CURVE = "Click a point to judge its plan in full."
 
 
@@ -47,7 +47,8 @@ def plan_data(history: PlanHistory, ops: Mapping[str, str], studies: Mapping[str
     figures = []
     overlays = [overlay("precision", precisions)]
     if sensitivity := studies.get("sensitivity"):
-        figures.append(figure_data("Sensitivity", sensitivity.result.plot()))
+        about = f"Each node alone in {sensitivity.result.precision.upper()}."
+        figures.append(figure_data("Sensitivity", sensitivity.result.plot(), about=about))
         overlays.append(overlay("sensitivity", sensitivity.result.errors, "output error"))
     curve = studies.get("curve")
     if curve and version.judged:

@@ -22,11 +22,12 @@ def current_plan(session: Session) -> PlanVersion:
 
 def judged_plan(session: Session) -> JudgedPlan:
     """Return the checker's word on the current plan, and ask for it if the setup has changed since."""
-    if current_plan(session).judged is None:
-        move(session, 0)
-    judged = current_plan(session).judged
-    assert judged
-    return judged
+    version = current_plan(session)
+    if version.judged is None:
+        version = _judged(session, version)
+        _show(session, session.plans.moved(0, version))
+    assert version.judged
+    return version.judged
 
 
 def version_of(terms: PlanTerms, judged: JudgedPlan, earlier: PlanVersion | None = None) -> PlanVersion:
@@ -48,13 +49,11 @@ def adopt(session: Session, version: PlanVersion, code: str = "") -> None:
 
 
 def move(session: Session, steps: int) -> None:
-    """Undo or redo changes of the plan. With no steps, judge the current one again."""
+    """Undo or redo changes of the plan. The move comes first, so that a plan which can't be judged bars no way."""
     version = session.plans.at(steps)
-    if version is None:
-        return
-    if version.judged is None:
-        version = _judged(session, version)
-    _show(session, session.plans.moved(steps, version), "")
+    if version is not None:
+        _show(session, session.plans.moved(steps, version))
+        judged_plan(session)
 
 
 def judging_code(terms: PlanTerms, plan: str) -> str:
@@ -69,15 +68,20 @@ def _judged(session: Session, version: PlanVersion) -> PlanVersion:
     return replace(version_of(terms, JudgedPlan(lab, tuning), version), origin=version.origin)
 
 
-def _show(session: Session, history: PlanHistory, code: str) -> None:
-    """Show the history's current plan, and withdraw the results of the former one."""
-    session.plans = history
-    version = current_plan(session)
+def _record(session: Session, version: PlanVersion, code: str) -> None:
     terms = version.terms
     if session.kept.get("lab options") is not terms.options:
         session.kept["lab options"] = terms.options
         session.record(code_of(JobCall("bench.precision_lab", (), terms.options, None), "lab", terms.spellings))
     session.record(f"tuning = {code or judging_code(terms, plan_code(version.plan))}")
+
+
+def _show(session: Session, history: PlanHistory, code: str = "") -> None:
+    """Show the history's current plan, and withdraw the results of the former one."""
+    session.plans = history
+    version = current_plan(session)
+    if version.judged:
+        _record(session, version, code)
     stale = [topic for topic in RESULTS if (session.topics[topic] or {}).get("follows_plan")]
     session.publish(**dict.fromkeys(stale))
     if "engine" in stale:

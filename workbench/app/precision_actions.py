@@ -89,7 +89,6 @@ def _study(session: Session, kind: str, precision: str, options: Json) -> None:
 
 @job("precision")
 def set_precision(session: Session, node: str, precision: str) -> str | None:
-    judged_plan(session)
     version = current_plan(session)
     if version.precisions.get(node) == precision:
         return f"It is in {precision} already."
@@ -124,10 +123,10 @@ def judge_plan(session: Session) -> None:
 
 
 @job("precision")
-def save_tuned(session: Session, path: str) -> str:
+def save_tuned(session: Session, path: str, force: bool | None = None) -> str:
     disk.unused(path, len(session.setup.program.stages))
     tuning = judged_plan(session).tuning
-    message = session.wrote(tuning.save(path), call_code("tuning.save", path))
+    message = session.wrote(tuning.save(path, force=bool(force)), call_code("tuning.save", path, force=force))
     return f"{message} {FP16_ON_A_CPU}" if FP16_ON_A_CPU in tuning.notes else message
 
 

@@ -145,7 +145,7 @@ def timing_data(profile: Profile) -> Json:
     labels = {column: names[column].replace("_", ", ") for column in profile.sources}
     if "bound" in frame:  # Only an estimate tells what bounds each step.
         labels["ms"] = f"predicted, {time.name}"
-    findings = [finding(f"{duration(ms)}: {profile.sources[column]}") for column, ms in profile.totals.items()]
+    findings = [finding(f"{duration(ms)}: {profile.sources[column]}.") for column, ms in profile.totals.items()]
     findings[0]["tone"] = "plain"
     overlays = [_time_overlay(nodes, list(frame[leading]), labels[leading], unit)]
     if PREDICTED in frame:
@@ -155,7 +155,7 @@ def timing_data(profile: Profile) -> Json:
         )
     if "predicted" in profile.latency:
         low, high = (duration(profile.latency[end]) for end in ("low", "high"))
-        findings[0]["text"] += f". It is likely to lie between {low} and {high}."
+        findings[0]["text"] += f" It is likely to lie between {low} and {high}."
     elif profile.latency:
         latency = ", ".join(f"{name} {duration(ms)}" for name, ms in profile.latency.items())
         findings.append(finding(f"Latency: {latency}.", tone="plain"))

@@ -32,7 +32,7 @@ from workbench.model.structure import operators_of
 from workbench.rewrites.registry import Choices
 from workbench.support import progress
 from workbench.support.calls import JobCall
-from workbench.support.errors import Cancelled, WorkbenchError
+from workbench.support.errors import Cancelled, CheckFailed, WorkbenchError
 
 CHECKS = ("verdict", "graph", "support")
 RESULTS = (*CHECKS, "releases", "repair", "accuracy", "generated", "timing", "engine", "precision", "ship")
@@ -41,6 +41,8 @@ _serials = itertools.count(1)
 
 
 def described(error: BaseException) -> Json:
+    if isinstance(error, CheckFailed):  # Its hint names an argument and a flag, for which the page has a button.
+        return problem(error.diagnostic) | {"hint": "Nothing was written.", "can_force": True}
     if isinstance(error, WorkbenchError):
         return problem(error.diagnostic)
     hint = "This is a bug in the workbench. Make the same call in a cell to see where."

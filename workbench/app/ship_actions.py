@@ -23,13 +23,16 @@ _MOST_OUTPUTS_SHOWN = 6
 
 
 @job("ship")
-def ship(session: Session, folder: str, precision: str, data: str, gpu: str, prepare: str = "") -> str:
+def ship(
+    session: Session, folder: str, precision: str, data: str, gpu: str, prepare: str = "", force: bool | None = None
+) -> str:
     folder = disk.unused_folder(folder)
+    how: Json = {"gpu": gpu.strip(), "force": force}
     if precision == "plan":  # As a tuning, it takes its data and its budget along.
-        shipment = session.call("ship", folder, precision=judged_plan(session).tuning, gpu=gpu.strip())
+        shipment = session.call("ship", folder, precision=judged_plan(session).tuning, **how)
     else:
         options, spellings = data_options(prepare, data=data)
-        shipment = session.call("ship", folder, known=spellings, precision=precision, gpu=gpu.strip(), **options)
+        shipment = session.call("ship", folder, known=spellings, precision=precision, **options, **how)
     return f"Wrote {len(shipment.files)} files to {folder}."
 
 

@@ -33,6 +33,8 @@ const PAGES = {
 };
 /** @type {Record<string, string>} */
 const COLOUR_OF_TAB = {
+  model: "status",
+  log: "status",
   verdict: "status",
   support: "runs on",
   releases: "status",
@@ -152,6 +154,15 @@ function workArea(store, view) {
 }
 
 /**
+ * To Jupyter, any element of an output that has the focus is its cell, where `m` makes Markdown and `b` adds a cell.
+ * Shortcuts such as Ctrl+S go on to it.
+ * @param {KeyboardEvent} event
+ */
+function keepFromNotebook(event) {
+  if (!event.ctrlKey && !event.metaKey) event.stopPropagation();
+}
+
+/**
  * Keep the focus in the app when the control that has it is drawn anew, or the next key would go to the notebook.
  * @param {HTMLElement} root
  */
@@ -168,7 +179,7 @@ function keepFocus(root) {
  * @param {string} view "app", or the name of one tab.
  */
 export function mount(store, view) {
-  const root = html("div.app", { "data-view": view, tabindex: -1, "data-lm-suppress-shortcuts": "true" });
+  const root = html("div.app", { "data-view": view, tabindex: -1, onkeydown: keepFromNotebook });
   keepFocus(root);
   const isWhole = view === "app";
   store.update({ tab: isWhole ? "verdict" : view });

@@ -30,9 +30,10 @@ export function deviceForm(store) {
     "div.device",
     html("h4", "Your own device"),
     html("div.muted", "The model is sent there, and built and run by its trtexec."),
-    html("div.toolbar", field, button("Check there", start("check_on_device"))),
     html(
       "div.toolbar",
+      field,
+      button("Check there", start("check_on_device")),
       button("Repair there", start("repair_on_device"), { title: "Looks for a way round the device's faults" }),
       button("Clear its files", start("clear_device"), { title: "Removes the models and engines that are kept there" }),
     ),

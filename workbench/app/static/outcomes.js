@@ -1,6 +1,6 @@
 // What came of a click: a message or an error beside its button, and the bar that shows work in progress.
 
-import { button, fill, html, problem } from "./dom.js";
+import { button, counted, fill, html, problem } from "./dom.js";
 
 /** @import { Store } from "./store.js" */
 /** @import { Outcome, State } from "./topics.js" */
@@ -14,22 +14,30 @@ function isInView(element) {
   return element.contains(document.elementFromPoint(left + width / 2, top + height / 2));
 }
 
+/** @param {Outcome} outcome */
+function worded({ message, error, force }) {
+  const refusal = problem(error);
+  if (force) refusal?.append(button("Go on all the same", force));
+  return refusal ?? html("div.message", { role: "status" }, message);
+}
+
 /**
  * Put an outcome under the row of its control. The page scrolls only if the user is still looking at that.
  * @param {Outcome} outcome
  */
-function placed({ control, message, error }) {
-  const element = html("div.outcome", problem(error) ?? html("div.message", { role: "status" }, message));
+function placed(outcome) {
+  const { control } = outcome;
+  const element = html("div.outcome", worded(outcome));
   const row = control?.closest(ROWS);
   const isSeen = Boolean(row && control?.isConnected && isInView(control));
   if (row?.matches(".wb-toolbar")) row.append(element);
   else row?.after(element);
   if (isSeen) element.scrollIntoView({ block: "nearest" });
-  return { element, isSeen, message, error };
+  return { ...outcome, element, isSeen };
 }
 
 /** @param {State} state */
-function progressWords({ progress, isWaiting }) {
+function progressWords({ progress, pending, isWaiting }) {
   if (isWaiting)
     return [
       html("b", "The kernel is busy."),
@@ -38,7 +46,29 @@ function progressWords({ progress, isWaiting }) {
   const count = progress?.total
     ? ` ${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}`
     : "";
-  return `${progress?.activity ?? "Starting"}…${count}`;
+  const queue = pending.length > 1 ? ` · ${counted(pending.length - 1, "more job")}` : "";
+  return `${progress?.activity ?? "Starting"}…${count}${queue}`;
+}
+
+/**
+ * The seconds for which the app has been at work. They run on through a step that can't be counted, such as a build.
+ * @param {Store} store
+ */
+function stopwatch(store) {
+  const element = html("time");
+  /** @type {ReturnType<typeof setInterval> | undefined} */
+  let ticking;
+  store.watch(["pending"], ({ pending }) => {
+    const start = performance.now();
+    if (pending.length) {
+      ticking ??= setInterval(() => fill(element, `${Math.round((performance.now() - start) / 1000)} s`), 1000);
+      return;
+    }
+    clearInterval(ticking);
+    ticking = undefined;
+    fill(element);
+  });
+  return element;
 }
 
 /**
@@ -81,17 +111,24 @@ export function statusBar(store, root) {
   const [words, bar, stray] = [html("span"), html("progress"), html("div.stray")];
   const cancel = button("Cancel", () => store.act("cancel"));
   const dismiss = html("button.link", { "aria-label": "Dismiss", onclick: () => store.update({ outcome: null }) }, "✕");
-  const element = html("footer.status-bar", stray, html("div.status-line", bar, words, cancel));
+  const element = html("footer.status-bar", stray, html("div.status-line", bar, words, stopwatch(store), cancel));
+  /** @type {ReturnType<typeof placed> | undefined} */
+  let lifted;
   store.watch(["progress", "outcome", "code", "pending", "isWaiting", "tab", "graph"], (state) => {
     const isBusy = Boolean(state.pending.length || state.isWaiting);
-    const unseen = shown.findLast(({ element, isSeen, message }) => !isSeen || (message && !element.isConnected));
+    // A load turns to another tab by itself, and its message must not go with the tab that it leaves.
+    const unseen = shown.findLast(
+      ({ element, control, isSeen, message }) =>
+        !isSeen || (message && !element.isConnected && control === store.pressed),
+    );
     bar.hidden = !isBusy;
     cancel.hidden = !state.pending.length;
     if (state.progress?.total) Object.assign(bar, { max: state.progress.total, value: state.progress.done });
     else bar.removeAttribute("value");
     fill(words, isBusy ? progressWords(state) : html("code", state.code.at(-1)));
     words.title = words.textContent ?? "";
-    fill(stray, unseen && [problem(unseen.error) ?? html("div.message", unseen.message), dismiss]);
+    if (unseen !== lifted) fill(stray, unseen && [worded(unseen), dismiss]);
+    lifted = unseen;
     element.classList.toggle("wb-lifted", isBusy || Boolean(unseen));
   });
   measureHiddenPart(root);

@@ -29,8 +29,8 @@ export function nextStep({ model, verdict, support, pending, repair, engine, acc
   if (headline?.tone === "blocked") return { label: "See the error", tab: "accuracy" };
   if (precision?.findings[0].tone === "blocked") return { label: "Revise the plan", tab: "precision" };
   if (!model.built_elsewhere) {
-    if (!engine?.is_built) return { label: "Build engine", tab: "engine", action: "build" };
-    if (!accuracy && !precision) return { label: "Check accuracy", tab: "accuracy", action: "compare" };
+    if (!engine?.is_built && !precision && !ship) return { label: "Build engine", tab: "engine", action: "build" };
+    if (!accuracy && !precision && !ship) return { label: "Check accuracy", tab: "accuracy", action: "compare" };
     if (!precision && !ship && tab !== "precision" && tab !== "ship")
       return { label: "Tune precision", tab: "precision" };
   }

@@ -99,7 +99,7 @@ export function resultView(store, topic, { about, form, tools, savers, clicked }
     plot = figure && linkedPlot(store, figure);
     turns.hidden = !result;
     fill(pager, pages.length > 1 && crumbs);
-    fill(hint, store.live && figure?.about);
+    fill(hint, (store.live || !figure?.action) && figure?.about);
     fill(content, plot?.element ?? (result?.table && table.element));
   };
   const summarise = () => {

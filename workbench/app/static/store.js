@@ -68,13 +68,14 @@ export class Store {
    * Start work whose results come back as topics. Its message or its error is the outcome.
    * @param {string} action
    * @param {object} parameters
+   * @param {Element | null} control
    */
-  act(action, parameters = {}) {
-    const control = this.pressed;
+  act(action, parameters = {}, control = this.pressed) {
+    const force = () => this.act(action, { ...parameters, force: true }, control);
     this.update({ outcome: null });
     this.ask(action, parameters).then(
       (message) => message && this.update({ outcome: { control, message } }),
-      (error) => this.update({ outcome: { control, error } }),
+      (error) => this.update({ outcome: { control, error, ...(error.can_force && { force }) } }),
     );
   }
 

@@ -1,7 +1,13 @@
 // The types of what the kernel sends, by topic. The Python that makes each is named beside it.
 
-/** @typedef {{cause: string, where?: string, hint?: string}} Problem */
-/** @typedef {{control: Element | null, message?: string, error?: Problem}} Outcome What came of a click. */
+/** @typedef {{cause: string, where?: string, hint?: string, can_force?: boolean}} Problem */
+/**
+ * @typedef {object} Outcome What came of a click.
+ * @property {Element | null} control
+ * @property {string} [message]
+ * @property {Problem} [error]
+ * @property {() => void} [force] Asks again, to write what has failed its check.
+ */
 /** @typedef {Record<string, string>} ProfileText The smallest, usual and largest shapes, as they are typed. */
 
 /**
