@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.app.courtesy import COURTESY
 from workbench.support import progress
 from workbench.support.errors import Cancelled
 
@@ -22,6 +23,7 @@ class _Job:
     cancelled: threading.Event = field(default_factory=threading.Event)
     reported: float = 0.0
     activities: set[str] = field(default_factory=set)
+    progress: dict[str, Any] | None = None
 
 
 class Jobs:
@@ -45,6 +47,8 @@ class Jobs:
             for job in self._pending:
                 if everything or not job.is_beside:
                     job.cancelled.set()
+                    job.progress = {"activity": "Cancelling", "done": 0, "total": None}
+            self._announce()
 
     def wait(self, seconds: float | None = None) -> bool:
         with self._changed:
@@ -57,10 +61,12 @@ class Jobs:
             if activity not in job.activities or time.monotonic() - job.reported > _SECONDS_BETWEEN_REPORTS:
                 job.activities.add(activity)
                 job.reported = time.monotonic()
-                self._publish(progress={"activity": activity, "done": done, "total": total})
+                job.progress = {"activity": activity, "done": done, "total": total}
+                self._publish(progress=job.progress)
+                COURTESY.go_on()
 
         try:
-            with progress.listening(listen):
+            with COURTESY, progress.listening(listen):
                 return work()
         finally:
             with self._changed:
@@ -69,4 +75,5 @@ class Jobs:
                 self._changed.notify_all()
 
     def _announce(self) -> None:
-        self._publish(pending=[job.topic for job in self._pending], progress=None)
+        latest = next((job.progress for job in self._pending if job.progress), None)
+        self._publish(pending=[job.topic for job in self._pending], progress=latest)

@@ -130,6 +130,8 @@ export class Plot {
   }
 
   async #draw() {
+    // To start the library stops the page for a moment, which a plot in another tab must not do.
+    if (!this.element.clientWidth) return;
     const Plotly = await plotlyLibrary(this.store);
     const { element, figure } = this;
     const selected = new Set(this.store.state.selection);
