@@ -205,7 +205,7 @@ class _Statements:
                 if size not in (dim, None):
                     hint = "Export the model with that axis dynamic."
                     if axis == 0:
-                        hint += " Or give `dynamic_batch`, or --dynamic-batch, the greatest batch."
+                        hint += " Or give the greatest as `dynamic_batch`, --dynamic-batch or the app's Dynamic batch."
                     raise BadInput(f"{misfit}: axis {axis} is fixed.", hint=hint)
             elif size is not None:
                 yield dim_key(name, axis, dim), size

@@ -37,6 +37,7 @@ def ranked_sensitivity(table: pd.DataFrame, precision: str, measure: str, most: 
         yaxis={"autorange": "reversed", "automargin": True, **labels},
         height=160 + 17 * len(rows),
     )
+    drawn.update_layout(margin_r=70)  # For the longest bar's figure.
     facts = zip(rows.node, rows.op, rows.error, rows.share, strict=True)
     return drawn.add_bar(
         x=[min(error, top) for error in rows.error],
@@ -44,7 +45,7 @@ def ranked_sensitivity(table: pd.DataFrame, precision: str, measure: str, most: 
         orientation="h",
         marker_color=[RED if error == math.inf else BLUE for error in rows.error],
         text=[_worded(error) for error in rows.error],
-        textangle=0,
+        textposition="outside",
         constraintext="none",
         cliponaxis=False,
         customdata=[[node] for node in rows.node],
