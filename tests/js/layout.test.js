@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { SMALL_FONT, textWidth } from "../../workbench/app/static/cards.js";
+import { clipped, SMALL_FONT, textWidth } from "../../workbench/app/static/cards.js";
 import { pieces } from "../../workbench/app/static/drawing.js";
 import { CAPTION } from "../../workbench/app/static/layout.js";
 import { buildScene, byBody, byScope, scopesWorthOpening } from "../../workbench/app/static/scene.js";
@@ -132,6 +132,7 @@ test("a caption never gives one output's shape for all of a node's", () => {
   assert.equal(captionWith("2×3", "2×3", "2×3"), "2×3");
   assert.equal(captionWith("2×3", "2×5", "2×3"), "2×3, 2×5");
   assert.equal(captionWith("2×3", "2×5", "2×7"), "");
+  assert.equal(captionWith("2×3", "", "2×3"), "");
 });
 
 test("scopes work inside a body, which stays a box in a flat graph", () => {
@@ -150,4 +151,28 @@ test("a closed scope says in words the gravest status that it holds", () => {
   }));
   assert.equal(sceneOf(nodes, []).items[0].flag.text, "✕ 2 unsupported");
   assert.equal(sceneOf(nodes, [], ["\ns"]).itemOf.get("n0").flag, null);
+});
+
+const input = (name, scope) => ({ ...node(name, scope), kind: "input" });
+
+test("a scope around the whole model gets no box", () => {
+  const within = (...scope) => ["a", "b", "c"].map((name) => node(`${scope.at(-1)}.${name}`, scope));
+  const { items } = sceneOf([input("x"), ...within("model", "body"), ...within("model", "head")], []);
+  assert.deepEqual(items.map(({ name }) => name).sort(), ["body", "head", "x"]);
+});
+
+test("open caches enter a box as one, and the node that reads one by its name", () => {
+  const caches = [0, 1, 2].map((n) => input(`past.${n}`, ["past.*"]));
+  const readers = [0, 1, 2].map((n) => node(`read${n}`, ["outer", "inner"]));
+  const nodes = [...caches, ...readers, node("last", ["outer"]), node("head")];
+  const edges = caches.map((_, n) => [n, n + 3]);
+  const { items } = sceneOf(nodes, edges, ["\npast.*", "\nouter", "\nouter\ninner"]);
+  const stubs = items.filter(({ isStub }) => isStub).map(({ title }) => title);
+  assert.deepEqual(stubs.sort(), ["from past.*", "from past.0", "from past.1", "from past.2"]);
+});
+
+test("a long name is cut between its parts", () => {
+  assert.equal(clipped("/blocks.0/attention/query/MatMul", 22), "…/query/MatMul");
+  assert.equal(clipped("past_key_values.0.decoder.key", 22), "…0.decoder.key");
+  assert.equal(clipped("abcdefghijklmnopqrstuvwxyz", 5), "…wxyz");
 });

@@ -1,33 +1,27 @@
-"""The ONNX graph and TensorRT's layers, as the page draws them."""
+"""The ONNX graph, as the page draws it."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import onnx_ir as ir
 
 from workbench.app.body_ports import body_inputs, body_outputs
+from workbench.app.graph_boxes import Boxes, drawn_scopes, grouped
 from workbench.app.graph_labels import ShapeLabels
-from workbench.compile.conversion.bodies import copies_in, steps_inside
-from workbench.compile.conversion.layer_lines import caption_of
+from workbench.app.graph_layers import DrawnLayers
+from workbench.check.verdict.blockers import Blocker
+from workbench.compile.conversion.bodies import steps_inside
 from workbench.compile.conversion.step import Step
 from workbench.compile.loaded import Loaded
-from workbench.model.scopes import scope_of
 from workbench.model.structure import nodes_inside, subgraphs
-from workbench.network.graph import Call, Value
-from workbench.network.layers.control import bodies_of, nested_calls
-from workbench.network.layers.layout import Shape
+from workbench.network.types import TensorType
 from workbench.rewrites.registry import DYNAMIC_BATCH, NAME_AXES_APART
 from workbench.support.wording import shape_text
 
 Json = dict[str, Any]
-
-_FEWEST_PORTS_GROUPED = 5
 
 
 @dataclass(frozen=True)
@@ -55,63 +49,65 @@ def port_key(kind: str, value: ir.Value) -> str:
     return f"\0{kind} {value.name}"
 
 
-def graph_data(loaded: Loaded, steps: Sequence[Step], drawn: dict[str, PlacedNode]) -> Json:
+def undeclared_type(value: ir.Value, drawn: Mapping[str, PlacedNode]) -> TensorType | None:
+    """Return the type that the conversion gave a value whose shape the file leaves out, as many bodies do."""
+    if value.shape is not None:
+        return None
+    nodes = (node for node in (value.producer(), *value.consumers()) if node is not None and node.name in drawn)
+    steps = (drawn[node.name or ""].step for node in nodes)
+    ports = (port for step in steps for port in (*step.outputs, *step.inputs))
+    return next((port.value.type for port in ports if port.value and port.name == value.name), None)
+
+
+def node_statuses(drawn: Mapping[str, PlacedNode], blockers: Sequence[Blocker]) -> dict[str, str]:
+    """Return each node's status. One that converts here is "refused" where NVIDIA's parser or a device objects."""
+    refused = {node for blocker in blockers if blocker.status == "refused" for node in blocker.nodes}
+    return {name: "refused" if name in refused else each.step.status for name, each in drawn.items()}
+
+
+def graph_data(loaded: Loaded, drawn: Mapping[str, PlacedNode], statuses: Mapping[str, str]) -> Json:
     shapes = ShapeLabels(loaded.model.ir)
-    graph = _Nodes(loaded, drawn, shapes)
+    graph = _Nodes(loaded, drawn, statuses, shapes)
     places = {node["key"]: position for position, node in enumerate(graph.nodes)}
-    main = [places[node.name or ""] for node in loaded.model.ir.graph]
-    return {"nodes": graph.nodes, "edges": graph.edges, "main": main, "layers": _Layers(steps, shapes, places).data}
-
-
-@dataclass(frozen=True)
-class _Boxes:
-    """These are the boxes around a node, outermost first: scopes, and bodies with the scopes inside them."""
-
-    labels: tuple[str, ...] = ()
-    bodies: tuple[int, ...] = ()
-    """The places of the bodies among the labels."""
-    modules: tuple[str, ...] = ()
-    """The scope that the boxes have reached, which those further in don't repeat."""
-
-    def in_scope(self, scope: str) -> _Boxes:
-        if not scope:
-            return self
-        modules = tuple(scope.split("/"))
-        shared = list(takewhile(lambda pair: pair[0] == pair[1], zip(modules, self.modules, strict=False)))
-        return _Boxes(self.labels + modules[len(shared) :], self.bodies, modules)
-
-    def in_body(self, label: str) -> _Boxes:
-        return _Boxes((*self.labels, label), (*self.bodies, len(self.labels)), self.modules)
-
-    @property
-    def data(self) -> Json:
-        return {"scope": self.labels, "within": self.bodies} if self.bodies else {"scope": self.labels}
+    names = [node.name or "" for node in loaded.model.ir.graph]
+    layers = DrawnLayers([drawn[name].step for name in names], shapes, graph.nodes)
+    return {
+        "nodes": graph.nodes,
+        "edges": graph.edges,
+        "main": [places[name] for name in names],
+        "layers": {"nodes": layers.nodes, "edges": layers.edges},
+    }
 
 
 class _Nodes:
     """This collects the nodes and the ports. A node with bodies comes after them, and is drawn in one box with them."""
 
-    def __init__(self, loaded: Loaded, drawn: dict[str, PlacedNode], shapes: ShapeLabels) -> None:
+    def __init__(
+        self, loaded: Loaded, drawn: Mapping[str, PlacedNode], statuses: Mapping[str, str], shapes: ShapeLabels
+    ) -> None:
         model = loaded.model.ir
         self.nodes: list[Json] = []
         self.edges: list[list[Any]] = []
         self._drawn = drawn
+        self._statuses = statuses
         self._shapes = shapes
         self._sources: dict[ir.Value | None, tuple[int, str]] = {}
         fixes = _input_fixes(loaded)
-        for value, boxes in _grouped(model.graph.inputs, _Boxes()):
+        for value, boxes in grouped(model.graph.inputs, Boxes()):
             port = self._add_input(value, boxes, None, loaded.feedback.get(value.name or ""))
             if value.name in fixes:
                 port.update(status="rewritten", fix=fixes[value.name])
-        for node in model.graph:
-            self._add_node(node, _Boxes())
+        self._add_nodes(model.graph, Boxes())
         fed = {output: name for name, output in loaded.feedback.items()}
-        for value, boxes in _grouped(model.graph.outputs, _Boxes()):
+        for value, boxes in grouped(model.graph.outputs, Boxes()):
             self._add_output(value, boxes, fed.get(value.name or ""))
 
-    def _add_node(self, node: ir.Node, around: _Boxes) -> None:
+    def _add_nodes(self, graph: ir.Graph, around: Boxes) -> None:
+        for node, modules in drawn_scopes(graph).items():
+            self._add_node(node, around.in_scope(modules))
+
+    def _add_node(self, node: ir.Node, boxes: Boxes) -> None:
         placed = self._drawn[node.name or ""]
-        boxes = around.in_scope(scope_of(node))
         read = list(node.inputs)
         results = []
         bodies = list(subgraphs(node))
@@ -135,44 +131,46 @@ class _Nodes:
             "op": node.op_type,
             "kind": "" if bodies else _kind(placed, [self.nodes[source]["kind"] for source in feeding]),
             "step": placed.index,
-            "status": placed.step.status,
+            "status": self._statuses[node.name or ""],
             "tensors": [value.name for value in (*node.outputs, *weights)],
         }
         if constants := self._shapes.of_node(node, placed.step):
             data["constants"] = constants
         self.nodes.append(data | boxes.data)
 
-    def _add_body(self, holder: ir.Node, body: ir.Graph, around: _Boxes) -> range:
+    def _add_body(self, holder: ir.Node, body: ir.Graph, around: Boxes) -> range:
         """Add a body between its inputs and its outputs, and return the places of the outputs."""
         inputs = {port.value: port for port in body_inputs(holder, body)}
-        for value, boxes in _grouped(list(inputs), around):
+        for value, boxes in grouped(list(inputs), around):
             port = inputs[value]
             self._add_input(value, boxes, port.outer, port.partner and port.partner.name)
-        for node in body:
-            self._add_node(node, around)
+        self._add_nodes(body, around)
         first = len(self.nodes)
         outputs = {port.value: port for port in body_outputs(holder, body)}
-        for value, boxes in _grouped(list(outputs), around):
+        for value, boxes in grouped(list(outputs), around):
             port = outputs[value]
-            self._add_output(value, boxes, port.partner and port.partner.name)
+            drawn = self._add_output(value, boxes, port.partner and port.partner.name)
+            if port.outer and port.outer.name:
+                drawn["becomes"] = port.outer.name
         return range(first, len(self.nodes))
 
-    def _add_input(self, value: ir.Value, boxes: _Boxes, outer: ir.Value | None, fed_by: str | None) -> Json:
-        label = self._shapes.declared(value)
+    def _add_input(self, value: ir.Value, boxes: Boxes, outer: ir.Value | None, fed_by: str | None) -> Json:
+        known = undeclared_type(value, self._drawn)
+        label = self._shapes.known(known) if known else self._shapes.declared(value)
         self._connect([outer])
         self._sources[value] = (len(self.nodes), label)
         return self._add_port("input", value, label, boxes, fed_by)
 
-    def _add_output(self, value: ir.Value, boxes: _Boxes, feeds: str | None) -> None:
+    def _add_output(self, value: ir.Value, boxes: Boxes, feeds: str | None) -> Json:
         self._connect([value])
         label = self._sources[value][1] if value in self._sources else self._shapes.declared(value)
-        self._add_port("output", value, label, boxes, feeds)
+        return self._add_port("output", value, label, boxes, feeds)
 
-    def _add_port(self, kind: str, value: ir.Value, shape: str, boxes: _Boxes, partner: str | None) -> Json:
+    def _add_port(self, kind: str, value: ir.Value, shape: str, boxes: Boxes, partner: str | None) -> Json:
         """Add an input or an output. State names its other end, since an edge would cross the whole graph."""
         dtype = value.type.dtype.numpy().name if isinstance(value.type, ir.TensorType) else ""
         port: Json = {"key": port_key(kind, value), "name": value.name, "op": kind, "kind": kind}
-        port["detail"] = f"{dtype} {shape}".strip()
+        port["detail"] = f"{dtype} ⟨{shape}⟩".strip() if shape else dtype
         if partner:
             port["state"] = ["from" if kind == "input" else "to", partner]
         self.nodes.append(port | boxes.data)
@@ -190,17 +188,6 @@ def _body_name(holder: ir.Node, body: ir.Graph, number: int) -> str:
     return next(names, f"graph {number}")
 
 
-def _grouped(ports: Sequence[ir.Value], around: _Boxes) -> Iterator[tuple[ir.Value, _Boxes]]:
-    """Yield each port with its boxes. Many that are numbered, as a decoder's caches are, share a scope."""
-    stems = [re.split(r"\d", value.name or "")[0] for value in ports]
-    counts = Counter(stems)
-    for value, stem in zip(ports, stems, strict=True):
-        if stem and counts[stem] >= _FEWEST_PORTS_GROUPED:
-            yield value, _Boxes((*around.labels, f"{stem}*"), around.bodies)
-        else:
-            yield value, around
-
-
 def _input_fixes(loaded: Loaded) -> dict[str | None, list[str]]:
     """Return, by input, what was done to its axes when the model was loaded. No node's step tells of that."""
     exported = {value.name: value.shape for value in loaded.exported.ir.graph.inputs}
@@ -216,61 +203,10 @@ def _input_fixes(loaded: Loaded) -> dict[str | None, list[str]]:
     return fixes
 
 
-class _Layers:
-    """This collects the layers, those of a body before the one that holds it. Each names its innermost node."""
-
-    def __init__(self, steps: Sequence[Step], shapes: ShapeLabels, places: dict[str, int]) -> None:
-        self.data: Json = {"nodes": [], "edges": []}
-        self._shapes = shapes
-        self._places = places
-        self._sources: dict[Value | None, tuple[int, str]] = {}
-        for step in steps:
-            # The nodes of a function that a node calls are not drawn.
-            copies = ((name, inner) for name, inner in copies_in(step) if name in places)
-            self._step = step
-            self._owners = {c: name for name, inner in copies for c in nested_calls(inner.calls)}
-            for call in step.calls:
-                self._add(call)
-
-    def _add(self, call: Call) -> None:
-        sources = self._sources
-        read = list(call.inputs)
-        for body in bodies_of(call.layer):
-            handed = zip(body.parameters, call.inputs[1:], strict=False)
-            sources.update([(parameter, sources[value]) for parameter, value in handed if value in sources])
-            for inner in body.calls:
-                self._add(inner)
-            read = [
-                *(value for value in read if value is call.inputs[0] or value not in body.parameters),
-                *body.results,
-            ]
-        position = len(self.data["nodes"])
-        kind = type(call.layer).__name__
-        feeding = dict(sources[value] for value in read if value in sources)
-        self.data["edges"] += [[source, position, label] for source, label in feeding.items()]
-        sources.update((value, (position, self._shapes.known(value.type))) for value in call.outputs)
-        owner = self._owners.get(call, self._step.node)
-        layer = {
-            "key": str(position),
-            "name": kind,
-            "op": kind,
-            "step": self._step.index,
-            "kind": "shape" if _is_size(call) else "",
-            "origin": self._places[owner],
-            "detail": caption_of(call),
-        }
-        self.data["nodes"].append(layer)
-
-
-def _is_size(call: Call) -> bool:
-    """Return whether a layer is shape arithmetic. What is worked out from data, as an If's condition is, is not."""
-    known = (x is None or x.weights is not None or x.type.contents is not None for x in call.inputs)
-    gives_sizes = all(value.type.could_hold_sizes and value.type.contents is not None for value in call.outputs)
-    return gives_sizes and (isinstance(call.layer, Shape) or all(known))
-
-
 def _kind(placed: PlacedNode, feeding: Sequence[str]) -> str:
     """Return "constant" or "shape" for a node that is hidden until it is asked for, and "" for any other."""
+    if any(value.is_graph_output() for value in placed.node.outputs):  # Without it, the output would have no edge.
+        return ""
     values = [port.value for port in placed.step.outputs]
     if placed.node.op_type == "Constant" or (values and all(value and value.weights is not None for value in values)):
         return "constant"

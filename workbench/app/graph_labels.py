@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache
 
 import onnx
@@ -16,22 +16,22 @@ from workbench.network.phrases import elements_text
 from workbench.network.types import TensorType
 from workbench.support.wording import shape_text
 
+_LONGEST_NAME = 9
 _LONGEST_WORD = 6
-_LONGEST_SIZE = 11
+_MOST_WORDS = 3
+_LONGEST_SIZE = 16
 _LONGEST_ELEMENTS = 18
 _MOST_ELEMENTS = 6
 
 
 class ShapeLabels:
-    """These labels fit an edge: `batch_size` is `batch` and `sequence_length` is `seq`, unless two would clash."""
+    """These labels fit an edge: `batch_size` is `batch` and `sequence_length` is `seq`, with more words on a clash."""
 
     def __init__(self, model: ir.Model) -> None:
         sizes = (size for value in model.graph.inputs for size in value.shape or ())
         names = {size.value for size in sizes if isinstance(size, ir.SymbolicDim) and size.value}
-        words = {name: name.split("_")[0] or name for name in names}
-        short = {name: word if len(word) <= _LONGEST_WORD else word[:3] for name, word in words.items()}
-        uses = Counter(short.values())
-        self._short = {name: word for name, word in short.items() if uses[word] == 1}
+        self._short = _short_names(names)
+        self._long = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, self._short))})(?!\w)") if self._short else None
         self._shortened = cache(self._shorten)
         self._small: dict[Hashable, str] = {}
 
@@ -41,8 +41,13 @@ class ShapeLabels:
     def declared(self, value: ir.Value) -> str:
         return "" if value.shape is None else self._joined(shape_text(value.shape).strip("[]").split(", "))
 
+    def with_short_names(self, text: str) -> str:
+        if self._long is None:
+            return text
+        return self._long.sub(lambda name: self._short[name[0]], text)
+
     def of_node(self, node: ir.Node, step: Step) -> list[tuple[str, str]]:
-        """Return the name that the operator gives each constant input, with its label."""
+        """Return the name that the operator gives each constant input, with its label, and a Cast's type."""
         ports = step.outputs if node.op_type == "Constant" else step.inputs
         known = {port.name: port.value for port in ports if port.value and port.value.weights is not None}
         if node.op_type == "Constant":
@@ -55,6 +60,8 @@ class ShapeLabels:
                 rows.append((name, self._constant(known[value.name])))
             elif value and value.is_initializer():
                 rows.append((name, _bracketed(self.declared(value))))
+        if node.op_type == "Cast" and step.outputs and step.outputs[0].value:
+            rows.append(("to", step.outputs[0].value.type.dtype.name))
         return rows
 
     def _constant(self, value: Value) -> str:
@@ -74,10 +81,29 @@ class ShapeLabels:
         return "\N{MULTIPLICATION SIGN}".join(map(self._shortened, sizes))
 
     def _shorten(self, size: str) -> str:
-        short = re.sub(r"\w+", lambda name: self._short.get(name[0], name[0]), size)
+        short = self.with_short_names(size)
         if "?" in short:
             return "?"
         return short if len(short) <= _LONGEST_SIZE else "…"
+
+
+def _short_names(names: Collection[str]) -> dict[str, str]:
+    """Return for each name that has one a shorter name that no other has, made of its first words."""
+    short: dict[str, str] = {}
+    for count in range(1, _MOST_WORDS + 1):
+        starts = {name: _first_words(name, count) for name in names}
+        uses = Counter(starts.values())
+        for name, start in starts.items():
+            if start and uses[start] == 1 and (start == name or start not in names):
+                short.setdefault(name, start)
+    return {name: start for name, start in short.items() if start != name}
+
+
+def _first_words(name: str, count: int) -> str:
+    if len(name) <= _LONGEST_NAME:
+        return name
+    words = name.split("_")[:count]
+    return "_".join(word if len(word) <= _LONGEST_WORD else word[:3] for word in words)
 
 
 def _bracketed(shape: str) -> str:

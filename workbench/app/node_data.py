@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.app.body_ports import body_inputs, body_outputs
-from workbench.app.graph_data import Json, PlacedNode, port_key
+from workbench.app.graph_data import Json, PlacedNode, port_key, undeclared_type
 from workbench.check.verdict.blockers import source_of
 from workbench.compile.conversion.step import Port, Step
 from workbench.compile.loaded import Loaded
@@ -39,7 +41,7 @@ def declared(value: ir.Value) -> str:
     return f"{value.type.dtype.numpy().name}{gap}{shape_text(value.shape)}"
 
 
-def terminal_details(loaded: Loaded) -> dict[str, Json]:
+def terminal_details(loaded: Loaded, drawn: Mapping[str, PlacedNode]) -> dict[str, Json]:
     model = loaded.model.ir
     inputs = loaded.inputs.arrays
     assigned = assigned_roles(model.graph)
@@ -62,25 +64,30 @@ def terminal_details(loaded: Loaded) -> dict[str, Json]:
         details[feeding]["state"] = {"text": "At the next step, it feeds the input", "node": fed}
     for holder in every_node(model.graph):
         for body in subgraphs(holder):
-            details |= _body_details(holder, body)
+            details |= _body_details(holder, body, drawn)
     return details
 
 
-def _body_details(holder: ir.Node, body: ir.Graph) -> dict[str, Json]:
+def _body_details(holder: ir.Node, body: ir.Graph, drawn: Mapping[str, PlacedNode]) -> dict[str, Json]:
     """Return the panels of a body's ports. Each links to the nodes on both sides of the body's edge."""
+
+    def typed(value: ir.Value, nodes: list[str]) -> list[Json]:
+        known = undeclared_type(value, drawn)
+        return [_port(value, None, nodes) | {"type": str(known) if known else declared(value)}]
+
     details = dict[str, Json]()
     for port in body_inputs(holder, body):
-        detail: Json = {"role": port.role, "outputs": [_port(port.value, None, _readers(port.value))]}
+        detail: Json = {"role": port.role, "outputs": typed(port.value, _readers(port.value))}
         if port.outer:
-            detail["inputs"] = [_port(port.outer, None, _writers(port.outer))]
+            detail["inputs"] = typed(port.outer, _writers(port.outer))
         if port.partner:
             text = "After the first iteration, it is fed by the output"
             detail["state"] = {"text": text, "node": port_key("output", port.partner)}
         details[port_key("input", port.value)] = detail
     for port in body_outputs(holder, body):
-        detail = {"role": port.role, "inputs": [_port(port.value, None, _writers(port.value))]}
+        detail = {"role": port.role, "inputs": typed(port.value, _writers(port.value))}
         if port.outer:
-            detail["outputs"] = [_port(port.outer, None, [holder.name or "", *_readers(port.outer)])]
+            detail["outputs"] = typed(port.outer, [holder.name or "", *_readers(port.outer)])
         if port.partner:
             text = "At the next iteration, it feeds the input"
             detail["state"] = {"text": text, "node": port_key("input", port.partner)}
@@ -109,7 +116,7 @@ def node_detail(placed: PlacedNode, verdict: str) -> Json:
     return {
         "source": source_of(node),
         "problem": failure and {"cause": failure.cause, "hint": failure.hint},
-        "log": _log(step),
+        "log": _log(step, has_bodies=any(True for _ in subgraphs(node))),
         "limits": step.limits,
         "layers": [asdict(line) for line in lines[:_MOST_LINES]],
         "more_layers": len(lines[_MOST_LINES:]),
@@ -120,23 +127,28 @@ def node_detail(placed: PlacedNode, verdict: str) -> Json:
     }
 
 
-def _log(step: Step) -> list[str]:
+def _log(step: Step, *, has_bodies: bool) -> list[str]:
     """Return what was decided. The panel has parts of its own for the inputs, the layers and the outputs."""
     lines = []
     if step.change:
         if step.diagnostic:
-            lines.append(f"Refused: {step.diagnostic.cause}")
+            lines.append(step.diagnostic.cause)
         lines.append(f"Rewritten by {step.change.rule}: {step.change.summary}")
         if step.change.caveat:
             lines.append(f"Warning: {step.change.caveat}")
     lines += [note.line for note in step.notes]
-    if inner := [each.op for each in step.inner if each.op != "Constant"]:
-        lines.append(f"Converted as {', '.join(inner)}"[:_MOST_CHARACTERS])
+    inner = [each.op for each in step.inner if each.op != "Constant"]
+    if inner and step.converted and not has_bodies:  # The graph shows the nodes of a body.
+        lines.append(textwrap.shorten(f"Converted as {', '.join(inner)}.", _MOST_CHARACTERS, placeholder=" …"))
     if step.kept:
         inside = len(list(nested_calls(step.kept))) - len(step.kept)
         bodies = f", with {inside:,} more inside" if inside else ""
         lines.append(f"Added {counted(len(step.kept), 'layer')}{bodies}.")
-    return lines or ["No layer was added. The conversion goes on from the types of its outputs."]
+    if lines:
+        return lines
+    if step.converted:
+        return ["It needs no layer."]
+    return ["No layer was added. The conversion goes on from the types of its outputs."]
 
 
 def _port(value: ir.Value, port: Port | None, nodes: list[str]) -> Json:
@@ -154,7 +166,7 @@ def _writers(value: ir.Value) -> list[str]:
     node = value.producer()
     if node is None:
         return [port_key("input", value)] if value.is_graph_input() else []
-    return [node.name or ""] if node.op_type != "Constant" else []
+    return [node.name or ""] if node.op_type != "Constant" or value.is_graph_output() else []
 
 
 def _readers(value: ir.Value) -> list[str]:

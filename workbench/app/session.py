@@ -13,7 +13,7 @@ from typing import Any
 from workbench.app.bench import Bench
 from workbench.app.code import call_code, choices_code, code_of
 from workbench.app.disk import Uploads, with_data
-from workbench.app.graph_data import Json, PlacedNode, graph_data, placed_nodes
+from workbench.app.graph_data import Json, PlacedNode, graph_data, node_statuses, placed_nodes
 from workbench.app.jobs import Jobs
 from workbench.app.node_data import node_detail, problem, terminal_details
 from workbench.app.plan_data import Study, plan_data
@@ -71,6 +71,8 @@ class Session:
         self._variable: str | None = "bench"
         self._conversion: Conversion | None = None
         self._placed: dict[str, PlacedNode] = {}
+        self._statuses: dict[str, str] | None = None
+        self._ports: dict[str, Json] = {}
         self._verdicts: dict[str, str] = {}
         self._seen: dict[str, JobCall] = {}
         """These calls of cells are shown already, or a click has replaced them."""
@@ -188,11 +190,8 @@ class Session:
         bench = self.bench
         self._conversion = conversion = self.setup.conversion
         first = self.kept.get("verdict") or quick_verdict(conversion, None)
-        steps = steps_of(first)
         progress.report("Drawing the graph")
-        self._placed = placed_nodes(conversion.model, steps)
-        ours = verdict_data(first, self.setup)
-        self.publish(graph=graph_data(self.setup.loaded, steps, self._placed), verdict=ours)
+        self.publish(**self._graph_of(first), verdict=verdict_data(first, self.setup))
         if "verdict" in self.kept:  # A device has judged this very setup, and has the last word.
             self.show_verdict(first)
             return
@@ -202,7 +201,17 @@ class Session:
     def show_verdict(self, verdict: Verdict) -> None:
         support = support_table(rows_of(verdict))
         self._verdicts = dict(zip(support.node, support.nvidia, strict=True))
-        self.publish(support=table_data(support), verdict=verdict_data(verdict, self.setup))
+        self.publish(**self._graph_of(verdict), support=table_data(support), verdict=verdict_data(verdict, self.setup))
+
+    def _graph_of(self, verdict: Verdict) -> Json:
+        """Return the graph as a topic, unless the one on show has this verdict's statuses already."""
+        self._placed = placed_nodes(self.setup.conversion.model, steps_of(verdict))
+        statuses = node_statuses(self._placed, verdict.blockers)
+        if statuses == self._statuses:
+            return {}
+        graph = graph_data(self.setup.loaded, self._placed, statuses)
+        self._statuses = statuses
+        return {"graph": graph}
 
     def show_plan(self) -> None:
         ops = operators_of(self.setup.loaded.model.ir) if self.plans.current else {}
@@ -251,7 +260,8 @@ class Session:
     def detail(self, key: str) -> Json:
         """Return a node's panel. It is read from finished steps, so this answers while a job holds the workbench."""
         if (placed := self._placed.get(key)) is None:
-            return terminal_details(self.setup.loaded).get(key, {})
+            self._ports = self._ports or terminal_details(self.setup.loaded, self._placed)
+            return self._ports.get(key, {})
         return node_detail(placed, self._verdicts.get(key, ""))
 
     def follow_variable(self, name: str | None, *, replaced: str = "") -> None:
@@ -330,6 +340,8 @@ class Session:
     def _forget(self) -> None:
         self._conversion = None
         self._placed = {}
+        self._statuses = None
+        self._ports = {}
         self._verdicts = {}
         self.kept = {}
         self._seen = {}

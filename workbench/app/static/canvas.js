@@ -1,7 +1,7 @@
 // A scene that pans and zooms.
 
 import { fill, html, svg } from "./dom.js";
-import { drawScene, LIVE_THEME, themeOf } from "./drawing.js";
+import { drawScene, LIVE_THEME, slideTitles, themeOf } from "./drawing.js";
 
 /** @import { Look, Region } from "./drawing.js" */
 /** @import { Item, Scene } from "./scene.js" */
@@ -102,7 +102,8 @@ export class Canvas {
       const [{ x, y, scale: before }, { width, height }] = [this.#view, this.#size];
       const [left, top] = [x + (item.x - item.w / 2) * before, y + item.y * before];
       const bottom = top + item.h * before;
-      const inside = left > 0 && top > 0 && left + item.w * before < width && bottom < height - 2 * MARGIN;
+      const right = x + (item.x + Math.max(item.w / 2, item.reach)) * before;
+      const inside = left > 0 && top > 0 && right < width && bottom < height - 2 * MARGIN;
       const scale = before < 0.5 ? 1 : before;
       if (!inside || scale !== before)
         this.#move({ scale, x: width / 2 - item.x * scale, y: height / 2 - (item.y + item.h / 2) * scale });
@@ -187,9 +188,11 @@ export class Canvas {
     const [left, top, w, h] = [-x / scale, -y / scale, width / scale, height / scale];
     const covered =
       drawn && drawn.left <= left && drawn.top <= top && drawn.right >= left + w && drawn.bottom >= top + h;
-    if (covered && Math.abs(Math.log(scale / drawn.scale)) < 0.15) return;
-    this.#drawn = { left: left - w / 2, top: top - h / 2, right: left + 1.5 * w, bottom: top + 1.5 * h, scale };
-    fill(this.#content, drawScene(this.scene, { ...this.look(), theme: LIVE_THEME }, this.#drawn, scale));
+    if (!covered || Math.abs(Math.log(scale / drawn.scale)) >= 0.15) {
+      this.#drawn = { left: left - w / 2, top: top - h / 2, right: left + 1.5 * w, bottom: top + 1.5 * h, scale };
+      fill(this.#content, drawScene(this.scene, { ...this.look(), theme: LIVE_THEME }, this.#drawn, scale));
+    }
+    slideTitles(this.#content, left);
   }
 
   /**

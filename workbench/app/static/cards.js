@@ -1,6 +1,6 @@
 // What a node, a port or a closed scope says, and the room that this takes.
 
-import { gravest, STATUSES } from "./colours.js";
+import { gravest, STATE_MARK, STATUSES } from "./colours.js";
 import { counted } from "./dom.js";
 import { isPort } from "./families.js";
 
@@ -20,12 +20,13 @@ export const ROW = 14;
 export const FLAG = 17;
 export const PADDING = 8;
 export const SMALL_FONT = 10;
-const TITLE_FONT = 12;
-const BOLD = 1.14;
+export const TITLE_FONT = 12;
+export const BOLD = 1.14;
 const MOST_CONSTANTS = 4;
-const LONGEST_TITLE = 30;
+const LONGEST_TITLE = 36;
 const LONGEST_NAME = 22;
 const LONGEST_DETAIL = 26;
+const MOST_DETAIL_ROWS = 4;
 
 /** In ems, by character code, as in the widest of the usual system fonts. */
 const WIDTHS = Array.from({ length: 256 }, (_, code) => {
@@ -47,23 +48,33 @@ export function textWidth(text, size = SMALL_FONT) {
 }
 
 /**
+ * The end of a name, from the start of one of its parts unless that loses half of the room.
  * @param {string} text
  * @param {number} most
  */
 export function clipped(text, most) {
-  return text.length > most ? `…${text.slice(1 - most)}` : text;
+  if (text.length <= most) return text;
+  const end = text.slice(1 - most);
+  const part = end.indexOf(text.includes("/") ? "/" : ".");
+  if (part < 0 || part > most / 2) return `…${end}`;
+  return `…${end.slice(end[part] === "." ? part + 1 : part)}`;
 }
 
 /**
- * A sentence in at most two rows.
+ * A sentence in a few rows.
  * @param {string} text
  */
 function wrapped(text) {
-  if (text.length <= LONGEST_DETAIL) return [text];
-  const space = text.lastIndexOf(" ", LONGEST_DETAIL);
-  const end = space > 0 ? space : LONGEST_DETAIL;
-  const rest = text.slice(end).trim();
-  return [text.slice(0, end), rest.length > LONGEST_DETAIL ? `${rest.slice(0, LONGEST_DETAIL - 1)}…` : rest];
+  const rows = [];
+  let rest = text;
+  while (rest.length > LONGEST_DETAIL) {
+    if (rows.length === MOST_DETAIL_ROWS - 1) return [...rows, `${rest.slice(0, LONGEST_DETAIL - 1)}…`];
+    const space = rest.lastIndexOf(" ", LONGEST_DETAIL);
+    const end = space > 0 ? space : LONGEST_DETAIL;
+    rows.push(rest.slice(0, end));
+    rest = rest.slice(end).trim();
+  }
+  return [...rows, rest];
 }
 
 /** @param {GraphNode[]} members */
@@ -95,9 +106,10 @@ function card(title, rows, members) {
  */
 export function nodeCard(node, name) {
   const rows = [];
-  if (node.detail) rows.push(...wrapped(node.detail).map((row) => ["", row]));
+  if (node.detail) rows.push(...(isPort(node) ? [node.detail] : wrapped(node.detail)).map((row) => ["", row]));
   else if (!isPort(node) && name !== node.op) rows.push(["", clipped(name, LONGEST_NAME)]);
-  if (node.state) rows.push(["", `↻ ${node.state[0]} ${clipped(node.state[1], LONGEST_NAME)}`]);
+  if (node.becomes) rows.push(["", `gives ${clipped(node.becomes, LONGEST_NAME)}`]);
+  if (node.state) rows.push(["", `${STATE_MARK} ${node.state[0]} ${clipped(node.state[1], LONGEST_TITLE)}`]);
   const constants = node.constants ?? [];
   if (constants.length <= MOST_CONSTANTS) rows.push(...constants);
   else rows.push(...constants.slice(0, MOST_CONSTANTS - 1), ["", `and ${constants.length - MOST_CONSTANTS + 1} more`]);

@@ -21,11 +21,13 @@ import { familiesAmong, familyOf, isPort } from "./families.js";
 export const STATUSES = {
   unsupported: { colour: "#d55e00", mark: "✕" },
   invalid: { colour: "#cc79a7", mark: "!" },
-  blocked: { colour: "#8c8c8c", mark: "…" },
+  refused: { colour: "#f08a5d", mark: "⚑" },
+  blocked: { colour: "#8c8c8c", mark: "⊘" },
   rewritten: { colour: "#e69f00", mark: "✎" },
   plugin: { colour: "#009e73", mark: "◆" },
   native: { colour: "#56b4e9", mark: "" },
 };
+export const STATE_MARK = "↻";
 const PRECISIONS = {
   fp32: "#d55e00",
   bf16: "#009e73",
@@ -39,7 +41,7 @@ const NOT_FINITE = "#7b3294";
 
 /** @param {GraphNode} node */
 export function needsAttention(node) {
-  return ["unsupported", "invalid", "rewritten"].includes(node.status ?? "");
+  return ["unsupported", "invalid", "refused", "rewritten"].includes(node.status ?? "");
 }
 
 const FLAGGED = Object.keys(STATUSES).filter((status) => STATUSES[status].mark);
@@ -105,6 +107,7 @@ export function byKind(nodes) {
     html(
       "span.families",
       familiesAmong(nodes).map(([{ colour, name }]) => swatch(colour, name)),
+      nodes.some(({ state }) => state) && html("span.key", `${STATE_MARK} fed back`),
     ),
   ];
   const colourOf = (/** @type {GraphNode[]} */ [node, another]) =>

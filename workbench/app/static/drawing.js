@@ -1,6 +1,6 @@
 // A scene as SVG. Colours are attributes rather than styles, so that an exported file stands alone.
 
-import { FLAG, HEADER, PADDING, ROW, SMALL_FONT } from "./cards.js";
+import { BOLD, FLAG, HEADER, PADDING, ROW, SMALL_FONT, TITLE_FONT, textWidth } from "./cards.js";
 import { inkOn, STATUSES } from "./colours.js";
 import { append, svg } from "./dom.js";
 import { familiesAmong, familyOf, isPort } from "./families.js";
@@ -149,13 +149,45 @@ function drawBox(box, { theme, isByKind }) {
   const isSolid = tint === BODY_COLOUR;
   const handle = { class: "wb-handle", d: band(box.w, 0, HEADER, 9), fill: tint, "fill-opacity": isSolid ? 1 : 0.12 };
   const title = { class: "wb-handle", x: PADDING, y: 15, fill: isSolid ? inkOn(tint) : theme.ink, "font-weight": 600 };
+  const words = [svg("text", title, box.title.replace("▸", "▾")), isBody && isByKind && drawBoxFlag(box)];
   return shape(
     box,
     { class: "wb-box" },
     frame(box, { rx: 9, fill: theme.paper }),
     frame(box, { rx: 9, fill: tint, "fill-opacity": box.depth % 2 ? 0.05 : 0.01, ...outline }),
     svg("path", handle, svg("title", {}, "Close")),
-    svg("text", title, box.title.replace("▸", "▾")),
+    Object.assign(svg("g", { class: "wb-box-title" }, words), { item: box }),
+  );
+}
+
+/**
+ * Slide the title of each box along its top, so that it stays in view while the box's left end is not.
+ * @param {Element} drawn
+ * @param {number} left The left edge of the view.
+ */
+export function slideTitles(drawn, left) {
+  for (const element of drawn.querySelectorAll(".wb-box-title")) {
+    const { x, w, title, flag } = /** @type {Element & {item: Item}} */ (element).item;
+    const room = w - (textWidth(title, TITLE_FONT) + textWidth(flag?.text ?? "")) * BOLD - 3 * PADDING;
+    element.setAttribute("transform", `translate(${Math.max(0, Math.min(left - x + w / 2, room))} 0)`);
+  }
+}
+
+/**
+ * The node that holds a body stands at the bottom of its box, which may be far from view.
+ * @param {Item} box
+ */
+function drawBoxFlag({ flag, title, w }) {
+  if (!flag) return null;
+  const { colour } = STATUSES[flag.status];
+  const x = textWidth(title, TITLE_FONT) * BOLD + PADDING;
+  const width = textWidth(flag.text) * BOLD + PADDING;
+  const words = { x: x + width / 2, y: 14.5, "text-anchor": "middle", "font-size": SMALL_FONT, "font-weight": 600 };
+  return (
+    x + width < w && [
+      svg("rect", { x, y: 3, width, height: HEADER - 6, rx: 3, fill: colour }),
+      svg("text", { ...words, fill: inkOn(colour) }, flag.text),
+    ]
   );
 }
 
@@ -252,7 +284,7 @@ function drawItem(item, look, scale) {
   const classes = `${item.node ? "wb-node" : "wb-scope"}${selected ? " wb-selected" : ""}`;
   return shape(
     item,
-    { class: classes, opacity: look.isFaded(item) && 0.35, "data-name": item.name },
+    { class: classes, opacity: look.isFaded(item) && 0.45, "data-name": item.name },
     svg("title", {}, item.node ? item.name : `Open ${item.name}`),
     selected && frame(item, { ...ring, fill: theme.accent, "fill-opacity": 0.2, stroke: theme.accent }),
     !item.node && frame(item, { x: 3, y: 3, rx, fill: theme.paper, stroke }),
@@ -330,7 +362,7 @@ export function drawScene(scene, look, region, scale) {
   const inRows = (top, bottom) => top <= region.bottom && bottom >= region.top;
   const inView = (/** @type {Item} */ item) =>
     inRows(item.y, item.y + item.h) && item.x + item.w / 2 >= region.left && item.x - item.w / 2 <= region.right;
-  const boxes = scene.boxes.filter(inView).map((box) => drawBox(box, look));
+  const boxes = scene.boxes.filter((box) => inView(box) && look.exists(box)).map((box) => drawBox(box, look));
   const items = scene.items.filter((item) => inView(item) && look.exists(item));
   const routes = scene.routes.filter(
     (route) => inRows(route.cells[0].y, endOf(route).y) && look.exists(route.cells[0]) && look.exists(endOf(route)),

@@ -14,7 +14,11 @@ export const FAMILIES = [
     colour: "#794051",
     ops: /[eE]lu|ReLU|GLU|Sigmoid|Swish|Mish|Soft(max|Max|plus|sign)$|^(Activation|Tanh|Clip|Erf|Hardmax|Shrink)$/,
   },
-  { name: "pooling", colour: "#41703f", ops: /Pool|Unpool|Reduce|^Arg|Cum|TopK|NMS|NonMax|Resize|[sS]ample|RoiAlign/ },
+  {
+    name: "pooling and reducing",
+    colour: "#41703f",
+    ops: /Pool|Unpool|Reduce|^Arg|Cum|TopK|NMS|NonMax|Resize|[sS]ample|RoiAlign/,
+  },
   { name: "precision", colour: "#6b6a25", ops: /[qQ]uantize|Cast/ },
   { name: "control", colour: "#783f7f", ops: /^(If|Loop|Scan|SequenceMap|Assertion)$/ },
   {

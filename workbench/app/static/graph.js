@@ -133,6 +133,14 @@ export class GraphView {
       type: "checkbox",
       onchange: () => this.store.update({ showClutter: clutter.checked }),
     });
+    this.store.watch(["showClutter"], ({ showClutter }) => {
+      clutter.checked = Boolean(showClutter);
+    });
+    const failures = () => this.store.state.graph?.nodes.filter(needsAttention) ?? [];
+    const jump = button("Next failure", () => this.#cycle(failures()));
+    this.store.watch(["graph"], () => {
+      jump.disabled = !failures().length;
+    });
     const save = () =>
       this.canvas.scene && download(`${this.store.state.model?.name}.svg`, "image/svg+xml", this.canvas.exported());
     return html(
@@ -142,10 +150,7 @@ export class GraphView {
       this.#colourBy,
       this.#groupBy,
       html("label.wide", { title: "Show constants and shape arithmetic" }, clutter, "Shape ops"),
-      html(
-        "span.wide.jump",
-        button("Next failure", () => this.#cycle(this.store.state.graph?.nodes.filter(needsAttention) ?? [])),
-      ),
+      html("span.wide.jump", jump),
       html("span.wide", button("SVG", save, { title: "Export the graph as SVG" })),
     );
   }
@@ -217,7 +222,8 @@ export class GraphView {
     if (!graph || !model) return this.canvas.show(null);
     this.#recolour();
     if (this.#serial === model.serial) {
-      this.#layOut();
+      if (this.canvas.scene) this.#layOutInPlace();
+      else this.#layOut();
       return this.revealSelection();
     }
     this.#serial = model.serial;
@@ -258,7 +264,7 @@ export class GraphView {
       : itemOf.get(before?.members[0].key);
     if (after) this.canvas.hold(before, after);
     else this.canvas.home();
-    if (scope && after) this.canvas.reveal({ ...after, w: 0, h: 0 });
+    if (scope && after) this.canvas.reveal({ ...after, w: 0, h: 0, reach: 0 });
   }
 
   #recolour() {

@@ -116,7 +116,7 @@ function join(upper, lower) {
  */
 function caption(item, labels) {
   const distinct = [...new Set(labels)];
-  item.caption = item.isSilent || distinct.length > 2 ? "" : distinct.filter(Boolean).join(", ");
+  item.caption = item.isSilent || distinct.length > 2 || distinct.includes("") ? "" : distinct.join(", ");
   item.reach = item.caption ? textWidth(item.caption) + 2 * CAPTION.indent : 0;
   return item;
 }

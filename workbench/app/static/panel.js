@@ -1,7 +1,7 @@
 // All that is known of the selected node.
 
 import { clipped } from "./cards.js";
-import { flag, STATUSES } from "./colours.js";
+import { flag, STATUSES, swatch } from "./colours.js";
 import { placeOf } from "./dla.js";
 import { button, counted, fill, html, problem, shown } from "./dom.js";
 import { familyOf, isPort } from "./families.js";
@@ -13,6 +13,7 @@ import { Plot } from "./plots.js";
 
 const MOST_NODES_LISTED = 200;
 const MOST_NEIGHBOURS = 4;
+const MOST_TICKS = 5;
 const PATIENCE_MS = 300;
 /** @type {[ResultTopic, string][]} */
 const MEASURES = [
@@ -53,9 +54,11 @@ function pairs(entries) {
 /**
  * @param {Store} store
  * @param {Port} port
+ * @param {"from" | "to"} direction
  */
-function port(store, { name, type, statistics, nodes }) {
-  const links = (/** @type {string[]} */ keys) => keys.map((key) => html("div", "↳ ", nodeLink(store, key)));
+function port(store, { name, type, statistics, nodes }, direction) {
+  const links = (/** @type {string[]} */ keys) =>
+    keys.map((key) => html("div.neighbour", html("span.muted", direction), nodeLink(store, key)));
   const more =
     nodes.length > MOST_NEIGHBOURS &&
     html(
@@ -134,17 +137,34 @@ function onRequest(store, label, action, node, render) {
   return store.live && !isPort(node) && !node.within && slot;
 }
 
+/** @param {string} label As plotly takes it, with the model's names escaped. */
+function unescaped(label) {
+  return new DOMParser().parseFromString(label, "text/html").body.textContent ?? "";
+}
+
 /**
- * The panel is too narrow for a title inside the plot.
+ * The panel is too narrow for a title or a legend inside the plot, and for all of its ticks.
  * @param {Store} store
  * @param {Figure} answer
  */
 function histograms(store, { label, figure: { data, layout } }) {
-  return [
-    html("div.muted", label),
-    new Plot(store, { data, layout: { ...layout, title: null, height: 280, margin: { t: 8, r: 4, b: 90, l: 40 } } })
-      .element,
+  const { tickvals, ticktext } = layout.xaxis;
+  const stride = Math.ceil(tickvals.length / MOST_TICKS);
+  const thinned = (/** @type {unknown[]} */ ticks) => ticks.filter((_, index) => index % stride === 0);
+  const narrow = {
+    ...layout,
+    title: null,
+    height: 280,
+    margin: { t: 8, r: 12, b: 40, l: 40 },
+    xaxis: { ...layout.xaxis, tickvals: thinned(tickvals), ticktext: thinned(ticktext), tickangle: 0 },
+    yaxis: { ...layout.yaxis, dtick: 1 },
+    showlegend: false,
+  };
+  const keys = [
+    data.map(({ marker, name }) => swatch(marker.color, unescaped(name))),
+    layout.shapes.map((/** @type {any} */ { fillcolor, name }) => swatch(fillcolor, name)),
   ];
+  return [html("div.muted", label), new Plot(store, { data, layout: narrow }).element, html("div.legend", keys)];
 }
 
 /** @param {string[]} [lines] */
@@ -200,11 +220,7 @@ function heading(store, node) {
 
 /** @param {Store} store */
 function closer(store) {
-  return html(
-    "button.link",
-    { "aria-label": "Clear the selection", title: "Clear the selection", onclick: () => store.select([]) },
-    "✕",
-  );
+  return html("button.link", { title: "Clear the selection", onclick: () => store.select([]) }, "Close");
 }
 
 /**
@@ -214,11 +230,14 @@ function closer(store) {
  */
 function describe(store, node, detail) {
   const log = node.fix ?? detail.log;
+  const cause = store.state.verdict?.causes.find(
+    ({ status, nodes }) => status === "refused" && nodes.includes(node.key),
+  );
+  const refusal = cause && { cause: `${cause.reason} NVIDIA's parser: ${cause.nvidia}`, hint: cause.fix };
   return [
     heading(store, node),
     html("div.name.muted", node.name),
-    detail.source && html("div.muted", detail.source),
-    problem(detail.problem),
+    problem(detail.problem ?? refusal),
     log && html("div.reason", { "data-part": "Log" }, paragraphs(log)),
     part("Role", detail.role),
     part("Runs on", placeOf(store.state.support, node.key)),
@@ -227,7 +246,7 @@ function describe(store, node, detail) {
     html("div.measures", measured(store, node.key)),
     part("TensorRT layers", layerList(detail)),
     part("Limits", paragraphs(detail.limits)),
-    part("NVIDIA's parser", detail.nvidia),
+    part("NVIDIA's parser", !refusal && detail.nvidia),
     onRequest(store, "Show NVIDIA's layers", "nvidia_layers", node, (lines) =>
       part("NVIDIA's layers", lineList(lines) || "None."),
     ),
@@ -235,12 +254,13 @@ function describe(store, node, detail) {
     part("Attributes", pairs(detail.attributes)),
     part(
       "Inputs",
-      detail.inputs?.map((each) => port(store, each)),
+      detail.inputs?.map((each) => port(store, each, "from")),
     ),
     part(
       "Outputs",
-      detail.outputs?.map((each) => port(store, each)),
+      detail.outputs?.map((each) => port(store, each, "to")),
     ),
+    part("Source", detail.source),
   ];
 }
 

@@ -106,6 +106,7 @@ export function buildTree(nodes, grouping) {
     leaves.set(node, leaf);
     parent.children.push(leaf);
   }
+  root.children = withoutWrapper(root.children.flatMap(unboxed));
   simplify(root, 0);
   return { root, leaves };
 }
@@ -122,6 +123,18 @@ function unboxed(item) {
   const [only] = item.children;
   if (only.kind === "scope") only.label = `${item.label}/${only.label}`;
   return unboxed(only);
+}
+
+/**
+ * A scope that holds all but the ports says nothing.
+ * @param {Item[]} items
+ * @returns {Item[]}
+ */
+function withoutWrapper(items) {
+  const [only, another] = items.filter((item) => !item.members.every(isPort));
+  const hasPorts = items.length > 1;
+  if (another || only?.kind !== "scope" || !hasPorts) return items;
+  return withoutWrapper(items.flatMap((item) => (item === only ? only.children.flatMap(unboxed) : item)));
 }
 
 /**
@@ -155,11 +168,11 @@ function connect(group, from, to, label) {
 /**
  * The outermost closed scope around an item, or else the item.
  * @param {Item} item
- * @param {Set<string>} open
+ * @param {(scope: Item) => boolean} isClosed
  */
-function inSight(item, open) {
+function inSight(item, isClosed) {
   let seen = item;
-  for (let scope = item.parent; scope.depth; scope = scope.parent) if (!open.has(scope.key)) seen = scope;
+  for (let scope = item.parent; scope.depth; scope = scope.parent) if (isClosed(scope)) seen = scope;
   return seen;
 }
 
@@ -179,7 +192,9 @@ function lift(source, target, label, open) {
     }
     const { ports, key } = to.parent;
     if (open.has(key)) {
-      const seen = inSight(source, open);
+      // A decoder's caches enter a box as one, even while their own scope is open.
+      const isToBox = !to.node;
+      const seen = inSight(source, (scope) => !open.has(scope.key) || (isToBox && scope.members.every(isPort)));
       const port = ports.get(seen) ?? Object.assign(stub("from", [seen]), { targets: [] });
       if (!port.targets.includes(source.members[0])) port.targets.push(source.members[0]);
       ports.set(seen, port);

@@ -3,8 +3,9 @@
 import { Canvas } from "./canvas.js";
 import { byKind, needsAttention } from "./colours.js";
 import { button, counted, fill, html } from "./dom.js";
+import { isPort } from "./families.js";
 import { isClutter, zoomButtons } from "./graph.js";
-import { buildScene } from "./scene.js";
+import { buildScene, byBody, scopesOf } from "./scene.js";
 
 /** @import { Look } from "./drawing.js" */
 /** @import { Item } from "./scene.js" */
@@ -94,13 +95,20 @@ export class LayersView {
   #hidden = html("div.legend");
   /** @type {GraphNode[]} */
   #nodes = [];
+  /**
+   * The keys of the bodies that the user has closed.
+   * @type {Set<string>}
+   */
+  #closed = new Set();
 
   /** @param {Store} store */
   constructor(store) {
     this.store = store;
-    const clicked = (/** @type {Item} */ item) =>
-      store.select((item.targets ?? item.members).map((layer) => this.#origin(layer).key));
-    this.canvas = new Canvas("TensorRT layers", () => this.#look(), clicked);
+    this.canvas = new Canvas(
+      "TensorRT layers",
+      () => this.#look(),
+      (item) => this.#clicked(item),
+    );
     const heading = html("div.toolbar", html("b", "TensorRT layers"), this.#count);
     this.element = html(
       "section.layers",
@@ -108,6 +116,7 @@ export class LayersView {
       html("div.stage", this.canvas.element, zoomButtons(this.canvas)),
       this.#hidden,
     );
+    store.onLoad(() => this.#closed.clear());
     store.watch(["graph", "showClutter"], ({ graph }) => {
       this.#nodes = graph?.nodes ?? [];
       this.#isStale = true;
@@ -127,33 +136,55 @@ export class LayersView {
     return this.#nodes[/** @type {Layer} */ (layer).origin];
   }
 
+  /** @param {Item} item */
+  #clicked(item) {
+    if (item.isStub || item.node) {
+      const keys = (item.targets ?? item.members).map((layer) => (isPort(layer) ? layer : this.#origin(layer)).key);
+      return this.store.select([...new Set(keys)]);
+    }
+    if (!this.#closed.delete(item.key)) this.#closed.add(item.key);
+    const { boxes, items } = this.#layOut();
+    const after = [...boxes, ...items].find(({ key }) => key === item.key);
+    if (after) this.canvas.hold(item, after);
+  }
+
+  #layOut() {
+    const { graph, showClutter } = this.store.state;
+    const { nodes: layers, edges } = graph?.layers ?? { nodes: [], edges: [] };
+    const isShown = (/** @type {Layer} */ layer) =>
+      showClutter || isPort(layer) || !(layer.kind === "shape" || isClutter(this.#origin(layer)));
+    const nodes = layers.map((layer) =>
+      this.#origin(layer).status === "rewritten" && !isPort(layer) ? { ...layer, status: "rewritten" } : layer,
+    );
+    const bodies = layers.flatMap((layer) => scopesOf(layer, byBody).map(({ key }) => key));
+    const open = new Set(bodies.filter((key) => !this.#closed.has(key)));
+    const scene = buildScene({ nodes, edges }, { isShown, grouping: byBody, open });
+    this.canvas.show(scene);
+    return scene;
+  }
+
   #refresh() {
-    const { graph, showClutter, selection } = this.store.state;
+    const { graph, selection } = this.store.state;
     if (!graph) {
       for (const words of [this.#count, this.#hidden]) fill(words);
       return this.canvas.show(null);
     }
     if (!this.#isActive) return;
     if (this.#isStale) {
-      const isShown = (/** @type {Layer} */ layer) =>
-        showClutter || !(layer.kind === "shape" || isClutter(this.#origin(layer)));
-      const nodes = graph.layers.nodes.map((layer) =>
-        this.#origin(layer).status === "rewritten" ? { ...layer, status: "rewritten" } : layer,
-      );
-      this.canvas.show(buildScene({ ...graph.layers, nodes }, { isShown, grouping: () => [], open: new Set() }));
+      this.#layOut();
       this.canvas.home();
       this.#isStale = false;
     }
     const reached = this.store.reached();
-    const made = graph.layers.nodes.filter((layer) => layer.origin <= reached);
+    const made = graph.layers.nodes.filter((layer) => layer.origin <= reached && !isPort(layer));
     const own = made.filter((layer) => this.#origin(layer).key === selection[0]);
     const drawn = own.flatMap((layer) => this.canvas.scene?.itemOf.get(layer.key) ?? []);
     const unseen = own.length - drawn.length;
     fill(this.#count, `${made.length.toLocaleString("en")} so far`);
+    const showAll = html("button.link", { onclick: () => this.store.update({ showClutter: true }) }, "Show shape ops");
     fill(
       this.#hidden,
-      unseen &&
-        `Of this node's ${counted(own.length, "layer")}, “Shape ops” shows the ${unseen} for shapes and constants.`,
+      unseen && [`Hidden: ${counted(unseen, "layer")} of this node, for shapes and constants.`, showAll],
     );
     this.canvas.reveal(drawn.at(-1));
     this.canvas.redraw();
@@ -164,12 +195,13 @@ export class LayersView {
     const { graph, selection } = this.store.state;
     const [chosen, reached] = [new Set(selection), this.store.reached()];
     const layerOf = (/** @type {Item} */ item) => /** @type {Layer | undefined} */ (item.node);
-    const isMade = (/** @type {Item} */ item) => (layerOf(item)?.origin ?? -1) <= reached;
+    const isMade = (/** @type {Item} */ item) =>
+      item.members?.some((layer) => /** @type {Layer} */ (layer).origin <= reached) ?? true;
     const isSelected = (/** @type {Item} */ item) => {
       const layer = layerOf(item);
-      return layer && graph
+      return layer && graph && !isPort(layer)
         ? [layer.origin, graph.main[layer.step]].some((node) => chosen.has(graph.nodes[node].key))
-        : false;
+        : chosen.has(layer?.key ?? "");
     };
     return {
       ...byKind([]),

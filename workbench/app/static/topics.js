@@ -42,6 +42,7 @@
  * @typedef {object} Cause
  * @property {string} op
  * @property {string[]} nodes
+ * @property {string} status
  * @property {string} reason
  * @property {string} fix
  * @property {string} rule
@@ -79,10 +80,11 @@
  * @property {string[]} [fix] What was done to an input's axes at loading.
  * @property {string[]} [tensors] Its outputs and its weights.
  * @property {string[]} [state] "from" or "to", and the other end.
+ * @property {string} [becomes] The output of the If, the Loop or the Scan that this output of a body gives.
  * @property {string} [detail]
  */
 
-/** @typedef {GraphNode & {step: number, origin: number}} Layer */
+/** @typedef {GraphNode & {step: number, origin: number}} Layer From graph_layers.py. */
 /** @typedef {{nodes: GraphNode[], edges: [number, number, string][]}} Network */
 /** @typedef {Network & {main: number[], layers: {nodes: Layer[], edges: Network["edges"]}}} Graph */
 /** @typedef {{name: string, type: string, statistics: string, nodes: string[]}} Port */

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from workbench.check.verdict.blockers import Blocker
-from workbench.check.verdict.parser_answers import ACCEPTED
+from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED
 from workbench.check.verdict.verdict import Verdict
 from workbench.rewrites.registry import ENGINE_FOR_EACH_BRANCH
 from workbench.support.errors import Diagnostic
@@ -20,7 +20,15 @@ def of_branches(whole: Verdict, flag: str, branches: Mapping[bool, Verdict]) -> 
     steps = list(whole._steps)
     ifs = [step.index for step in steps if step.op == "If" and step.inputs[0].name == flag]
     for index in ifs:
-        steps[index] = replace(steps[index], status="rewritten", diagnostic=reason, change=rule.at(steps[index].node))
+        parts = [each._steps[index] for each in branches.values()]
+        steps[index] = replace(
+            steps[index],
+            status="rewritten",
+            diagnostic=reason,
+            change=rule.at(steps[index].node),
+            calls=tuple(call for part in parts for call in part.calls),
+            inner=tuple(inner for part in parts for inner in part.inner),
+        )
     nodes = tuple(steps[index].node for index in ifs)
     split = Blocker(
         "If", "rewritten", nodes, reason.cause, steps[ifs[0]].fix, rule.name, str(whole._answers[ifs[0]]), ""
@@ -47,7 +55,8 @@ def of_branches(whole: Verdict, flag: str, branches: Mapping[bool, Verdict]) -> 
 def _why_two(whole: Verdict) -> str:
     for blocker in whole.blockers:
         if blocker.status not in ("rewritten", "unverified"):
-            return blocker.reason if blocker.nvidia == ACCEPTED.kind else f"{blocker.reason} {blocker.nvidia}"
+            adds_nothing = blocker.nvidia.startswith((ACCEPTED.kind, NOT_ASKED.kind))
+            return blocker.reason if adds_nothing else f"{blocker.reason} {blocker.nvidia}"
     return "One engine for both branches was not wanted."
 
 
