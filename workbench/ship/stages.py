@@ -100,15 +100,22 @@ def shipped_stage(program: Program, built: StageBuild, *, weakly_typed: bool) ->
     plugins = [f"plugins/{Path(path).name}" for path in plugin_libraries(stage)]
     pins = pins_of(stage, target) if weakly_typed else None
     notes = list(pins.notes) if pins else []
-    notes += [_size_note(x.port, x.ranges[0]) for x in inputs if x.is_size and x.ranges]
-    notes += _unreadable_outputs(stage, target)
-    if built.is_narrowed:
-        notes.append(_NARROWED)
-    notes += [Note.info("plugin-needed", f"Build {path} for the device, and put it in the folder.") for path in plugins]
+    notes += _notes_on_engine(built, inputs, plugins, target)
     flags = build_flags(target, ranges, pins, plugins)
     library = built.engine.library if built.engine else ""
     core = dla.CORE if pins and pins.on_dla else None
     return ShippedStage(stage.model, False, inputs, outputs, _origins(stage), flags, plugins, library, notes, core)
+
+
+def _notes_on_engine(
+    built: StageBuild, inputs: Sequence[PortBinding], plugins: Sequence[str], target: Target
+) -> list[Note]:
+    notes = [_size_note(x.port, x.ranges[0]) for x in inputs if x.is_size and x.ranges]
+    notes += _unreadable_outputs(built.stage, target)
+    if built.is_narrowed:
+        notes.append(_NARROWED)
+    notes += [Note.info("plugin-needed", f"Build {path} for the device, and put it in the folder.") for path in plugins]
+    return notes
 
 
 def _unreadable_outputs(stage: Stage, target: Target) -> list[Note]:

@@ -114,8 +114,22 @@ def write_ensemble(
     """Write the config that chains the stages. `outputs` are the model's, by the names that they ship under."""
     made = {x.port.name: x for stage in models.values() for x in stage.outputs}
     read = {x.port.name: x for stage in models.values() for x in stage.inputs}
+    ends = [("input", x) for tensor, x in read.items() if tensor not in made]
+    ends += [("output", made[tensor]) for tensor in outputs]
+    lines = _head(name, "ensemble", batching)
+    lines += [_port(side, x, batching, of_ensemble=True) for side, x in ends]
+    lines.append("ensemble_scheduling {")
+    for step in _steps(repository, models, {*read, *outputs}):
+        fields = [f"model_name: {_quoted(step.model)}", "model_version: -1"]
+        fields += [*_maps("input_map", step.inputs), *_maps("output_map", step.outputs)]
+        lines += ["  step {", *(f"    {field}" for field in fields), "  }"]
+    _write_config(repository / name, [*lines, "}"])
+
+
+def _steps(repository: Path, models: Mapping[str, ShippedStage], used: Collection[str]) -> list[_Step]:
+    """Return a step for each stage, and write one before each that takes a size from an engine."""
     on_gpu = {x.port.name for stage in models.values() if not stage.on_host for x in stage.outputs}
-    taken = {*made, *read}
+    taken = {x.port.name for stage in models.values() for x in (*stage.inputs, *stage.outputs)}
     steps = []
     for model, stage in models.items():
         inputs = {x.port.name: x.port.name for x in stage.inputs}
@@ -125,18 +139,9 @@ def write_ensemble(
             steps.append(_write_copier(repository, f"{model}_sizes", sizes, copies))
             inputs |= copies
         # Triton refuses a tensor that nothing reads.
-        wanted = [x.port.name for x in stage.outputs if x.port.name in read or x.port.name in outputs]
-        steps.append(_Step(model, inputs, {tensor: tensor for tensor in wanted}))
-    ends = [("input", x) for tensor, x in read.items() if tensor not in made]
-    ends += [("output", made[tensor]) for tensor in outputs]
-    lines = _head(name, "ensemble", batching)
-    lines += [_port(side, x, batching, of_ensemble=True) for side, x in ends]
-    lines.append("ensemble_scheduling {")
-    for step in steps:
-        fields = [f"model_name: {_quoted(step.model)}", "model_version: -1"]
-        fields += [*_maps("input_map", step.inputs), *_maps("output_map", step.outputs)]
-        lines += ["  step {", *(f"    {field}" for field in fields), "  }"]
-    _write_config(repository / name, [*lines, "}"])
+        outputs = {x.port.name: x.port.name for x in stage.outputs if x.port.name in used}
+        steps.append(_Step(model, inputs, outputs))
+    return steps
 
 
 def _write_copier(repository: Path, name: str, sizes: Sequence[PortBinding], copies: Mapping[str, str]) -> _Step:

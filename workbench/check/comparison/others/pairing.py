@@ -70,12 +70,7 @@ class _Pairing:
 
     def forwards(self) -> None:
         """Pair what is left by its place: like nodes on paired operands, or the same values in another layout."""
-        ours = {name: x for name, x in _telling(self.ours).items() if name not in self.pairs}
-        theirs = {name: x for name, x in _telling(self.theirs).items() if name not in self._taken}
-        reordered = dict[str, list[str]]()
-        for name, other in nearest_pairs(ours, theirs, in_any_order=True):
-            if ours[name].distance(theirs[other], in_any_order=True) <= _SAME_VALUES:
-                reordered.setdefault(name, []).append(other)
+        reordered = self._in_other_layouts()
         for name in self.ours.makers:
             if name in self.pairs or name not in self.ours.sketches or not self.ours.is_data(name):
                 continue
@@ -86,7 +81,7 @@ class _Pairing:
                 self.add(name, min(twins, key=lambda other: self._rank(name, other)))
             elif moved:
                 self.add(name, moved[0], is_reordered=True)
-            elif alike and name in ours:
+            elif alike and self.ours.sketches[name].is_telling:
                 self.add(name, min(alike, key=lambda other: self._rank(name, other)))
 
     def backwards(self, first: str) -> None:
@@ -120,6 +115,16 @@ class _Pairing:
                 del self.pairs[name]
             elif name in self.ours.sketches and self.ours.sketches[name].is_telling:
                 later[name] = min(later[name], pair.distance)
+
+    def _in_other_layouts(self) -> dict[str, list[str]]:
+        """Return, for each of our unpaired tensors, those of theirs that hold its values in any order."""
+        ours = {name: x for name, x in _telling(self.ours).items() if name not in self.pairs}
+        theirs = {name: x for name, x in _telling(self.theirs).items() if name not in self._taken}
+        reordered = dict[str, list[str]]()
+        for name, other in nearest_pairs(ours, theirs, in_any_order=True):
+            if ours[name].distance(theirs[other], in_any_order=True) <= _SAME_VALUES:
+                reordered.setdefault(name, []).append(other)
+        return reordered
 
     def _distance(self, name: str, other: str, *, is_reordered: bool = False) -> float:
         own = self.ours.sketches.get(name)
