@@ -61,6 +61,13 @@ def test_the_node_where_two_exports_part_is_named_with_the_true_error(theirs, no
     assert found.error == pytest.approx(np.linalg.norm(ours - wanted) / np.linalg.norm(wanted), rel=0.01)
 
 
+def test_zeros_that_the_reference_lacks_are_not_blamed():
+    ours = model("p = Gemm(x, w, zeros) y = Tanh(p)", zeros=np.zeros(8, np.float32))
+    found = wb.load(ours, X).compare(reference=model("p = Gemm<alpha=1.1>(x, w) y = Tanh(p)"))
+    assert found.first_divergence == "p"
+    assert "weight-differs" not in codes(found)
+
+
 @pytest.mark.parametrize("fill", [-1e4, -3e38])
 @pytest.mark.parametrize("changed", ["w", "mask"])
 def test_a_masks_huge_numbers_hide_no_difference(fill, changed):

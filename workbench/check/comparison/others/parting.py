@@ -65,7 +65,8 @@ def _lacked_weight(ours: Side, span: Sequence[str], theirs: Sequence[np.ndarray]
             # A fused node has a single number, such as an epsilon, as an attribute or in its definition.
             if _is_float(array) and array.size > 1:
                 values = np.unique(array[np.isfinite(array)].astype(np.float32))
-                if (known[np.searchsorted(known, values)] != values).any():
+                is_learnt = values.size > 2 or values.size == array.size  # A first state or a mask may be computed.
+                if is_learnt and (known[np.searchsorted(known, values)] != values).any():
                     return ours.makers[name], weight
     return None
 
