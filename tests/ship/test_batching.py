@@ -11,6 +11,8 @@ from workbench.check.independence import doubt_from_graph, doubt_from_trial
 CONSTANTS = {
     "w": floats(8, 8),
     "zero": np.int64(0),
+    "one": np.int64(1),
+    "second": np.int64([1]),
     "first": np.int64([0]),
     "back": np.int64([-1]),
     "far": np.int64([-99]),
@@ -40,6 +42,8 @@ def doubt(body, **options):
         "a = Reshape(x, halves) b = Softmax <axis = 1> (a) y = Reshape(b, rows)",
         "a = Transpose(x) b = MatMul(w, a) y = Transpose(b)",
         "a = Transpose(x) b = CumSum(a, zero) y = Transpose(b)",
+        "a = Concat <axis = 0> (x, x) b = MatMul(a, w) p, q = Split <axis = 0> (b) y = Add(p, q)",
+        "s = Shape(x) n = Gather(s, zero) at = Range(zero, n, one) a = Gather(x, at) y = Mul(x, a)",
     ],
 )
 def test_samples_that_stay_apart(body):
@@ -66,6 +70,26 @@ def test_samples_that_stay_apart(body):
 def test_samples_that_meet(body, said):
     found = doubt(body)
     assert any(each in found for each in said.split("|")), found
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "a = Slice(x, first, second, first)",
+        "a = Slice(x, back, far, first, back)",
+        "t = Transpose(x) a = Reshape(t, rows)",
+        "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) at = Mul(r, zero) a = Gather(x, at)",
+        "s = Shape <end = 1> (x) n = Concat <axis = 0> (s, s) all = Expand(faint, n) a = MatMul(all, x)",
+    ],
+)
+def test_samples_that_meet_only_for_rare_data(other):
+    assert "Samples may meet at" in doubt(f"{other} is_high = Greater(a, high) y = Where(is_high, high, x)")
+
+
+def test_a_row_that_is_handed_to_another_sample():
+    body = """s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) at = Neg(r) a = Gather(x, at)
+        b = Greater(a, high) y = Cast <to = 1> (b) z = Neg(x)"""
+    assert doubt(body, output="float[n, 8] y, float[n, 8] z") == "A row of 'y' comes from another sample."
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def mixes(call: Call, from_data: Container[Value | None], symbols: set[str]) -> 
     if (
         first is not None
         and first in from_data
-        and axes_with(first, symbols) & _axes_worked_along(call, first.type.rank)
+        and axes_with(first, symbols) & axes_worked_along(call, first.type.rank)
     ):
         return True
     return any(len(axes_with(value, symbols)) > 1 for value in call.outputs)
@@ -105,7 +105,7 @@ def axes_with(value: Value, symbols: set[str]) -> set[int]:
     return {axis for axis, size in enumerate(value.type.shape) if dims.symbols_in(size) & symbols}
 
 
-def _axes_worked_along(call: Call, rank: int) -> set[int]:
+def axes_worked_along(call: Call, rank: int) -> set[int]:
     if isinstance(call.layer, Windowed):
         return set(range(1, rank))
     if isinstance(call.layer, Cumulative) and call.inputs[1] is not None:

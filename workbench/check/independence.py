@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.check import tolerances
 from workbench.check.batch_axis import axes_with, mixes
+from workbench.check.owners import doubts_from_owners
 from workbench.compile.program import Program
 from workbench.compile.stage import Stage
 from workbench.data.metrics.arrays import is_numeric
@@ -76,6 +77,8 @@ def _meeting(calls: Sequence[Call], inputs: Iterable[Value], symbols: set[str], 
         from_data.update(call.outputs)
         if mixes(call, from_data, symbols) or any(_has_lost_the_batch(y, symbols, known) for y in call.outputs):
             yield call
+        if any(len(axes_with(x, symbols)) > 1 for x in call.inputs if x is not None):
+            yield call
         # A size that is not known may hide the batch.
         if dims.symbols_in(*_sizes_addressed_by_data(call, from_data)) - (known - symbols):
             yield call
@@ -132,7 +135,9 @@ def doubt_from_trial(program: Program, largest: int) -> str | None:
             return f"A sample's '{name}' differs with the other samples of its batch."
     if all((array == array[:1]).all() for array in together.values()):
         return "All the samples that were tried give the same outputs, so a mix-up would not show. Load real inputs."
-    return None
+    tensors = {**batch, **together}
+    engines = (stage for stage in program.stages if stage.network)
+    return next((doubt for stage in engines for doubt in doubts_from_owners(stage, stage.feeds(tensors))), None)
 
 
 def _all_given(program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
