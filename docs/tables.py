@@ -8,10 +8,12 @@ from itertools import groupby
 from pathlib import Path
 
 import workbench.faults.known
-import workbench.rewrites.rules  # noqa: F401
+import workbench.rewrites.rules
+import workbench.rewrites.spellings  # noqa: F401
 from workbench.faults.fault import FAULTS
 from workbench.importers.registry import ANY_DOMAIN, IMPORTERS
 from workbench.rewrites.registry import RULES
+from workbench.rewrites.spellings.registry import SPELLINGS
 from workbench.support.files import write_atomically
 from workbench.targets import features
 from workbench.targets.platforms import PLATFORMS
@@ -48,6 +50,14 @@ def rule_table() -> str:
             summary = f"**Offered.** {summary}"
         rows.append(f"| `{rule.name}` | {summary} |\n")
     return "| Rule | What it does |\n|---|---|\n" + "".join(rows)
+
+
+def rewrite_tables() -> str:
+    names: dict[str, list[str]] = defaultdict(list)
+    for rule in SPELLINGS:
+        names[", ".join(rule.ops)].append(f"`{rule.name}`")
+    spellings = markdown(("Operators", "Spellings"), [(ops, ", ".join(names[ops])) for ops in sorted(names)])
+    return f"{spellings}\n{rule_table()}"
 
 
 def fault_table() -> str:
@@ -133,10 +143,10 @@ def platform_tables() -> str:
 
 TABLES = {
     "operators.md": operator_table,
-    "rewrites.md": rule_table,
+    "rewrites.md": rewrite_tables,
     "known-faults.md": fault_table,
     "releases.md": release_tables,
-    "platforms.md": platform_tables,
+    "targets.md": platform_tables,
 }
 """For each page, the function that gives its tables, with an empty line between two."""
 

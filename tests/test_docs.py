@@ -30,12 +30,25 @@ def test_a_generated_table_is_current(name):
     assert page.read_text(encoding="utf-8") == tables.current_page(page), "Run: python docs/tables.py"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_index_has_every_page():
+    linked = re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/README.md").read_text(encoding="utf-8"))
+    assert {page.name for page in (ROOT / "docs").glob("*.md")} == {"README.md", *linked}
+
+
+def test_each_function_of_the_traced_call_is_in_its_file():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    calls = re.findall(r"^ *(?:\w+\.)?(\w+) {2,}([\w/]+\.py)", page, re.MULTILINE)
+    assert len(calls) > 10
+    for function, path in calls:
+        assert f"def {function}(" in (ROOT / "workbench" / path).read_text(encoding="utf-8")
 
 
 def test_the_changelog_has_this_release():
