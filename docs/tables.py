@@ -55,7 +55,7 @@ def rule_table() -> str:
 def rewrite_tables() -> str:
     names: dict[str, list[str]] = defaultdict(list)
     for rule in SPELLINGS:
-        names[", ".join(rule.ops)].append(f"`{rule.name}`")
+        names[", ".join(rule.ops) or "Any"].append(f"`{rule.name}`")
     spellings = markdown(("Operators", "Spellings"), [(ops, ", ".join(names[ops])) for ops in sorted(names)])
     return f"{spellings}\n{rule_table()}"
 
