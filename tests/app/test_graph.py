@@ -1,6 +1,7 @@
 """What the kernel sends for the graph, the stepper's layers and a node's panel."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import workbench as wb
@@ -114,3 +115,19 @@ def test_a_node_that_only_nvidias_parser_refuses_is_marked():
     finally:
         IMPORTERS.remove(twice)
     assert {name: node["status"] for name, node in by_name(graph).items()} == {"a": "native", "y": "refused"}
+
+
+@pytest.mark.parametrize(
+    ("size", "label"),
+    [
+        ("past_sequence_length + sequence_length", "past+seq"),
+        ("(height+31)//32", "⌈height/32⌉"),
+        ("((height+31)//32)*((width+31)//32)", "⌈height/32⌉*⌈width/32⌉"),
+        ("min(1,(height+1)//2)", "min(1,⌈height/2⌉)"),
+        ("(height+2)//4", "(height+2)//4"),
+    ],
+)
+def test_a_formula_on_an_edge_is_short_and_keeps_its_meaning(size, label):
+    x = ir.val("x", ir.DataType.FLOAT, ["sequence_length", "past_sequence_length", size])
+    model = ir.Model(ir.Graph([x], [x], nodes=[]), ir_version=10)
+    assert ShapeLabels(model).declared(x).split(BY) == ["seq", "past", label]

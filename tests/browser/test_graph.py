@@ -49,15 +49,32 @@ def test_a_narrow_stepper_has_two_panes_and_a_panel_that_holds_its_parts(narrow)
 
     app.tab("Precision")
     app.click("Lower all")
-    last = app.panel.locator("[data-part='Run this node in'] button").last.bounding_box()
+    choice = app.panel.locator("[data-part='Run this node in'] button").last
+    expect(choice).to_be_visible()
+    app.settled()
+    last = choice.evaluate("button => button.getBoundingClientRect().right")
     panel = app.panel.bounding_box()
-    assert last["x"] + last["width"] <= panel["x"] + panel["width"]
-    app.settled().click("Show histograms")
+    assert 0 < last <= panel["x"] + panel["width"]
+    app.click("Show histograms")
     expect(app.panel.locator(".wb-legend")).to_contain_text("the output's error")
     for axis in ("x", "y"):
         ticks = app.panel.locator(f".{axis}tick text")
         expect(ticks.nth(1)).to_be_attached()
         assert not any(overlap(*pair) for pair in combinations([tick.bounding_box() for tick in ticks.all()], 2))
+
+
+def test_the_boxes_whose_titles_are_out_of_view_are_named_and_can_be_closed(lab):
+    app = lab.sample("transformer")
+    app.tab("Graph")
+    app.root.get_by_label("Group by").select_option("scope")
+    app.find("Softmax")
+    app.root.get_by_role("group", name="ONNX graph").press("ArrowDown")
+    name = app.selected.get_attribute("data-name")
+    crumb = app.root.locator(".wb-graph .wb-trail button").first
+    label = crumb.inner_text()
+    assert label in name
+    crumb.click()
+    expect(app.root.locator(".wb-graph .wb-scope.wb-selected")).to_have_attribute("data-name", label)
 
 
 def test_a_merged_decoder_opens_into_its_branches_with_its_fix_marked(lab):

@@ -5,7 +5,7 @@ import { FAMILIES, familyOf } from "../../workbench/app/static/families.js";
 
 test("operators and TensorRT's layers of one kind share a family", () => {
   const expected = {
-    linear: "Conv ConvTranspose Convolution Deconvolution Gemm MatMulNBits MatrixMultiply LSTM",
+    "conv and matmul": "Conv ConvTranspose Convolution Deconvolution Gemm MatMulNBits MatrixMultiply LSTM",
     attention: "Attention GroupQueryAttention RotaryEmbedding",
     normalization: "BatchNormalization SkipLayerNormalization Normalization LRN",
     activation: "Relu Gelu Elu ParametricReLU HardSigmoid Softmax SoftMax Activation",

@@ -122,6 +122,14 @@ test("no edge crosses a caption or a node, and no caption touches a node, anothe
   }
 });
 
+test("edges that enter one node from one side end apart", () => {
+  const nodes = [0, 1, 2, 3, 4].map((index) => node(`${index}`));
+  const edges = [0, 1, 2, 3].map((from) => [from, 4, ""]);
+  const { routes } = buildScene({ nodes, edges }, { isShown: () => true, grouping: byBody, open: new Set() });
+  const ends = routes.map((route) => pointsOf(pieces(route).at(-1)).at(-1)[0]).sort((a, b) => a - b);
+  assert.ok(ends.slice(1).every((x, index) => x - ends[index] > 7));
+});
+
 test("a caption never gives one output's shape for all of a node's", () => {
   const nodes = ["split", "a", "b", "c"].map((name) => node(name));
   const captionWith = (...labels) =>

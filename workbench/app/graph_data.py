@@ -120,10 +120,7 @@ class _Nodes:
             read = [value for value in read if value not in handed]
         feeding = self._connect(read)
         self.edges += [[result, len(self.nodes), ""] for result in results]
-        labels = {port.name: self._shapes.known(port.value.type) for port in placed.step.outputs if port.value}
-        for value in node.outputs:
-            label = labels[value.name] if value.name in labels else self._shapes.declared(value)
-            self._sources[value] = (len(self.nodes), label)
+        self._label_outputs(placed)
         weights = [value for value in node.inputs if value and value.is_initializer()]
         data = {
             "key": node.name or "",
@@ -137,6 +134,13 @@ class _Nodes:
         if constants := self._shapes.of_node(node, placed.step):
             data["constants"] = constants
         self.nodes.append(data | boxes.data)
+
+    def _label_outputs(self, placed: PlacedNode) -> None:
+        """Note the shapes for the edges that leave the node that is added next."""
+        known = {port.name: self._shapes.known(port.value.type) for port in placed.step.outputs if port.value}
+        for value in placed.node.outputs:
+            label = known[value.name] if value.name in known else self._shapes.declared(value)
+            self._sources[value] = (len(self.nodes), label)
 
     def _add_body(self, holder: ir.Node, body: ir.Graph, around: Boxes) -> range:
         """Add a body between its inputs and its outputs, and return the places of the outputs."""

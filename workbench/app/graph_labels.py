@@ -19,9 +19,11 @@ from workbench.support.wording import shape_text
 _LONGEST_NAME = 9
 _LONGEST_WORD = 6
 _MOST_WORDS = 3
-_LONGEST_SIZE = 16
+_LONGEST_SIZE = 24
 _LONGEST_ELEMENTS = 18
 _MOST_ELEMENTS = 6
+_OPERATOR = re.compile(r" *([-+*/()]) *")
+_SUM_DIVIDED = re.compile(r"(?P<outer>(?<!\w)\()?\((?P<size>\w+)\+(?P<added>\d+)\)//(?P<divisor>\d+)(?(outer)\))")
 
 
 class ShapeLabels:
@@ -29,7 +31,9 @@ class ShapeLabels:
 
     def __init__(self, model: ir.Model) -> None:
         sizes = (size for value in model.graph.inputs for size in value.shape or ())
-        names = {size.value for size in sizes if isinstance(size, ir.SymbolicDim) and size.value}
+        formulas = (size.value for size in sizes if isinstance(size, ir.SymbolicDim) and size.value)
+        # Optimum names a mask's length "past_sequence_length + sequence_length", whose first words are another size.
+        names = {name for formula in formulas for name in _OPERATOR.split(formula) if name}
         self._short = _short_names(names)
         self._long = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, self._short))})(?!\w)") if self._short else None
         self._shortened = cache(self._shorten)
@@ -42,9 +46,9 @@ class ShapeLabels:
         return "" if value.shape is None else self._joined(shape_text(value.shape).strip("[]").split(", "))
 
     def with_short_names(self, text: str) -> str:
-        if self._long is None:
-            return text
-        return self._long.sub(lambda name: self._short[name[0]], text)
+        if self._long is not None:
+            text = self._long.sub(lambda name: self._short[name[0]], text)
+        return _SUM_DIVIDED.sub(_rounded_up, text)
 
     def of_node(self, node: ir.Node, step: Step) -> list[tuple[str, str]]:
         """Return the name that the operator gives each constant input, with its label, and a Cast's type."""
@@ -81,10 +85,17 @@ class ShapeLabels:
         return "\N{MULTIPLICATION SIGN}".join(map(self._shortened, sizes))
 
     def _shorten(self, size: str) -> str:
-        short = self.with_short_names(size)
+        short = self.with_short_names(_OPERATOR.sub(r"\1", size))
         if "?" in short:
             return "?"
         return short if len(short) <= _LONGEST_SIZE else "…"
+
+
+def _rounded_up(found: re.Match[str]) -> str:
+    """Return `(height+31)//32`, which is what a stride leaves of an axis, as a division that rounds up."""
+    if int(found["added"]) + 1 != int(found["divisor"]):
+        return found[0]
+    return f"⌈{found['size']}/{found['divisor']}⌉"
 
 
 def _short_names(names: Collection[str]) -> dict[str, str]:

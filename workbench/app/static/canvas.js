@@ -1,5 +1,6 @@
 // A scene that pans and zooms.
 
+import { clipped, HEADER } from "./cards.js";
 import { fill, html, svg } from "./dom.js";
 import { drawScene, LIVE_THEME, slideTitles, themeOf } from "./drawing.js";
 
@@ -8,10 +9,24 @@ import { drawScene, LIVE_THEME, slideTitles, themeOf } from "./drawing.js";
 
 const FONT = { "font-family": "system-ui, sans-serif", "font-size": 12 };
 const MARGIN = 24;
+const LONGEST_CRUMB = 24;
+/** The least scale at which the small print can be read. */
+const READABLE = 0.75;
 /** @type {Record<string, number[]>} */
 const PAN_KEYS = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };
 /** @type {Record<string, number>} */
 const ZOOM_KEYS = { "+": 1.3, "=": 1.3, "-": 1 / 1.3 };
+
+/**
+ * The shift nearest to `wanted` that wastes no room beside a scene, along one axis.
+ * @param {number} wanted
+ * @param {number} extent The scene's, in pixels.
+ * @param {number} room
+ */
+function withoutWaste(wanted, extent, room) {
+  const last = room - extent - 3 * MARGIN;
+  return last > MARGIN ? (room - extent) / 2 : Math.max(last, Math.min(MARGIN, wanted));
+}
 
 export class Canvas {
   #view = { x: 0, y: 0, scale: 1 };
@@ -20,14 +35,16 @@ export class Canvas {
   /** @type {(Region & {scale: number}) | null} */
   #drawn = null;
   #frame = 0;
-  /** @type {((scene: Scene) => void) | null} */
-  #whenVisible = null;
   /**
-   * The item that was last brought into view. Until the view is moved, it stays in view if the pane shrinks.
-   * @type {Item | undefined}
+   * What the view was last set to show. Until it is moved, that is done again whenever the pane changes its size.
+   * @type {((scene: Scene) => void) | null}
    */
-  #revealed;
+  #aim = null;
   #content = svg("g", FONT);
+  #trail = html("nav.trail", { "aria-label": "Boxes around the view" });
+  /** @type {Item[]} */
+  #around = [];
+  #clicked;
   /** @type {Scene | null} */
   scene = null;
 
@@ -38,12 +55,15 @@ export class Canvas {
    */
   constructor(label, look, clicked) {
     this.look = look;
+    this.#clicked = clicked;
     this.element = html(
       "div.canvas",
       { tabindex: 0, role: "group", "aria-label": label },
       svg("svg", {}, this.#content),
+      this.#trail,
     );
-    this.element.addEventListener("pointerdown", (event) => this.#drag(event, clicked));
+    this.#trail.addEventListener("pointerdown", (event) => event.stopPropagation());
+    this.element.addEventListener("pointerdown", (event) => this.#drag(event));
     this.element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     this.element.addEventListener("keydown", (event) => this.#key(event));
     new ResizeObserver(() => this.#resized()).observe(this.element);
@@ -52,7 +72,7 @@ export class Canvas {
   /** @param {Scene | null} scene */
   show(scene) {
     this.scene = scene;
-    this.#revealed = undefined;
+    this.#aim = this.#size.width ? null : this.#aim;
     this.redraw();
   }
 
@@ -63,10 +83,11 @@ export class Canvas {
 
   /** All of it if that stays readable, and otherwise its start. */
   home() {
-    this.#onceVisible((scene) => {
+    this.#aimAt((scene) => {
       const { width, height } = this.#size;
-      if (this.#fitting(scene) > 0.75) return this.fit();
-      const scale = Math.max(0.85, Math.min(1, (width - 2 * MARGIN) / scene.width));
+      if (this.#fitting(scene) > READABLE) return this.fit();
+      const across = Math.min(1, (width - 2 * MARGIN) / scene.width);
+      const scale = across > READABLE ? across : 0.9;
       const top = scene.items.filter((item) => item.y * scale < height / 2);
       const middle =
         scene.width * scale < width ? scene.width / 2 : top.reduce((sum, item) => sum + item.x, 0) / (top.length || 1);
@@ -98,16 +119,20 @@ export class Canvas {
    */
   reveal(item) {
     if (!item) return;
-    this.#onceVisible(() => {
+    this.#aimAt((scene) => {
       const [{ x, y, scale: before }, { width, height }] = [this.#view, this.#size];
       const [left, top] = [x + (item.x - item.w / 2) * before, y + item.y * before];
       const bottom = top + item.h * before;
       const right = x + (item.x + Math.max(item.w / 2, item.reach)) * before;
-      const inside = left > 0 && top > 0 && right < width && bottom < height - 2 * MARGIN;
+      const inside =
+        left > 0 && top > Math.min(MARGIN, item.y * before) && right < width && bottom < height - 2 * MARGIN;
       const scale = before < 0.5 ? 1 : before;
       if (!inside || scale !== before)
-        this.#move({ scale, x: width / 2 - item.x * scale, y: height / 2 - (item.y + item.h / 2) * scale });
-      this.#revealed = item;
+        this.#move({
+          scale,
+          x: withoutWaste(width / 2 - item.x * scale, scene.width * scale, width),
+          y: withoutWaste(height / 2 - (item.y + item.h / 2) * scale, scene.height * scale, height),
+        });
     });
   }
 
@@ -149,12 +174,11 @@ export class Canvas {
     return Math.min(1, (width - 2 * MARGIN) / scene.width, (height - 2 * MARGIN) / scene.height);
   }
 
-  /** @param {(scene: Scene) => void} move */
-  #onceVisible(move) {
-    if (!this.scene) return;
+  /** @param {((scene: Scene) => void) | null} aim */
+  #aimAt(aim) {
     this.#measure();
-    this.#whenVisible = this.#size.width ? null : move;
-    if (this.#size.width) move(this.scene);
+    if (this.scene && this.#size.width) aim?.(this.scene);
+    this.#aim = aim;
   }
 
   /** What was in the middle stays there when the pane changes its width. */
@@ -166,24 +190,23 @@ export class Canvas {
   }
 
   #resized() {
-    this.#measure();
-    if (this.#whenVisible) this.#onceVisible(this.#whenVisible);
-    else this.reveal(this.#revealed);
+    this.#aimAt(this.#aim);
     this.redraw();
   }
 
   /** @param {{x?: number, y?: number, scale?: number}} change */
   #move(change) {
     Object.assign(this.#view, change);
-    if ("x" in change) this.#revealed = undefined;
+    if ("x" in change && this.#size.width) this.#aim = null;
     this.#frame ||= requestAnimationFrame(() => this.#paint());
   }
 
   #paint() {
     this.#frame = 0;
-    if (!this.scene) return fill(this.#content);
-    if (!this.#size.width) return;
     const [{ x, y, scale }, { width, height }, drawn] = [this.#view, this.#size, this.#drawn];
+    this.#showTrail((width / 2 - x) / scale, -y / scale);
+    if (!this.scene) return fill(this.#content);
+    if (!width) return;
     this.#content.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     const [left, top, w, h] = [-x / scale, -y / scale, width / scale, height / scale];
     const covered =
@@ -196,10 +219,25 @@ export class Canvas {
   }
 
   /**
-   * @param {PointerEvent} start
-   * @param {(item: Item, event: PointerEvent) => void} clicked
+   * Name the boxes in the middle of the view whose titles are above it. A click closes one, as on its title.
+   * @param {number} middle
+   * @param {number} top
    */
-  #drag(start, clicked) {
+  #showTrail(middle, top) {
+    const isAround = (/** @type {Item} */ box) =>
+      box.y + HEADER < top && top < box.y + box.h && Math.abs(box.x - middle) < box.w / 2;
+    const around = this.scene?.boxes.filter((box) => isAround(box) && this.look().exists(box)) ?? [];
+    if (around.at(-1) === this.#around.at(-1)) return;
+    this.#around = around;
+    const crumb = (/** @type {Item} */ box) => {
+      const onclick = (/** @type {PointerEvent} */ event) => this.#clicked(box, event);
+      return html("button.link", { title: `Close ${box.label}`, onclick }, clipped(box.label, LONGEST_CRUMB));
+    };
+    fill(this.#trail, around.map(crumb));
+  }
+
+  /** @param {PointerEvent} start */
+  #drag(start) {
     if (start.button) return;
     const { x, y } = this.#view;
     const target = /** @type {Element} */ (start.target).closest(
@@ -215,7 +253,7 @@ export class Canvas {
     };
     this.element.onpointerup = this.element.onpointercancel = (event) => {
       this.element.onpointermove = this.element.onpointerup = this.element.onpointercancel = null;
-      if (!moved && item && event.type === "pointerup") clicked(item, event);
+      if (!moved && item && event.type === "pointerup") this.#clicked(item, event);
     };
   }
 

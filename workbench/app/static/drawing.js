@@ -25,6 +25,7 @@ import { CAPTION } from "./layout.js";
 const ARROW = 6;
 const BODY_COLOUR = familyOf("If").colour;
 const CORNER = 5;
+const ENTRY_GAP = 22;
 const PORT_CORNER = 11;
 /** Below these scales, nodes are mere dots, and small print is left out. */
 const FAR = 0.25;
@@ -42,13 +43,19 @@ export function themeOf(element) {
 }
 
 /**
- * Edges that enter one node spread along its top.
+ * Edges that enter one item keep apart along its top. They drop straight onto an open box where they can.
  * @param {Item} from
  * @param {Item} to
  */
 function entry(from, to) {
-  const reach = Math.min(to.w / 2 - 10, 30);
-  return to.x + Math.max(-reach, Math.min(reach, (from.x - to.x) / 4));
+  const reach = to.w / 2 - 10;
+  const others = to.above.length - 1;
+  const onTheLeft = to.above.filter((other) => other.x < from.x).length;
+  const gap = Math.min(ENTRY_GAP, (2 * reach) / Math.max(others, 1));
+  if (!to.layout) return to.x + (onTheLeft - others / 2) * gap;
+  const least = to.x - reach + onTheLeft * gap;
+  const most = to.x + reach - (others - onTheLeft) * gap;
+  return Math.max(least, Math.min(most, from.x));
 }
 
 /**

@@ -7,7 +7,11 @@
  */
 export const FAMILIES = [
   { name: "attention", colour: "#65509b", ops: /Attention|Rotary|KVCache/ },
-  { name: "linear", colour: "#335c96", ops: /Conv(?!ert)|Deconv|MatMul|MatrixMultiply|Gemm|Einsum|^(LSTM|GRU|RNN)$/ },
+  {
+    name: "conv and matmul",
+    colour: "#335c96",
+    ops: /Conv(?!ert)|Deconv|MatMul|MatrixMultiply|Gemm|Einsum|^(LSTM|GRU|RNN)$/,
+  },
   { name: "normalization", colour: "#226f78", ops: /Norm(?!al(Like)?$|alizer)|^(LRN|Scale)$/ },
   {
     name: "activation",

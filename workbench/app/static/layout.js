@@ -33,7 +33,7 @@ import { textWidth } from "./cards.js";
 /** @typedef {"above" | "below" | "anchor"} Side */
 /** @typedef {(direction: string, others: Item[]) => Item} MakeStub */
 
-export const CAPTION = { indent: 5, height: 17 };
+export const CAPTION = { indent: 5, height: 19 };
 const RANK_GAP = { least: 22, most: 72 };
 const ITEM_GAP = 18;
 const LONGEST_EDGE = 24;
