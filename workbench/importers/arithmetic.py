@@ -44,7 +44,10 @@ def _of_each_element(y: Tensor, operands: Sequence[Tensor], way: str) -> Tensor:
         spread = [x.phrase for x in operands if x.shape != y.shape]
         if spread:
             verb = "is" if len(spread) == 1 else "are"
-            return f"{way}. Here {joined(spread)} {verb} broadcast to {show(y.shape)}."
+            text = f"{way}. Here {joined(spread)} {verb} broadcast to {show(y.shape)}."
+            if any(x.is_constant and 0 < x.rank < y.rank for x in operands):
+                text += " TensorRT needs equal ranks, so the constant is stored with more axes, of size 1."
+            return text
         if y.rank:
             return f"{way}. Each input has the shape {show(y.shape)}, so nothing is broadcast."
         return f"{way}. The inputs are {joined(x.phrase for x in operands)}."

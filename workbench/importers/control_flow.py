@@ -95,9 +95,10 @@ def loop(
             fix="trim-scan-outputs",
         )
     ends = "until its condition is false" if ends_early and condition is not None else "for its whole trip count"
+    stacks = f", and stacks {counted(len(scans), 'scan output')}" if scans else ""
     lowers_as(
         f"TensorRT has loops, so the body is converted once, and runs {ends}. It carries "
-        f"{counted(len(states), 'state')}, and stacks {counted(len(scans), 'scan output')}."
+        f"{counted(len(states), 'state')}{stacks}."
     )
     limit(_STATES_KEEP_SHAPES)
     return [*finals, *scans]

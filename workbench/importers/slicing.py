@@ -57,6 +57,9 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
         )
     if not (starts.is_constant and ends.is_constant):
         limit("A bound may follow from shapes and short integer inputs, but not from other data.")
+    is_backwards = steps is not None and steps.is_constant and bool((steps.numpy() < 0).any())
+    if is_backwards and result.shape == x.shape and result is not x:
+        return serves(result, lambda: f"A Slice layer with a negative step reverses {x.phrase}, and cuts nothing off.")
     return _sliced(x, result)
 
 

@@ -44,6 +44,14 @@ class Condition:
             held = held | (guard == 0)
         return held
 
+    def is_certain_within(self, ranges: Mapping[str, tuple[int, int]]) -> bool:
+        """Return whether the bounds alone show that the condition holds for all sizes in `ranges`."""
+        a = dims.bounds(self.a, ranges)
+        b = dims.bounds(self.b, ranges)
+        if self.relation == "at most":
+            return a[1] <= b[0]
+        return self.relation == "broadcast" and (1, 1) in (a, b)
+
     def is_ruled_out(self, sizes: Mapping[str, int]) -> bool:
         """Return whether the layer is known not to run at these sizes."""
         return any(dims.evaluate(guard, sizes) == 0 for guard in self.guards)

@@ -1,11 +1,13 @@
 """What a node's log says: the importer's reasons, its layers in words, its sizes and its counts."""
 
+import re
 from types import CodeType, FunctionType
 
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.control_models import NATIVE, X
 from tests.graphs import parsed
 from tests.network.layer_cases import CASES, network_of
 from workbench import ops
@@ -219,6 +221,33 @@ def test_a_node_of_an_unrolled_loop_has_the_layers_of_all_its_copies_and_its_typ
     negation = found["w"]
     assert [line.why for line in negation.lines] == ["", ""]
     assert [port.type_text for port in (*negation.inputs, *negation.outputs)] == ["float32[3]"] * 2
+
+
+def test_a_body_reads_only_names_that_the_model_or_the_log_explains():
+    step = last_step(NATIVE["if-in-loop"][0], inputs=X)
+    assert "test whether 'i' is greater than 0 -> 'late'" in step.outline[1]
+    assert "multiply 's' by 'w' -> 'a'" in step.outline[3]
+    cell = last_step("""g (float[n, 2, 3] x, float[1, 5, 3] w, float[1, 5, 5] r) => (float[] h) {
+        "", h = RNN<hidden_size = 5>(x, w, r) }""")
+    read = {name for line in cell.lines for name in re.findall(r"\bt\d+", line.action)}
+    assert read <= {name for line in cell.lines for name in re.findall(r"\bt\d+", line.result)}
+    assert "state 1" in cell.log and "a slice of" in cell.log
+
+
+@pytest.mark.parametrize(("pads", "is_said"), [("1, 1, 1, 1", False), ("0, 0, 0, 0", True)])
+def test_a_limit_that_only_an_empty_axis_could_break_is_left_out(pads, is_said):
+    step = last_step(
+        f"g (float[1, 2, h, w] x, float[2, 2, 3, 3] k) => (float[] y) {{ y = Conv<pads = [{pads}]>(x, k) }}"
+    )
+    assert any("padded axis" in limit for limit in step.limits) == is_said
+
+
+def test_a_slice_that_reverses_and_a_bias_that_gains_axes_say_so():
+    text = """g (float[3, 2] x) => (float[] y) <int64[1] last = {-1}, int64[1] before = {-9}, int64[1] axis = {0},
+        float[2] bias = {1, 2}> { turned = Slice(x, last, before, axis, last)  y = Add(turned, bias) }"""
+    turned, added = wb.load(parsed(text)).convert()
+    assert "reverses" in turned.log and "cuts a part" not in turned.log
+    assert "stored with more axes" in added.log and "float32[1, 2]" in added.lines[0].exact
 
 
 def test_the_panel_names_the_type_of_a_cast():

@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from workbench.network.graph import Call, Value
-from workbench.network.layers.control import If, bodies_of
+from workbench.network.layers.control import If, Loop, bodies_of
 from workbench.network.phrases import Mention, elements_text
 from workbench.network.types import TensorType
 
@@ -70,6 +70,7 @@ class LayerWriter:
         self._stored = [value for value in names if value.weights is not None]
         self._purposes = purposes
         self._numbers = count(1)
+        self._states = count(1)
 
     def lines(self, calls: Sequence[Call], depth: int = 0, branch: str = "") -> Iterator[tuple[Call, LayerLine]]:
         for call in calls:
@@ -78,9 +79,21 @@ class LayerWriter:
         goals = self._goals(calls)
         for call in calls:
             yield call, self._line(call, goals, depth, branch)
+            if isinstance(call.layer, Loop):
+                self._name_parameters(call.layer, call.inputs[1:])
             labels = ("then", "else") if isinstance(call.layer, If) else ("",)
             for body, label in zip(bodies_of(call.layer), labels, strict=False):
                 yield from self.lines(body.calls, depth + 1, label)
+
+    def _name_parameters(self, loop: Loop, arguments: Sequence[Value | None]) -> None:
+        """Name what a body reads but no layer gives, where the model has no name for it."""
+        states, slices, _ = loop.split(loop.body.parameters)
+        for state in states:
+            if state not in self._names:
+                self._names[state] = f"state {next(self._states)}"
+        for part, whole in zip(slices, loop.split(arguments)[1], strict=True):
+            if whole is not None:
+                self._names.setdefault(part, f"a slice of {self._name(whole)}")
 
     def _goals(self, calls: Sequence[Call]) -> dict[Value, Value]:
         """Map each number or list on the way to a helper layer's result to the nearest one that has a purpose."""

@@ -9,6 +9,7 @@ from typing import Literal
 
 from workbench.compile.conversion.knowledge import what_is_known
 from workbench.compile.conversion.layer_lines import LayerLine, LayerWriter, typed
+from workbench.network import dims
 from workbench.network.conditions import Condition
 from workbench.network.dtypes import FLOATS, INDICES
 from workbench.network.graph import Call, Value, needed_calls
@@ -25,6 +26,7 @@ Status = Literal["native", "rewritten", "plugin", "unsupported", "invalid", "blo
 CONVERTED: tuple[Status, ...] = ("native", "rewritten", "plugin")
 
 _MOST_CONDITIONS_SHOWN = 3
+_NOT_EMPTY = (1, 2**63)
 _UNREAD = "No result of the node needs this in the end, so the engine leaves it out."
 
 
@@ -163,9 +165,15 @@ class Step:
         said = ((each.text, each.value) for each in reasons if each.value in made)
         return [(text, value) for text, value in said if text]
 
+    def _ports_in_bodies(self) -> list[Port]:
+        """Return the computed tensors of the user's nodes inside this one. A rewrite's have no names worth showing."""
+        inside = (step for inner in self.inner for step in inner.walk() if step.node == step.source)
+        ports = (port for step in inside for port in (*step.outputs, *step.inputs))
+        return [port for port in ports if port.value and port.value.weights is None]
+
     def _lines(self) -> dict[Call, LayerLine]:
         scope = self.node.rpartition("/")[0]
-        ports = (*self.other_ports, *self.outputs, *self.inputs)
+        ports = (*self._ports_in_bodies(), *self.other_ports, *self.outputs, *self.inputs)
         names = {port.value: _quoted(port.name, scope) for port in ports if port.value is not None}
         served = {each.value for step in self.walk() for each in step.reasons if each.kind == "way"}
         said = (pair for step in self.walk() for pair in step._said("purpose"))
@@ -217,8 +225,12 @@ def _values(ports: Iterable[Port]) -> list[Value]:
 
 
 def _is_news(condition: Condition) -> bool:
-    """That an axis must not be empty goes without saying."""
-    return (condition.relation, condition.a) != ("at most", 1)
+    """That an axis must not be empty goes without saying, and so does all that follows from it."""
+    if (condition.relation, condition.a) == ("at most", 1):
+        return False
+    if not (dims.is_from_sizes(condition.a) and dims.is_from_sizes(condition.b)):
+        return True
+    return not condition.is_certain_within(dict.fromkeys(condition.symbols, _NOT_EMPTY))
 
 
 def _quoted(name: str, scope: str) -> str:
