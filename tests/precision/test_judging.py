@@ -166,8 +166,11 @@ def test_the_curve_shows_error_against_size_and_time():
     table = curve.table
     assert len(table) == 3 and table.error.is_monotonic_decreasing and (table.ms > 0).all()
     assert table.engine_mb.is_monotonic_increasing and (table.engine_mb * 1e6 > np.array([0.5, 1, 2]) * 512**2).all()
-    marks = [[table.ms[2]], [table.engine_mb[2]]]  # The last plan is plain FP16.
-    assert [list(trace.x) for trace in curve.plot().data] == [list(table.ms), list(table.engine_mb), *marks]
+    plot = curve.plot()
+    assert plot.layout.xaxis.title.text.endswith("µs")
+    axes = [list(table.ms * 1000), list(table.engine_mb)]
+    marks = [values[-1:] for values in axes]  # The last plan is plain FP16.
+    assert [list(trace.x) for trace in plot.data] == [*axes, *marks]
 
 
 def test_samples_that_wait_on_disk_judge_as_those_in_memory(monkeypatch):
