@@ -103,6 +103,9 @@ def test_a_merged_decoder_shows_its_branches_and_both_fixes():
     assert by_name(graph)["turned"]["scope"] == ("If choice", "then_branch")
     assert [session.detail(node)["layers"][0]["kind"] for node in ("turned", "waves")] == ["Unary", "Unary"]
     assert session.topics["model"]["about"].startswith("16 nodes")
+    joined = edges_of(graph["layers"])
+    assert {("Gather", "Cumulative"), ("Gather", "Concatenation"), ("MatrixMultiply", "logits")} <= joined
+    assert "'encoder_hidden_states'" in session.detail("choice")["layers"][0]["action"]
 
 
 @needs_tensorrt

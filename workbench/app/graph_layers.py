@@ -10,7 +10,7 @@ from workbench.app.graph_boxes import Boxes
 from workbench.app.graph_labels import ShapeLabels
 from workbench.compile.conversion.bodies import copies_in
 from workbench.compile.conversion.layer_lines import caption_of
-from workbench.compile.conversion.step import Port, Step
+from workbench.compile.conversion.step import Step
 from workbench.network.graph import Call, Value
 from workbench.network.layers.control import If, bodies_of, nested_calls
 from workbench.network.layers.layout import Shape
@@ -34,6 +34,7 @@ class DrawnLayers:
         self._ends = {(node["kind"], node["name"]): node for node in ends}
         self._inputs: dict[Value, dict[str, Any]] = {}
         self._sources: dict[Value | None, tuple[int, str]] = {}
+        self._named: dict[str, tuple[int, str]] = {}
         self._drawn_inputs: dict[str, int] = {}
         self._boxes = Counter[str]()
         for step in steps:
@@ -44,16 +45,27 @@ class DrawnLayers:
         copies = ((name, inner) for name, inner in copies_in(step) if name in self._places)
         self._step = step
         self._owners = {call: name for name, inner in copies for call in nested_calls(inner.calls)}
-        self._inputs.update(self._ends_among("input", [port for each in step.walk() for port in each.inputs]))
+        read = (port for each in step.walk() for port in each.inputs if ("input", port.name) in self._ends)
+        self._inputs |= {port.value: self._ends["input", port.name] for port in read if port.value}
+        # The engines of a merged decoder each have a value of their own for one tensor, and only its name is shared.
+        for port in step.other_ports:
+            if port.name in self._named:
+                self._sources.setdefault(port.value, self._named[port.name])
         for call in step.calls:
             self._add_call(call, Boxes())
-        for value, end in self._ends_among("output", step.outputs):
-            if value in self._sources or value in self._inputs:
-                self._connect([value], step.node)
-                self._add_end(end, step.node)
+        for port in step.outputs:
+            if port.value in self._sources:
+                self._named[port.name] = self._sources[port.value]
+            self._add_output(port.name, step)
 
-    def _ends_among(self, kind: str, ports: Sequence[Port]) -> list[tuple[Value, dict[str, Any]]]:
-        return [(x.value, self._ends[kind, x.name]) for x in ports if x.value and (kind, x.name) in self._ends]
+    def _add_output(self, name: str, step: Step) -> None:
+        """Add the model's output of this name, if there is one and a layer or an input gives it."""
+        if ("output", name) not in self._ends:
+            return
+        values = [port.value for port in (*step.outputs, *step.other_ports) if port.name == name]
+        if any(value in self._sources or value in self._inputs for value in values):
+            self._connect(values, step.node)
+            self._add_end(self._ends["output", name], step.node)
 
     def _add_end(self, end: dict[str, Any], owner: str) -> None:
         self.nodes.append({field: end[field] for field in _PORT_FIELDS} | self._origin(owner))

@@ -28,6 +28,7 @@ def of_branches(whole: Verdict, flag: str, branches: Mapping[bool, Verdict]) -> 
             change=rule.at(steps[index].node),
             calls=tuple(call for part in parts for call in part.calls),
             inner=tuple(inner for part in parts for inner in part.inner),
+            other_ports=tuple(port for part in parts for port in (*part.other_ports, *part.outputs)),
         )
     nodes = tuple(steps[index].node for index in ifs)
     split = Blocker(
