@@ -17,6 +17,13 @@ from workbench.cli import main
 from workbench.samples import sample_folder
 
 
+def test_the_app_opens_at_the_node_that_a_cell_has_stepped_to():
+    assert session_of(sample("digits")).topics["selection"] == []
+    bench = sample("digits")
+    bench.run_to("/pool/MaxPool")
+    assert session_of(bench).topics["selection"] == ["/pool/MaxPool"]
+
+
 def test_results_go_when_the_inputs_change():
     session = session_of(sample("digits"))
     assert click(session, "compare")["accuracy"]

@@ -163,8 +163,7 @@ class Session:
                 self._is_following = True
                 self.jobs.submit("cells", self._follow_cells)
             if not self._place().items() <= self.topics.items():
-                node = self.current.stepper.node
-                self.publish(**self._place(), selection=[node] if node else [])
+                self.publish(**self._place(), selection=self._stepped_to())
                 self.record_place()
         finally:
             lock.release()
@@ -302,7 +301,7 @@ class Session:
         self._recorded = self.setup.choices
         model = model_data(self.setup.loaded) | {"settings": settings, "serial": next(_serials)}
         code = [*loading_code(settings, self._variable), *choices_code(Choices(), self._recorded)]
-        self.publish(model=model, code=code, selection=[], **self._place())
+        self.publish(model=model, code=code, selection=self._stepped_to(), **self._place())
         if self.current.stepper.node:
             self.record_place()
 
@@ -330,6 +329,10 @@ class Session:
 
     def _place(self) -> Json:
         return {"position": self.current.stepper.position, "inside": self.current.stepper.inside}
+
+    def _stepped_to(self) -> list[str]:
+        node = self.current.stepper.node
+        return [node] if node else []
 
     def _with_bench(self, work: Callable[[], Any], *, replaces_model: bool = False) -> Any:
         with self.current.lock:
