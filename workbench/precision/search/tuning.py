@@ -190,7 +190,7 @@ def _search(experiment: Experiment, space: SearchSpace, budget: float, executor:
             raise
         interrupted = True
     kept = search.best
-    reasons = {hold.node: _reason(hold, causes, search, experiment) for hold in space.holds if hold in kept}
+    reasons = {hold.node: _reason(hold, causes, search, experiment, budget) for hold in space.holds if hold in kept}
     for node, product in space.companions(kept).items():
         reasons[node] = f"It follows '{product}', which TensorRT would lower if that stood alone between two casts."
     reasons = {hold.node: reasons[hold.node] for hold in space.holds if hold.node in reasons}
@@ -264,11 +264,11 @@ def _range_faults(experiment: Experiment, space: SearchSpace, limit: float) -> d
     return {Hold(node, precision): text for node, text in causes.items() if Hold(node, precision) in free}
 
 
-def _reason(hold: Hold, causes: Mapping[Hold, str], search: Search, experiment: Experiment) -> str:
+def _reason(hold: Hold, causes: Mapping[Hold, str], search: Search, experiment: Experiment, budget: float) -> str:
     """Say what the nearest trial without `hold` gave, in the measure of the budget."""
     others, trial = search.nearest_without(hold, search.best)
     outcome = "NaN or infinity" if trial.error == math.inf else f"a {experiment.measure.title} of {trial.error:.3g}"
-    if trial.error <= search.limit and not trial.fault:
+    if trial.error <= budget and not trial.fault:
         outcome += ", too near the budget"
     which = f"it and {counted(others, 'other kept node')}" if others else "it too"
     cause = causes.get(hold, "It is among the most sensitive nodes." if others else "")
