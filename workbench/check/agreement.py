@@ -173,7 +173,7 @@ def _compared(program: Program, original: Original, criteria: Criteria, device: 
         try:
             expected = original.expected(batch, criteria.measure, criteria.mask)
         except BadInput as refusal:
-            return Agreement(criteria, None, Unchecked(True, refusal.diagnostic))
+            return Agreement(criteria, None, Unchecked(True, refusal.diagnostic, isinstance(refusal, PastLimit)))
         try:
             outputs = device.run(program, batch.inputs)
         except BadInput as refusal:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
+import onnx
+
 from workbench.check import tolerances
 from workbench.check.agreement import Agreement, agree
 from workbench.check.criteria import Criteria
@@ -16,10 +18,11 @@ from workbench.devices.parsed import ParsedNetwork
 from workbench.model.reference import Reference
 from workbench.rewrites.registry import DYNAMIC_BATCH
 from workbench.support.errors import BadInput, Diagnostic, Unavailable
-from workbench.support.notes import Note, has_error
+from workbench.support.notes import Note
 from workbench.support.wording import listed
 
 DIFFERS = "differs-from-original"
+_ORIGINAL_NOT_RUN = "The original can't be run on the sample, so the two are not compared."
 _RESULT_NOT_RUN = "The result could not be run on the sample, so its values are unchecked."
 
 
@@ -28,6 +31,8 @@ class Exactness:
     error: float | None
     """The worst error, on the sample and at the edges. None if the two could not be compared."""
     notes: list[Note]
+    has_not_run: bool = False
+    """Whether the program fails on the sample, though the original runs."""
 
 
 def of_onnx(program: Program, tolerance: float = tolerances.REWRITTEN) -> Exactness:
@@ -36,7 +41,7 @@ def of_onnx(program: Program, tolerance: float = tolerances.REWRITTEN) -> Exactn
     if draws_noise(program):
         return _judged(program, Emulation(), subject, tolerance)
     found = _judged(program, OnnxRuntime(), subject, tolerance)
-    if found.error is None and has_error(found.notes):
+    if found.has_not_run:
         try:
             return _judged(program, Emulation(), subject, tolerance)
         except Unavailable as error:  # A plugin may have no meaning on the CPU.
@@ -66,15 +71,36 @@ def _judged(program: Program, device: Device, subject: str, tolerance: float) ->
         why = agreement.unchecked
         assert why is not None
         if why.by_original:
-            return _unchecked("The original can't be run on the sample, so the two are not compared.", why.diagnostic)
+            unchecked = _unchecked(_ORIGINAL_NOT_RUN, why.diagnostic)
+            if why.is_past_limit or isinstance(device, ParsedNetwork):
+                return unchecked
+            return _around_unknown_nodes(program, criteria, subject) or unchecked
         if why.is_past_limit:
             return _unchecked(_RESULT_NOT_RUN, why.diagnostic)
         text = f"{subject} can't run on the sample, though the original does. {why.diagnostic.cause}"
-        return Exactness(None, [Note.error(DIFFERS, text)])
+        return Exactness(None, [Note.error(DIFFERS, text)], has_not_run=True)
     notes = list(agreement.notes)
     if not agreement.holds:
         notes.append(_difference(program, agreement, subject))
     return Exactness(max([agreement.error, *(edge.error for edge in agreement.edges)]), notes)
+
+
+def _around_unknown_nodes(program: Program, criteria: Criteria, subject: str) -> Exactness | None:
+    """Judge all but the operators that no runtime knows, such as plugins. Returns None if that can't be done."""
+    original = Original(program, trusts_program=True)
+    try:
+        agreement = agree(program, original, criteria, Emulation())
+    except Unavailable:
+        return None
+    unknown = original.unknown_nodes
+    standard = {node.name for node in program.original.graph if not node.domain and onnx.defs.has(node.op_type)}
+    if agreement.estimate is None or original.is_blind or standard.intersection(unknown):
+        return None
+    text = f"No reference can run {listed(unknown)}, so what it computes is unchecked."
+    if agreement.holds:
+        text += f" With our meaning in its place, the outputs differ from the original's by {agreement.error:.2g}."
+    notes = [*agreement.notes, Note.warning("values-unchecked", text, unknown)]
+    return Exactness(None, notes if agreement.holds else [*notes, _difference(program, agreement, subject)])
 
 
 def _unchecked(start: str, diagnostic: Diagnostic) -> Exactness:

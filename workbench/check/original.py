@@ -10,13 +10,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
+from workbench.check import tolerances
 from workbench.check.amplifiers import Amplifiers, find_amplifiers
 from workbench.check.batch_axis import BatchAxis
 from workbench.check.edges import Edge, Edges
 from workbench.check.estimates import Expected
 from workbench.check.measuring import measuring
-from workbench.check.steering import SteeredReference
+from workbench.check.steering import SteeredReference, error_of
 from workbench.compile.program import Program
 from workbench.data.batch import Batch, padding_mask
 from workbench.data.metrics.arrays import Outputs
@@ -24,7 +26,8 @@ from workbench.data.metrics.measures import Measure
 from workbench.devices.bodies import Recorder
 from workbench.devices.cpu import Emulation
 from workbench.devices.device import Device, Tensors
-from workbench.model.structure import RANDOM_OPS, every_node, quantizers_of, root_graphs
+from workbench.devices.interpreter import run_node
+from workbench.model.structure import RANDOM_OPS, every_node, quantizers_of, root_graphs, values_read
 from workbench.network.allowance import PastLimit
 from workbench.network.dtypes import Array
 from workbench.rewrites.registry import DYNAMIC_BATCH
@@ -61,6 +64,8 @@ class Original:
         self.program = program
         self.batch_axis = BatchAxis(program)
         self.amplifiers: Amplifiers | None = None
+        self.is_blind = False
+        """Whether the program's own values have replaced all that came before some node."""
         self._quantizers = frozenset[str]()
         self._device = device or Emulation()
         self._trusts_program = trusts_program
@@ -82,6 +87,11 @@ class Original:
     def trusted(self) -> tuple[str, ...]:
         """The outputs that depend on a node for which the program's own values have served."""
         return self._reference.unchecked
+
+    @property
+    def unknown_nodes(self) -> list[str]:
+        """The nodes that no runtime could run."""
+        return self._reference.unknown_nodes
 
     def outputs(self, inputs: Mapping[str, Array]) -> Outputs:
         """Return the model's outputs. Raises `BadInput` if it can't be run on these inputs."""
@@ -169,10 +179,27 @@ class Original:
         reference = self._reference
         reference.restart(inputs)
         anchors = self._quantizers | (self.amplifiers.anchors if self.amplifiers else frozenset())
+        last_reader = {x.name: node for node in reference.nodes for x in values_read(node)}
+        held: dict[str, Any] = {}
         for node, ours in zip(reference.nodes, self._ours(inputs), strict=True):
             progress.report("Running onnxruntime")
+            operands = reference.inputs_of(node)
             reference.follow(node, ours, anchors)
+            held |= ours
+            if self._trusts_program and node.name in reference.unknown_nodes:
+                reference.go_on_from(node, self._by_our_layers(node, operands, held))
+            held = {name: array for name, array in held.items() if last_reader.get(name) not in (None, node)}
         return reference.outputs
+
+    def _by_our_layers(self, node: ir.Node, operands: Mapping[str, Any], ours: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Run a node that no runtime knows on the original's operands, or an error before it would be lost."""
+        found = run_node(self.program, node, operands)
+        if found is None:
+            self.is_blind = True
+            return {}
+        # Rounding may tip a choice in it, as of the boxes to keep.
+        is_tipped = error_of(ours, operands) <= tolerances.FP32 < error_of(ours, found)
+        return {} if is_tipped else found
 
     def _whole(self, inputs: Mapping[str, Array]) -> Outputs:
         if not (self._draws_noise or self.is_steered):

@@ -36,6 +36,11 @@ class SteeredReference(Reference):
         self._values = {value: operands[value.name or ""] for value in self._reads[node] if value.name in operands}
         return self.run(node, ours)
 
+    @property
+    def unknown_nodes(self) -> list[str]:
+        """The nodes that no runtime could run, so that our values served."""
+        return list(self._departures.get("no-reference", ()))
+
     def forget_unchecked(self) -> None:
         self._unchecked.clear()
 

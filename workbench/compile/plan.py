@@ -149,6 +149,17 @@ def as_plan(plan: Plan | str) -> Plan:
     return plan if isinstance(plan, Plan) else Plan(plan)
 
 
+def precisions_in(plan: Plan) -> list[str]:
+    """Return the precisions that a plan names, the lowest first."""
+    return precisions_named([plan.default, *(each for kind in _RULES for each in getattr(plan, kind).values())])
+
+
+def plan_title(plan: Plan) -> str:
+    """Return as "int8, fp16 and fp32" the precisions that a plan names."""
+    *lower, highest = precisions_in(plan)
+    return f"{', '.join(lower)} and {highest}" if lower else highest
+
+
 def plan_content(plan: Plan) -> dict[str, Any]:
     rules = {kind: getattr(plan, kind) for kind in _RULES}
     content = {"format": _FORMAT, "version": _VERSION_WITHOUT_CACHE, "default": plan.default, **rules}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from workbench.compile.plan import Plan
+from workbench.compile.plan import Plan, plan_title
 from workbench.compile.ports import Ports
 from workbench.compile.stage import Stage
 from workbench.data.ranges.size_range import SizeRange
@@ -94,11 +94,7 @@ class Program:
 
     def labelled(self, what: str) -> str:
         """Return `what` with the precision of the plan after it, if there is one."""
-        if self.plan is None:
-            return what
-        if self.plan == Plan(self.plan.default):
-            return f"{what} ({self.plan.default})"
-        return f"{what} ({self.plan.default} with exceptions)"
+        return what if self.plan is None else f"{what} ({plan_title(self.plan)})"
 
     def save(self, path: PathLike, protect: Iterable[Path]) -> list[Path]:
         """Write the ONNX to `path`, or its stages to `name.1.onnx`, `name.2.onnx` and so on."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench.compile.program import Program
 from workbench.compile.stage import Stage
@@ -14,8 +15,8 @@ from workbench.model.reference import run_reference
 from workbench.network import dims
 from workbench.network.allowance import PastLimit, allowance_for, bytes_of, require_room
 from workbench.network.dtypes import Array, rounded
-from workbench.network.evaluation import LayerFailed, evaluate
-from workbench.network.graph import Call, Network, Value
+from workbench.network.evaluation import Executor, LayerFailed, array_of, evaluate
+from workbench.network.graph import Call, Network, Value, needed_calls
 from workbench.support.errors import BadInput, Location, Unsupported
 from workbench.support.recent_runs import run_once
 
@@ -107,3 +108,23 @@ def run_layers(stage: Stage, feeds: Mapping[str, Array], arrays: dict[Value, Arr
     arrays |= bind_inputs(network, feeds, stage.location)
     with located_failures(stage.location):
         yield from evaluate(network.calls, arrays, set(network.outputs.values()))
+
+
+def run_node(program: Program, node: ir.Node, operands: Mapping[str, Array]) -> dict[str, Array] | None:
+    """Run the layers of one of the user's nodes on `operands`. Returns None if no stage has them by themselves."""
+    names = [y.name for y in node.outputs if y.name]
+    for stage in program.stages:
+        results = {name: stage.values[name] for name in names if name in stage.values}
+        if stage.network is None or not results or node.name not in {each.name for each in stage.origins if each}:
+            continue
+        given = ((stage.values[name], array) for name, array in operands.items() if name in stage.values)
+        arrays = {x: rounded(array, x.type.dtype) for x, array in given if x.weights is None}
+        unknown = [call for call in stage.network.calls if call.outputs and arrays.keys().isdisjoint(call.outputs)]
+        calls = needed_calls(unknown, results.values())
+        read = {*results.values(), *(x for call in calls for x in call.inputs)}
+        if read.intersection(stage.network.inputs.values()) - arrays.keys():
+            return None
+        with located_failures(stage.location):
+            Executor(calls, set(results.values())).run(arrays)
+        return {name: array_of(y, arrays) for name, y in results.items()}
+    return None

@@ -146,7 +146,7 @@ class Reference:
         self._last_use = {value: node for node in self.nodes for value in (*node.outputs, *self._reads[node])}
         self._functions = [ir.serde.serialize_function(function) for function in self._model.functions.values()]
         self._open = lru_cache(_MOST_OPEN_SESSIONS)(_node_session)
-        self._departures: dict[str, list[str]] = {}
+        self._departures: dict[str, dict[str, None]] = {}
         self._unchecked: set[ir.Value] = set()
         self._weight_bytes = weight_bytes(self._model)
         self._has_looping_function = any(has_loop(each.all_nodes()) for each in self._model.functions.values())
@@ -177,7 +177,7 @@ class Reference:
         notes = []
         for code, names in self._departures.items():
             severity, sentence = _DEPARTURES[code]
-            nodes = list(dict.fromkeys(names))
+            nodes = list(names)
             notes.append(Note(code, severity, sentence.format(listed(nodes)), nodes))
         return notes
 
@@ -290,7 +290,7 @@ class Reference:
         return None if tensor is None else _array(tensor)
 
     def _noted(self, node: ir.Node, code: str, results: Sequence[Any]) -> Sequence[Any]:
-        self._departures.setdefault(code, []).append(node.name or "")
+        self._departures.setdefault(code, {})[node.name or ""] = None
         return results
 
     def _value(self, value: ir.Value) -> Any:

@@ -71,8 +71,8 @@ def sample_of(original: Original, inputs: Mapping[str, Array], mask: str | None,
     except (BadInput, Unavailable):
         expected = ours
     if original.trusted:
-        text = f"No reference can run a node on the way to {listed(original.trusted)}, so our own values are expected."
-        notes.append(Note.warning("own-reference", text))
+        text = f"No reference can run a node on the way to {listed(original.trusted)}, so check.py expects our values."
+        notes.append(Note.info("own-reference", text))
     doubts = {name: _NO_VALUES for name in full.outputs if name not in expected}
     sample = Sample(batch, expected, forms, _errors(ours, expected, forms, batch), doubts, notes)
     if draws_noise(full):

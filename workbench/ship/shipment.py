@@ -12,7 +12,7 @@ from typing import Any
 from workbench import runner
 from workbench.check.verdict.verdict import read_not_built
 from workbench.compile.passes.ports import FIT_PORTS
-from workbench.compile.plan import Plan, plan_content
+from workbench.compile.plan import plan_content, plan_title, precisions_in
 from workbench.compile.program import Program, condition_text
 from workbench.data import metrics
 from workbench.devices.trtexec import trtexec_io
@@ -300,14 +300,10 @@ def _name(model: Model) -> str:
 
 
 def _has_fp16(program: Program) -> bool:
-    plan = program.plan or Plan()
-    return "fp16" in (plan.default, *plan.ops.values(), *plan.scopes.values(), *plan.nodes.values())
+    return program.plan is not None and "fp16" in precisions_in(program.plan)
 
 
 def _precision(program: Program) -> str:
-    plan = program.plan
-    if plan is None:
+    if program.plan is None:
         return "its own precision"
-    if plan.ops or plan.scopes or plan.nodes:
-        return f"{plan.default.upper()} with exceptions"
-    return plan.default.upper()
+    return plan_title(program.plan).upper().replace(" AND ", " and ")
