@@ -205,7 +205,7 @@ def between_products(**marks):
 def test_a_stock_plugin_is_tuned_and_shipped(tmp_path):
     bench = between_products()
     assert bench.verdict().converts
-    shipment = bench.ship(tmp_path / "out", precision=bench.tune("fp16"))
+    shipment = bench.ship(tmp_path / "out", precision=bench.tune("fp16"), gpu="Orin NX 16GB")
     assert 1e-5 < shipment.error < 0.01
     assert "plugin-not-timed" in {note.code for note in shipment.notes}
 
