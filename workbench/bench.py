@@ -529,7 +529,7 @@ class Workbench:
                 default, the layout and the sample's values tell.
             box_format: "centre" for a centre and a size, or "corners". By default, the sample's values tell.
             activation: "sigmoid" or "softmax", if the scores are logits. By default, they are from 0 to 1.
-            background: The number of a class that is no object. By default, none is.
+            background: The number of a class that is no object, which a softmax needs. By default, none is.
             score_threshold: The least score of a detection, from 0 to 1. Defaults to 0.25.
             iou_threshold: The intersection over union, from 0 to 1, at which the lesser box goes. Defaults to 0.45.
             max_boxes: The most detections in one image. Defaults to 100.
@@ -545,7 +545,7 @@ class Workbench:
 
         Example:
             >>> raw = wb.load(sample_folder("detector") / "model.onnx", inputs=sample_folder("detector") / "inputs.npz")
-            >>> raw.with_suppression(max_boxes=10).run()["num_dets"].tolist()
+            >>> raw.with_suppression(score_threshold=0.5).run()["num_dets"].tolist()
             [[4]]
         """
         return self._edited(

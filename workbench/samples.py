@@ -30,7 +30,7 @@ def sample_folder(name: str) -> Path:
     """Return the folder with a sample's model.onnx and inputs.npz.
 
     Args:
-        name: "digits", "transformer", "decoder" or "broken".
+        name: "digits", "transformer", "decoder", "detector" or "broken".
 
     Example:
         >>> (sample_folder("digits") / "model.onnx").exists()

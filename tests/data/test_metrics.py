@@ -85,7 +85,7 @@ def test_mask_iou_is_the_mean_over_samples_and_classes(classes, tmp_path):
 
 def as_layout(layout, detections):
     """Each is a centre, a class of three, and a score. Boxes are 10 wide, and empty places follow."""
-    centres, classes, scores = np.array([*detections, *[(0, 0, 0.01)] * 17]).T
+    centres, classes, scores = np.array([*detections, *[(99, 0, 0.01)] * 17]).T
     centred = np.stack([centres, centres, 0 * centres + 10, 0 * centres + 10], 1)
     corners, chances = centres[:, None] + [-5, -5, 5, 5], np.eye(3)[classes.astype(int)] * scores[:, None]
     outputs = {
@@ -96,11 +96,24 @@ def as_layout(layout, detections):
         "numbered": {"y": np.c_[0 * scores, corners, classes, scores]},
         "yolov5": {"y": np.c_[centred, 0 * scores + 1, chances]},
         "yolov8": {"y": np.c_[centred, chances].T},
+        "with masks": {"y": np.c_[centred, chances, np.full((len(scores), 2), [5, -3])].T},
+        "raw corners": {"y": np.c_[corners, chances].T},
+        "centred apart": {"boxes": centred, "scores": chances},
+        "corners and logits": {"boxes": corners, "logits": np.log(chances + 1e-9) - np.log1p(-chances)},
+        "shared boxes": {"boxes": corners[:, None], "scores": chances},
+        "before a suppression": {"boxes": corners, "scores": chances.T},
+        "columns apart": {"boxes": centred.T, "scores": chances.T},
     }[layout]
     return {name: array[None] for name, array in outputs.items()}
 
 
-@pytest.mark.parametrize("layout", ["detr", "lists", "rows", "class first", "numbered", "yolov5", "yolov8"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *("detr", "lists", "rows", "class first", "numbered", "yolov5", "yolov8", "with masks", "raw corners"),
+        *("centred apart", "corners and logits", "shared boxes", "before a suppression", "columns apart"),
+    ],
+)
 def test_detections_agree_in_any_order_but_not_in_another_place_or_class(layout):
     measure, batch = measure_for("detections"), Batch({})
     expected = measure.expect(as_layout(layout, [(20, 0, 0.9), (50, 1, 0.8), (80, 2, 0.41)]), batch)

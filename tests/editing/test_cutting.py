@@ -16,7 +16,9 @@ RESIDUAL = """g (float[batch,4] x) => (float[batch,4] y, float[batch,4] side) {
 BRANCHED = """g (float[batch,4] x, bool c) => (float[batch,4] y) { a = Relu(x)
     y = If(c) <then_branch = t () => (float[batch,4] p) { p = Neg(a) },
                else_branch = e () => (float[batch,4] q) { q = Exp(a) }> }"""
-UNKNOWN = "g (float[batch,4] x) => (float[batch] y) { a = Relu(x)  b = local.Mine(a)  y = ReduceSum<keepdims=0>(b, one) }"
+UNKNOWN = (
+    "g (float[batch,4] x) => (float[batch] y) { a = Relu(x)  b = local.Mine(a)  y = ReduceSum<keepdims=0>(b, one) }"
+)
 
 
 def residual(**options):

@@ -63,6 +63,11 @@ def test_settings_that_cannot_have_made_the_sample_get_a_warning():
     assert "normalize=imagenet" in warning
 
 
+def test_no_scale_is_guessed_that_the_sample_contradicts():
+    with pytest.raises(BadInput, match="shows no usual scale"):
+        wb.load(negation(), inputs={"x": NORMALIZED * 0.9}).with_preparation()
+
+
 def test_a_data_set_reaches_the_saved_model_as_its_pixels(tmp_path):
     Image.fromarray(PIXELS[0]).save(tmp_path / "0.png")
     prepared = wb.load(negation(), inputs={"x": NORMALIZED}).with_preparation(pixels="bgr")

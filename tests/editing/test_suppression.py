@@ -72,7 +72,9 @@ def test_for_rtx_it_is_plain_onnx_that_builds_even_from_an_old_export(tmp_path):
 
 def test_two_heads_keep_their_own_settings():
     bench = handing_on({"first": COLUMNS, "second": COLUMNS}, target="rtx")
-    found = list(bench.with_suppression(boxes="first").with_suppression(boxes="second", iou_threshold=0.1).run().items())
+    found = list(
+        bench.with_suppression(boxes="first").with_suppression(boxes="second", iou_threshold=0.1).run().items()
+    )
     assert_as_onnxruntime_suppresses(dict(found[:4]), overlap=0.1)
     assert_as_onnxruntime_suppresses(dict(found[4:]))
 
@@ -86,6 +88,19 @@ def test_a_suppression_is_replaced_under_the_same_names():
     assert_as_onnxruntime_suppresses(found, overlap=0.1)
 
 
+def test_the_operands_of_an_exports_own_suppression_are_refused_where_they_hide_the_classes():
+    model = parsed("""g (float[2,40,4] b, float[2,40,3] s) => (int64[n,3] picked) {
+        boxes = Identity(b)  scores = Identity(s)  kind = ArgMax<axis=2>(scores)  offset = Cast<to=1>(kind)
+        moved = Add(boxes, offset)  two = Constant<value_ints=[2]>()  most = ReduceMax(scores, two)
+        best = Transpose<perm=[0,2,1]>(most)  picked = NonMaxSuppression(moved, best) }""")
+    bench = wb.load(model, inputs={"b": CORNERS, "s": SCORES}, target="jetpack:6.2")
+    with pytest.raises(BadInput, match="Name 'scores' as"):
+        bench.with_suppression(boxes="moved", scores="best")
+    with pytest.raises(BadInput, match="depend on their class"):
+        bench.with_suppression(boxes="moved", scores="scores")
+    assert_as_onnxruntime_suppresses(bench.with_suppression(boxes="boxes", scores="scores").run())
+
+
 @pytest.mark.parametrize(
     ("heads", "options", "cause"),
     [
@@ -95,6 +110,9 @@ def test_a_suppression_is_replaced_under_the_same_names():
         ({"boxes": CENTRED - 60, "scores": SCORES}, {}, "not decoded"),
         ({"raw": COLUMNS.swapaxes(1, 2)}, {}, "may be an objectness"),
         ({"logits": SCORES[:, 0]}, {}, "No output holds scored boxes"),
+        ({"boxes": CORNERS, "logits": LOGITS + np.float32([0, 0, 50])}, {"activation": "softmax"}, "boxes have 2"),
+        ({"hidden": COLUMNS.swapaxes(1, 2) - 60}, {}, "not 0 to 1"),
+        ({"raw": COLUMNS}, {"background": False}, "The background is False"),
         ({"raw": COLUMNS}, {"plugin": True}, "has no plugins"),
         ({"raw": COLUMNS}, {"iou_threshold": 45}, "between 0 and 1"),
         ({"raw": COLUMNS}, {"max_boxes": 0}, "whole number"),

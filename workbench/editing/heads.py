@@ -10,14 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.data.metrics.arrays import log_softmax, sigmoid
-from workbench.data.metrics.detections import LEAST_SHARE_OF_CORNERS, share_of_corners
-from workbench.editing.tensors import NewNodes
+from workbench.data.metrics.detections import LEAST_SHARE_OF_CORNERS, MOST_SHARE_IF_CENTRED, share_of_corners
+from workbench.editing.tensors import ModelTensors, NewNodes, computed_from
+from workbench.model.structure import is_suppression
 from workbench.network.dtypes import FLOAT32, Array, is_float
 from workbench.support.errors import BadInput
 from workbench.support.wording import listed, shape_text
 
 _END = 2**31 - 1
-_MOST_SHARE_OF_CORNERS_IF_CENTRED = 0.7
 _IDLE_SCORE = 0.05
 """Most boxes show nothing. Their best class scores less than this, unless an objectness says that for it."""
 
@@ -123,6 +123,25 @@ def require_only_head(outputs: Mapping[str, Array], head: Head, count: int) -> N
         raise BadInput(cause, hint=hint)
 
 
+def require_classes_kept(tensors: ModelTensors, head: Head, classes: int) -> None:
+    """Raise at the operands of an export's own suppression that were made to leave the classes out of it."""
+    graph = tensors.model.graph
+    if not any(is_suppression(node.op_type) for node in graph):
+        return
+    boxes = tensors.by_name[head.boxes.tensor]
+    scores = tensors.by_name[head.scores.tensor]
+    for node in graph:
+        of_classes = node.inputs[0] if node.op_type == "ArgMax" else None
+        if of_classes is None:
+            continue
+        if classes == 1 and scores is not of_classes and scores in computed_from(graph, [of_classes]):
+            cause = f"'{scores.name}' has only the best score of each box, so its class would be lost."
+            raise BadInput(cause, hint=f"Name '{of_classes.name}' as the `scores`, and the `boxes` beside it.")
+        if boxes in computed_from(graph, node.outputs):
+            cause = f"The boxes in '{boxes.name}' depend on their class, which exports add to keep the classes apart."
+            raise BadInput(cause, hint=f"Name the `boxes` as they are before '{node.name}' acts on them.")
+
+
 def read_head(
     values: Mapping[str, Array],
     boxes: str,
@@ -136,21 +155,25 @@ def read_head(
         head = _joined_head(values, boxes, objectness, activation)
     else:
         head = _separate_head(values, boxes, scores, objectness, activation)
+    _require_chances(head, values)
     corners = head.boxes.of(values)
     share = share_of_corners(corners)
-    if box_format is None and _MOST_SHARE_OF_CORNERS_IF_CENTRED < share < LEAST_SHARE_OF_CORNERS:
+    if box_format is None and MOST_SHARE_IF_CENTRED < share < LEAST_SHARE_OF_CORNERS:
         cause = f"The boxes in '{boxes}' may be corners or centred: {share:.0%} of them can be corners."
         raise BadInput(cause, hint="Give box_format='corners' or box_format='centre'.")
     is_centred = share < LEAST_SHARE_OF_CORNERS if box_format is None else box_format == "centre"
     if is_centred and (corners[..., 2:] < 0).mean() > 1 - LEAST_SHARE_OF_CORNERS:
         cause = f"Many boxes in '{boxes}' have a negative width or height, so they are offsets that are not decoded."
         raise BadInput(cause, hint="Export the model with the decoding of its boxes.")
+    return replace(head, is_centred=is_centred)
+
+
+def _require_chances(head: Head, values: Mapping[str, Array]) -> None:
     chances = head.decoded(values)[1]
     if not ((chances >= 0) & (chances <= 1.001)).all():
         cause = f"The scores in '{head.scores.tensor}' are from {chances.min():.3g} to {chances.max():.3g}, not 0 to 1."
         hint = "For logits, give activation='sigmoid' or 'softmax'. Masks and key points beside them are not supported."
         raise BadInput(cause, hint=hint)
-    return replace(head, is_centred=is_centred)
 
 
 def _joined_head(values: Mapping[str, Array], name: str, objectness: bool | str | None, activation: str | None) -> Head:
@@ -166,6 +189,7 @@ def _joined_head(values: Mapping[str, Array], name: str, objectness: bool | str 
     if min(x.shape[1:]) == 5:
         return head
     if objectness is None:
+        _require_chances(head, values)
         objectness = _has_objectness(name, head.decoded(values)[1], is_usual=not is_transposed)
     if not objectness:
         return head

@@ -132,11 +132,14 @@ def _scaling(
     image: ImageInput, divide: float | None, mean: Numbers, std: Numbers, normalize: str | None
 ) -> tuple[Scaling, list[Note]]:
     """Return the scaling that is given. If none is, a real sample may show which one the model is used to."""
-    if all(each is None for each in (divide, mean, std, normalize)) and image.is_real:
+    is_unsaid = all(each is None for each in (divide, mean, std, normalize))
+    if is_unsaid and image.is_real and not are_pixels(Scaling().pixels_of(image.values)):
         found = image.usual_scaling()
-        if found and not are_pixels(Scaling().pixels_of(image.values)):
-            setting, scaling = found
-            return scaling, [Note.info("images-scaled", f"The sample shows that the model takes {setting}.")]
+        if found is None:
+            cause = f"The loaded '{image.name}' is from {image.span}, which shows no usual scale of pixels."
+            raise BadInput(cause, hint="Give the `divide`, `mean` and `std` of its training, or `normalize`.")
+        setting, scaling = found
+        return scaling, [Note.info("images-scaled", f"The sample shows that the model takes {setting}.")]
     usual_mean, usual_std = NORMALIZATIONS[_one_of("normalize", normalize, NORMALIZATIONS)] if normalize else (0, 1)
     [divisor] = _numbers("divide", 255 if divide is None else divide, 1)
     means = _numbers("mean", usual_mean if mean is None else mean, image.channels)

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from workbench.compile.setup import Setup
 from workbench.data.metrics.detections import LEAST_SHARE_OF_CORNERS, share_of_corners
 from workbench.editing.checking import copy_at_opset, require_like_numpy, require_unchanged
 from workbench.editing.edited import Outcome, with_model
-from workbench.editing.heads import Head, raw_outputs, read_head, require_only_head
+from workbench.editing.heads import Head, raw_outputs, read_head, require_classes_kept, require_only_head
 from workbench.editing.suppression_node import OUTPUTS, loop_node, plugin_node, require_suppresses
 from workbench.editing.tensors import ModelTensors, NewNodes, computed_from, part_of, put_inputs_first, tensors_of
 from workbench.importers.efficient_nms import EFFICIENT_NMS, EfficientNms
@@ -31,6 +32,7 @@ from workbench.targets.features import NMS_PLUGIN_ACROSS_CLASSES
 from workbench.targets.target import Target
 
 _OPSET_OF_SLICE = 11
+_NEAR_ONE = 0.01
 _FORMATS = {"centre": "centre", "center": "centre", "corners": "corners"}
 
 
@@ -66,8 +68,9 @@ def with_suppression(
     decoded = head.decoded(values)
     if is_guessed:
         require_only_head(values, head, decoded[0].shape[1])
+    require_classes_kept(tensors, head, decoded[1].shape[2])
     nms = EfficientNms(
-        background_class=_background(background, decoded[1].shape[2]),
+        background_class=_background(background, decoded[1]),
         box_coding=int(head.is_centred),
         class_agnostic=bool(across_classes),
         iou_threshold=float(iou_threshold),
@@ -106,10 +109,15 @@ def _require_settings(box_format: Any, activation: Any, least_score: Any, overla
         raise BadInput(f"max_boxes must be a whole number from 1 to {MOST_TURNS:,}, but is {most!r}.")
 
 
-def _background(given: Any, classes: int) -> int:
+def _background(given: Any, scores: Array) -> int:
+    classes = scores.shape[2]
+    if given is None and classes > 1 and scores.size and np.allclose(scores.sum(2), 1, atol=_NEAR_ONE):
+        commonest = np.bincount(scores.argmax(2).ravel()).argmax()
+        cause = "The scores of each box add up to 1, so one of the classes stands for no object."
+        raise BadInput(cause, hint=f"Give its number as `background`. Most of the sample's boxes have {commonest}.")
     if given is None:
         return -1
-    if not isinstance(given, Integral) or not -classes <= int(given) < classes:
+    if isinstance(given, bool) or not isinstance(given, Integral) or not -classes <= int(given) < classes:
         raise BadInput(f"The background is {given!r}, but the model scores {classes} classes, from 0.")
     return int(given) % classes
 
@@ -130,7 +138,7 @@ def _raw_values(tensors: ModelTensors, wanted: Sequence[ir.Value]) -> dict[str, 
     """Return the tensors for the sample, which show what they hold."""
     earlier = [node.name for node in every_node(part_of(tensors.model, wanted).graph) if is_suppression(node.op_type)]
     if earlier:
-        hint = "To replace that, name the tensors before it as `boxes` and `scores`."
+        hint = "To replace that, name the raw `boxes`, and the `scores` of all classes, among the tensors before it."
         raise BadInput(f"The model suppresses boxes already, at {listed(earlier)}.", hint=hint)
     values = tensors.values_of(wanted)
     if unknown := [x.name for x in wanted if x.name not in values]:

@@ -27,7 +27,7 @@ def dataset(source: Any, prepare: Callable[[Any], Any] | PathLike | None = None)
             any iterable.
         prepare: Settings, as in "resize=256 crop=224 normalize=imagenet", a preprocessor_config.json, a tokenizer.json,
             or a function that takes a path, a line or an item and gives one sample's inputs with no batch axis. By
-            default, images become RGB from 0 to 1, audio becomes one channel, and items stay as they are.
+            default, images follow the model's input, audio becomes one channel, and items stay as they are.
 
     Returns:
         A `Dataset`, to pass as `data` or `validation`.

@@ -81,6 +81,10 @@ class ImageInput:
             return self.sample[..., None]
         return np.moveaxis(self.sample, -3, -1) if self.layout == "chw" else self.sample
 
+    @property
+    def span(self) -> str:
+        return f"{float(self.sample.min()):.3g} to {float(self.sample.max()):.3g}"
+
     def usual_scaling(self) -> tuple[str, Scaling] | None:
         """Return the usual setting by which the sample was made from 8-bit pixels, if there is one."""
         for setting, scaling in _USUAL_SCALINGS.items():

@@ -103,8 +103,7 @@ class ImageSteps:
             return self, []
         found = wanted.usual_scaling()
         if found is None:
-            span = f"{float(wanted.sample.min()):.3g} to {float(wanted.sample.max()):.3g}"
-            text = f"The images are from 0 to 1, but the loaded '{wanted.name}' is from {span}."
+            text = f"The images are from 0 to 1, but the loaded '{wanted.name}' is from {wanted.span}."
             return self, [Note.warning("images-scale-unknown", f"{text} Prepare them with divide, mean and std.")]
         setting, scaling = found
         note = Note.info("images-scaled", f"Images are prepared with {setting}, as the loaded '{wanted.name}' is.")

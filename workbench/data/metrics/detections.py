@@ -16,6 +16,8 @@ _PLAUSIBLE = 0.25
 _LEAST_IOU = 0.5
 LEAST_SHARE_OF_CORNERS = 0.9
 """Boxes are corners if this share of them can be. A model may give a few that are inside out."""
+MOST_SHARE_IF_CENTRED = 0.7
+_MOST_CHANCE = 1.001
 # The columns of the rows after a suppression: the image's number, a box's corners, the score and the class.
 _ROWS = ("bbbbsc", "bbbbcs", "csbbbb", "ibbbbcs", "ibbbbsc", "icsbbbb")
 
@@ -88,10 +90,25 @@ class _Layout(NamedTuple):
     centred: bool = False
     columns: str = ""
     """What the columns hold, if the one output is rows after a suppression."""
+    width: int | None = None
+    """How many numbers of a raw row are its box and its scores. Those of masks or key points may follow."""
+
+
+def _as_rows(outputs: Outputs) -> Outputs:
+    """Return the numeric outputs, with boxes and scores that are outputs of their own as [batch, boxes, numbers]."""
+    arrays = {name: wide(x) for name, x in outputs.items() if is_numeric(x)}
+    arrays = {name: x[:, :, 0] if x.shape[2:] == (1, 4) else x for name, x in arrays.items()}
+    tables = {name: x for name, x in arrays.items() if x.ndim == 3 and x.dtype.kind == "f"}
+    in_rows = [x.shape[1] for x in tables.values() if x.shape[2] == 4]
+    in_columns = [x.shape[2] for x in tables.values() if x.shape[1] == 4]
+    if len(tables) == 2 and (in_rows or in_columns):
+        count = (in_rows or in_columns)[0]
+        arrays.update({name: x.swapaxes(1, 2) for name, x in tables.items() if x.shape[1] != x.shape[2] == count})
+    return arrays
 
 
 def _layout(outputs: Outputs) -> _Layout:
-    arrays = {name: wide(x) for name, x in outputs.items() if is_numeric(x)}
+    arrays = _as_rows(outputs)
     fours = [name for name, x in arrays.items() if x.dtype.kind == "f" and x.ndim in (2, 3) and x.shape[-1] == 4]
     if fours:
         boxes = max(fours, key=lambda name: "box" in name.lower())
@@ -100,10 +117,24 @@ def _layout(outputs: Outputs) -> _Layout:
     for name, x in arrays.items():
         if x.dtype.kind == "f" and x.ndim in (2, 3, 4) and (columns := _columns_of(x)):
             return _Layout(name, columns=columns)
-        if x.dtype.kind == "f" and x.ndim == 3 and min(x.shape[1:]) >= 5:
-            return _Layout(name, centred=True)
+        if x.dtype.kind == "f" and x.ndim == 3 and (layout := _of_raw_rows(name, x)):
+            return layout
     shapes = ", ".join(f"'{name}' {list(x.shape)}" for name, x in arrays.items())
     raise Unmeasurable(f"No boxes with scores are among the outputs: {shapes}.", "Give a function as the metric.")
+
+
+def _of_raw_rows(name: str, x: Array) -> _Layout | None:
+    """Return the layout of an output that has a box and then its scores for each candidate, if it is one."""
+    rows = x.swapaxes(1, 2) if x.shape[1] < x.shape[2] else x
+    scores = rows[..., 4:]
+    are_chances = ~((scores < 0) | (scores > _MOST_CHANCE)).any((0, 1))
+    count = int(np.cumprod(are_chances).sum())
+    return _Layout(name, centred=_are_centred(rows[..., :4]), width=4 + count) if count else None
+
+
+def _are_centred(boxes: Array) -> bool:
+    is_padding = (boxes == boxes[..., :1]).all(-1)
+    return share_of_corners(boxes[~is_padding]) <= MOST_SHARE_IF_CENTRED
 
 
 def _columns_of(rows: Array) -> str:
@@ -138,9 +169,11 @@ def _beside(boxes: str, arrays: Outputs) -> _Layout | None:
         return None
     count = next((name for name, x in arrays.items() if "num" in name.lower() and x.size == rows[0] and rows[1:]), None)
     values = arrays[scores]
+    is_like_detr = "pred_boxes" in boxes and arrays[boxes].max(initial=0) <= _MOST_CHANCE
+    centred = bool(is_like_detr or _are_centred(arrays[boxes]))
     if values.shape == rows or ((values >= 0) & (values <= 1)).all():
-        return _Layout(boxes, scores, classes, count, centred="pred_boxes" in boxes)
-    return _Layout(boxes, scores, classes, count, "softmax" if _has_background(values) else "sigmoid", centred=True)
+        return _Layout(boxes, scores, classes, count, centred=centred)
+    return _Layout(boxes, scores, classes, count, "softmax" if _has_background(values) else "sigmoid", centred)
 
 
 def _has_background(logits: Array) -> bool:
@@ -153,13 +186,14 @@ def _has_background(logits: Array) -> bool:
 
 
 def _decoded(outputs: Outputs, layout: _Layout, images: int) -> list[Found]:
-    boxes = wide(outputs[layout.boxes])
+    outputs = _as_rows(outputs)
+    boxes = outputs[layout.boxes]
     if layout.columns:
         return [_from_kept_rows(rows, layout.columns) for rows in _by_image(boxes, layout.columns, images)]
     if layout.scores is None:
-        return [_from_raw_rows(rows) for rows in boxes]
-    scores = wide(outputs[layout.scores])
-    classes = wide(outputs[layout.classes]) if layout.classes else np.zeros(boxes.shape[:-1])
+        return [_from_raw_rows(rows, layout) for rows in boxes]
+    scores = outputs[layout.scores]
+    classes = outputs[layout.classes] if layout.classes else np.zeros(boxes.shape[:-1])
     if scores.ndim == boxes.ndim:
         scores = _probabilities(scores, layout.scores_are)
         scores, classes = scores.max(-1), scores.argmax(-1)
@@ -189,12 +223,13 @@ def _from_kept_rows(rows: Array, columns: str) -> Found:
     return Found.among(corners, rows[:, columns.index("s")], rows[:, columns.index("c")], centred=False)
 
 
-def _from_raw_rows(rows: Array) -> Found:
-    """Decode YOLO's rows: a centred box, perhaps an objectness, and class scores."""
+def _from_raw_rows(rows: Array, layout: _Layout) -> Found:
+    """Decode YOLO's rows: a box, perhaps an objectness, and class scores."""
     if len(rows) < rows.shape[1]:
         boxes = rows.T[:, :4]
-        scores = rows.T[:, 4:]
+        scores = rows.T[:, 4 : layout.width]
     else:
+        rows = rows[:, : layout.width]
         boxes = rows[:, :4]
         scores = rows[:, 4:5] * (rows[:, 5:] if rows.shape[1] > 5 else 1)
-    return Found.among(boxes, scores.max(1), scores.argmax(1), centred=True)
+    return Found.among(boxes, scores.max(1), scores.argmax(1), centred=layout.centred)
