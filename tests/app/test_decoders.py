@@ -26,7 +26,8 @@ def test_proposed_profiles_are_pythons_and_outlast_reopening():
     assert "Built" in words(click(session, "build")["engine"])
 
     shown = click(session, "compare_steps", steps="3")["accuracy"]
-    assert "Compared 3 steps" in words(shown) and shown["findings"][0]["tone"] == "good"
+    assert "Compared 3 steps" in words(shown) and "won't take step 2" in words(shown)
+    assert shown["findings"][0]["tone"] == "fixable"
     ids = ", ".join(map(str, bench.generate([[1, 5, 9]], 4)[0]))
     assert words(click(session, "generate", tokens="[1, 5 9]", count="4")["generated"]) == f"Generated: {ids}"
     assert "not 'a'" in click(session, "generate", tokens="a", count="4")["error"]["cause"]

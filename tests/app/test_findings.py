@@ -10,7 +10,7 @@ import pytest
 import workbench as wb
 from tests.app.clicks import click, sample, session_of
 from tests.graphs import parsed
-from tests.oracles import needs_tensorrt
+from tests.oracles import floats, ints, needs_tensorrt, one_node
 from workbench.app.result_data import accuracy_data, repair_data
 from workbench.app.verdict import summary, verdict_data
 from workbench.bench import setup_of
@@ -38,7 +38,7 @@ def test_a_repair_is_green_only_with_no_error_and_its_changes_select_their_nodes
     shown = repair_data(replace(repair, notes=NOTES))
     assert shown["findings"][0]["tone"] == "blocked" and shown_as(shown["findings"], NOTES[1:]) == SHOWN[1:]
     [(title, changes)] = shown["folds"]
-    assert title in sample("broken").verdict().checked and len(shown["findings"]) == 3
+    assert title in sample("broken").verdict().checked and len(shown["findings"]) == 1 + len(NOTES)
     assert {node for finding in changes for node in finding["nodes"]} == {x.node for x in repair.changes} - {""}
 
 
@@ -49,6 +49,21 @@ def test_a_verdicts_notes_are_findings_and_reach_the_summary():
     assert verdict["tone"] != "good" and shown_as(verdict["notes"], NOTES) == SHOWN
     text = summary(session_of(bench).topics | {"verdict": verdict})["text/plain"]
     assert all(note.line in text for note in NOTES)
+
+
+@needs_tensorrt
+def test_a_users_importer_gets_the_checkers_headline_and_one_amber_cause(request):
+    request.addfinalizer(wb.unregister)
+
+    @wb.importer("ScatterND")
+    def add_rows(data, indices, updates, *, reduction):
+        return wb.ops.scatter_nd(data, indices, wb.ops.gather_nd(data, indices) + updates)
+
+    inputs = {"data": floats(4, 2), "at": ints([3], [0]), "new": floats(2, 2)}
+    bench = wb.load(one_node("ScatterND", inputs, reduction="add"), inputs)
+    shown = session_of(bench).topics["verdict"]
+    assert shown["headline"] == bench.verdict().headline and shown["tone"] == "fixable"
+    assert [cause["tone"] for cause in shown["causes"]] == ["fixable"]
 
 
 @needs_tensorrt
@@ -71,6 +86,7 @@ def test_a_comparison_links_to_the_node_that_overflows():
 
 def test_a_comparison_in_fp16_says_what_it_does_not_hold_for():
     shown = click(session_of(sample("transformer")), "compare", precision="fp16")["accuracy"]
+    assert shown["findings"][0]["tone"] == "fixable"
     (clamped,) = [finding for finding in shown["findings"] if "for the original" in finding["text"]]
     assert clamped["tone"] == "fixable" and clamped["nodes"] == ["/mask/Mul"]
     (row,) = [row for row in shown["table"]["rows"] if row["nodes"] == ["/mask/Mul"]]
@@ -83,7 +99,7 @@ def test_generated_inputs_are_a_warning():
     session = session_of(bench)
     findings = click(session, "compare")["accuracy"]["findings"]
     generated = [note for note in bench.compare().notes if note.code == "generated-inputs"]
-    assert findings[0]["tone"] == "good" and shown_as(findings, generated) == [("fixable", [])]
+    assert findings[0]["tone"] == "fixable" and shown_as(findings, generated) == [("fixable", [])]
 
 
 @needs_tensorrt

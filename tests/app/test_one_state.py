@@ -151,8 +151,10 @@ def test_a_file_that_does_not_load_stops_no_job():
 )
 def test_inputs_that_prove_nothing_are_not_green(image, doubt):
     bench = wb.load(parsed("g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"), {"x": image.astype(np.float32)})
-    verdict = session_of(bench).topics["verdict"]
-    assert verdict["tone"] != "good" and doubt in verdict["doubts"][0]
+    shown = click(session_of(bench), "compare")
+    assert shown["verdict"]["tone"] == shown["accuracy"]["findings"][0]["tone"] == "fixable"
+    assert doubt in shown["verdict"]["doubts"][0] and doubt in words(shown["accuracy"])
+    assert doubt in repr(bench.verdict()) and doubt in repr(bench.compare())
 
 
 def test_weights_in_constant_nodes_are_counted():

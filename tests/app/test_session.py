@@ -78,7 +78,7 @@ def test_a_condition_is_drawn_and_an_unknown_operator_in_a_branch_is_one_cause()
                    else_branch = e () => (float[2] b) { b = Neg(x) }>
     }""")
     session = session_of(wb.load(model))
-    assert [layer["kind"] for layer in session.topics["graph"]["layers"]["nodes"]] == ["", ""]
+    assert [layer["kind"] for layer in session.topics["graph"]["layers"]["nodes"]] == ["input", "", ""]
     assert session.topics["verdict"]["headline"] == "Blocked by 1 cause."
     assert session.detail("odd")["outputs"][0]["type"] == "of an unknown type"
 

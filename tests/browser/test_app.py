@@ -44,7 +44,7 @@ def test_scopes_open_and_close_and_shape_arithmetic_is_hidden(lab):
     names = {group.get("data-name") for group in drawn.iter()}
     assert "/classifier/Gemm" in names and "/embeddings/Shape" not in names
     texts = [element.text or "" for element in drawn.iter()]
-    assert "batch\N{MULTIPLICATION SIGN}seq\N{MULTIPLICATION SIGN}32" in texts
+    assert "batch\N{MULTIPLICATION SIGN}sequence\N{MULTIPLICATION SIGN}32" in texts
     assert "from /mask/Mul" in texts
 
     app.find("/blocks.1/attention/Shape_1")
@@ -59,7 +59,7 @@ def test_scopes_open_and_close_and_shape_arithmetic_is_hidden(lab):
     expect(app.selected).to_have_attribute("data-name", "/blocks.1/attention/Shape_1")
 
 
-def test_a_subgraph_opens_and_every_reader_of_an_output_is_listed(lab, tmp_path):
+def test_a_small_subgraph_starts_open_and_every_reader_of_an_output_is_listed(lab, tmp_path):
     model = parsed("""branching (float[2] x, bool flag) => (float[2] y) {
         r1 = Abs(x)  r2 = Abs(x)  r3 = Abs(x)  r4 = Abs(x)
         ["choice"] y = If(flag) <
@@ -69,8 +69,6 @@ def test_a_subgraph_opens_and_every_reader_of_an_output_is_listed(lab, tmp_path)
     onnx.save(model, tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", x=np.ones(2, np.float32), flag=True)
     app = lab.open(tmp_path, "bench.view('graph')")
-    app.root.locator(".wb-scope", has_text="If choice").click()
-    app.root.locator(".wb-scope", has_text="then_branch").click()
     app.node("inner").click()
     expect(app.panel).to_contain_text("Activation(type=RELU)")
     app.find("x")

@@ -160,3 +160,30 @@ def test_the_batch_that_is_offered_is_one_that_loads(lab):
     app.click("Make the batch dynamic")
     expect(app.root.locator(".wb-status-bar")).to_contain_text(re.compile("dynamic_batch=32"))
     app.settled()
+
+
+@needs_tensorrt
+def test_a_small_window_shows_every_tab_the_button_that_loads_and_both_engines(app):
+    for tab in app.root.get_by_role("tab").all():
+        expect(tab).to_be_in_viewport(ratio=0.99)
+    app.root.get_by_role("tab", name="Model").dispatch_event("click")  # A real click might scroll the notebook.
+    expect(app.root.get_by_role("button", name="Load", exact=True)).to_be_in_viewport(ratio=0.99)
+    app.tab("Engine")
+    app.root.get_by_label("Build to compare with").select_option("fp16")
+    app.click("Build")
+    for column in ("type b", "steps of b"):
+        expect(app.root.get_by_role("columnheader", name=column)).to_be_in_viewport(ratio=0.99)
+    app.settled()
+
+
+def test_a_report_in_jupyterlab_says_how_to_get_the_app(lab, app):
+    lab.evaluate("mine.report('opened.html', measure=False)")
+    lab.command("docmanager:open", path="opened.html")
+    try:
+        report = lab.page.frame_locator(".jp-HTMLViewer iframe")
+        expect(report.get_by_text("click “Trust HTML”")).to_be_visible()
+        lab.page.get_by_role("button", name="Trust HTML").click()
+        expect(report.locator(".wb-banner")).to_contain_text("Converts as it is.")
+    finally:
+        lab.command("application:close")
+        lab.faults[:] = [fault for fault in lab.faults if "sandboxed" not in fault]  # Chromium logs that refusal.

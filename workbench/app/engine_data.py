@@ -12,6 +12,7 @@ from workbench.app.result_data import table_data
 from workbench.check.engines import EngineChain, engines_in
 from workbench.compile.program import stage_conditions
 from workbench.rewrites.registry import RESPELL_ATTENTION, SUM_WITHOUT_LOOP, Choices
+from workbench.support.cards import tone_with
 from workbench.support.notes import distinct
 from workbench.support.wording import counted
 from workbench.trt.engine import Engine
@@ -27,12 +28,14 @@ def engine_data(
 ) -> Json:
     """Return the data of an engine and its plan, beside an `other` plan. Without `built`, there is only a plan."""
     engines = [] if built is None else [engine for engine in engines_in(built) if engine]
-    warnings = note_findings(distinct(warning for engine in engines for warning in engine.warnings))
+    notes = distinct(warning for engine in engines for warning in engine.warnings)
+    warnings = note_findings(notes)
+    tone = tone_with("good", notes)
     if plan is None:
-        findings = [finding(f"{_made(built)} TensorRT gave no plan of it.", tone="good"), *warnings]
+        findings = [finding(f"{_made(built)} TensorRT gave no plan of it.", tone=tone), *warnings]
         return {"findings": findings, "figures": [], "is_built": True}
     whose = "" if built else f" of {plan.label}"
-    findings = [finding(f"{_made(built)} The plan{whose} has {plan.summary}.".strip(), tone="good")]
+    findings = [finding(f"{_made(built)} The plan{whose} has {plan.summary}.".strip(), tone=tone)]
     table = _step_table(plan.table)
     facts = _STEP_FACTS
     groups = [["By engine step", _groups(plan)]]

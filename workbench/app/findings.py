@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from workbench.app.graph_data import Json
 from workbench.precision.plan_notes import FP16_ON_A_CPU
-from workbench.support.cards import SEVERITY_TONES, Card
-from workbench.support.notes import SEVERITIES, Note, has_error
+from workbench.support.cards import SEVERITY_TONES, Card, Tone
+from workbench.support.notes import SEVERITIES, Note
 from workbench.trt.plan.findings import Finding
 
-VERDICT_TONES = {"passed": "good", "failed": "blocked", "unchecked": "fixable"}
+VERDICT_TONES: dict[str, Tone] = {"passed": "good", "failed": "blocked", "unchecked": "fixable"}
 
 
 def finding(text: str, nodes: Iterable[str | None] = (), tone: str | None = None) -> Json:
@@ -29,13 +29,19 @@ def _tone_of(note: Note) -> str | None:
     return "plain" if note.code == FP16_ON_A_CPU.code else SEVERITY_TONES[note.severity]
 
 
-def card_data(card: Card, start: str = "") -> Json:
-    """Return a result's card as `findings` and `folds`. Its answer follows `start`, and takes in its plain facts."""
-    facts = [point for point in card.points if not (point.tone or point.nodes or point.is_item)]
-    answer = " ".join([start, card.headline, *(point.text for point in facts)]).strip()
+def answer(headline: str, details: Iterable[str], tone: Tone, nodes: Iterable[str | None] = ()) -> Json:
+    """Return the first finding of a result. Its text starts with the `headline`, which the page stresses."""
+    text = " ".join(filter(None, [headline, *details]))
+    return finding(text, nodes, tone) | {"headline": headline}
+
+
+def card_data(card: Card, origin: str = "") -> Json:
+    """Return a result's card as `findings` and `folds`. Its answer takes in its `origin` and its first plain fact."""
+    facts = [point for point in card.points if not (point.tone or point.nodes or point.is_item)][:1]
+    first = answer(card.headline, [origin, *(point.text for point in facts)], card.tone)
     others = [finding(point.text, point.nodes, point.tone) for point in card.points if point not in facts]
     folds = [[fold.title, [finding(x.text, x.nodes, x.tone) for x in fold.points]] for fold in card.folds]
-    return {"findings": [finding(answer, tone=card.tone), *others], "folds": folds}
+    return {"findings": [first, *others], "folds": folds}
 
 
 def speed_findings(found: Iterable[Finding], whose: str = "") -> list[Json]:
@@ -50,8 +56,3 @@ def speed_findings(found: Iterable[Finding], whose: str = "") -> list[Json]:
 def choice(plain: Json, rewrite: str, *, wanted: bool) -> Json:
     """Return a finding with a button that applies or undoes a rewrite, and builds again."""
     return plain | {"tone": "fixable" if wanted else "plain", "choice": {"rule": rewrite, "wanted": wanted}}
-
-
-def headline_tone(usual: str, notes: Iterable[Note]) -> str:
-    """Return the `usual` tone of a result's headline, unless one of its notes says that it falls short."""
-    return "blocked" if has_error(notes) else usual

@@ -15,11 +15,13 @@ from workbench.app.result_data import figure_data, overlay, table_data
 from workbench.compile.plan import is_fastest
 from workbench.precision.search.tuned import Tuning, priced_reasons
 from workbench.support.cards import card_of
-from workbench.support.plots import GREEN, GREY
+from workbench.support.plots import GREY
 from workbench.support.wording import time_unit
 
 _UNJUDGED = "The plan is kept, but has no verdict for the model as it is loaded now. It is judged before any use."
 _ON_THE_CURVE = "Click a point to judge its plan in full."
+_CURRENT = "#a56be0"
+"""The current plan's colour is none of those that a verdict has."""
 
 
 class Study(NamedTuple):
@@ -80,13 +82,13 @@ def _marked(curve: Any, tuning: Tuning) -> Any:
     along = _place_along(curve, tuning)
     if along is None:
         if is_finite:
-            level("current plan", tuning.error, 0.9, color=GREEN, width=1.5)
+            level("current plan", tuning.error, 0.9, color=_CURRENT, width=1.5)
         return drawn
     if not is_finite and math.inf not in list(curve.table.error):  # The plot has no strip for what gives NaN.
         return drawn
     x, is_at_right = along
     place: Json = {"x": [x], "y": [tuning.error]} if is_finite else {"x": [x], "y": [0], "yaxis": "y2"}
-    ring = {"symbol": "circle-open", "size": 17, "color": GREEN, "line": {"width": 3}}
+    ring = {"symbol": "circle-open", "size": 17, "color": _CURRENT, "line": {"width": 3}}
     words = {"text": ["current plan"], "textposition": "top left" if is_at_right else "top right"}
     return drawn.add_scatter(**place, **words, mode="markers+text", marker=ring, hoverinfo="skip", cliponaxis=False)
 

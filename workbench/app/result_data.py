@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import math
 import re
@@ -11,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from workbench.app.findings import VERDICT_TONES, card_data, finding, headline_tone, note_findings, speed_findings
+from workbench.app.findings import VERDICT_TONES, answer, card_data, finding, note_findings, speed_findings
 from workbench.app.graph_data import Json
 from workbench.check.comparison.comparison import Comparison, findings_of, headline_of
 from workbench.check.comparison.drift import Drift, summary_of
 from workbench.check.repair import Repair
-from workbench.support.cards import card_of
+from workbench.support.cards import card_of, tone_with
 from workbench.support.wording import duration, time_unit
 from workbench.targets.target import Target
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from workbench.timing.profile import Profile
 
 _MS = re.compile(r"(?<![a-z])ms(?![a-z])")
+_PIXELS_ABOVE_A_PLOT = 24
 _ERROR_FACTS = {
     "relative_l2": "relative L2",
     "own_error": "its own",
@@ -34,7 +36,14 @@ _ERROR_FACTS = {
 
 
 def figure_data(label: str, figure: Any, **extras: Any) -> Json:
-    return {"label": label, "figure": json.loads(figure.update_layout(template="none").to_json()), **extras}
+    """Return a figure. The tab says what its title would, and its subtitle is a caption, which can wrap."""
+    drawn = json.loads(figure.update_layout(template="none").to_json())
+    layout = drawn["layout"]
+    caption = html.unescape(layout.get("title", {}).get("subtitle", {}).get("text", ""))
+    if caption:
+        del layout["title"]
+        layout["margin"]["t"] = _PIXELS_ABOVE_A_PLOT
+    return {"label": label, "figure": drawn, "caption": caption, **extras}
 
 
 def table_data(frame: pd.DataFrame, first: Sequence[str] = ()) -> Json:
@@ -86,10 +95,10 @@ def releases_data(table: pd.DataFrame, target: Target) -> Json:
 
 def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
     """Return a comparison's data. It calls any precision a plan, so one that was asked for by name is named here."""
-    headline = f"{headline_of(comparison)} Compared {comparison.source}."
+    details = [f"Compared {comparison.source}."]
     if isinstance(precision, str):
-        headline += f" The plan is {precision} wherever it can be."
-    tone = headline_tone(VERDICT_TONES[comparison.verdict], comparison.notes)
+        details.append(f"The plan is {precision} wherever it can be.")
+    tone = tone_with(VERDICT_TONES[comparison.verdict], comparison.notes)
     table = comparison.table
     overlays = [
         overlay(name, dict(zip(table.node, table[column], strict=True)), "relative L2", alarming=comparison.tolerance)
@@ -102,7 +111,7 @@ def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
         table = table.assign(note=table.node.map(lambda node: remarks.get(node, "")))
     return {
         "findings": [
-            finding(headline, tone=tone),
+            answer(headline_of(comparison), details, tone),
             *note_findings(findings_of(comparison)),
             *note_findings(comparison.notes),
         ],
@@ -116,8 +125,8 @@ def accuracy_data(comparison: Comparison, precision: object = None) -> Json:
 def drift_data(drift: Drift) -> Json:
     """Return a drift's data. The table has each node's worst error over the steps that were compared node by node."""
     summary = summary_of(drift)
-    tone = headline_tone(VERDICT_TONES[drift.verdict], drift.nodes.notes)
-    findings = [finding(f"{summary.headline} {summary.scope}", [drift.first_node], tone)]
+    tone = tone_with(VERDICT_TONES[drift.verdict], drift.nodes.notes)
+    findings = [answer(summary.headline, [summary.scope], tone, [drift.first_node])]
     findings += [finding(text, tone="plain") for text in summary.worst]
     findings += [finding(text) for text in summary.more]
     findings += note_findings(drift.nodes.notes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workbench.app import disk
 from workbench.app.code import call_code
-from workbench.app.findings import VERDICT_TONES, finding, headline_tone, note_findings
+from workbench.app.findings import VERDICT_TONES, answer, finding, note_findings
 from workbench.app.graph_data import Json
 from workbench.app.plan_editing import judged_plan
 from workbench.app.precision_actions import data_options
@@ -14,6 +14,7 @@ from workbench.app.registry import job, shows
 from workbench.app.result_data import timing_data
 from workbench.app.session import Session
 from workbench.support.calls import JobCall
+from workbench.support.cards import card_of
 from workbench.support.errors import BadInput
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def show_shipment(session: Session, call: JobCall) -> None:
     steps = (
         "Copy the folder to the device, run “sh build.sh && python3 check.py” in it, and open its device-run.json here."
     )
-    findings = [finding(f"{shipment.headline} {steps}", tone=headline_tone("plain", shipment.notes))]
+    findings = [answer(shipment.headline, [steps], card_of(shipment).tone)]
     findings += [finding(text) for text in (*shipment.checked, *shipment.unchecked)]
     findings += note_findings(shipment.notes)
     is_of_plan = session.is_of_plan(call.options.get("precision"))

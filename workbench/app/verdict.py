@@ -100,44 +100,43 @@ def _scores_each_position(loaded: Loaded) -> bool:
 def verdict_data(verdict: Verdict, setup: Setup) -> Json:
     blockers = verdict.blockers
     sizes = setup.conversion.range
-    unfixed = [blocker for blocker in blockers if blocker.status in UNFIXED]
-    statuses = {blocker.status for blocker in blockers}
-    count = len({node for blocker in unfixed or blockers for node in blocker.nodes})
-    nodes = counted(count, "node") if count else "the model"
-    if unfixed:
-        headline = f"Blocked by {counted(len(unfixed), 'cause')}."
-        detail = f"TensorRT can't take {nodes}."
-    elif "unverified" in statuses:
-        headline = "Builds in trtexec, but not here."
-        detail = f"The workbench refuses {nodes}."
-    elif "refused" in statuses:
-        headline = "Converts here, but not in trtexec."
-        detail = f"NVIDIA's parser refuses {nodes}."
-    elif blockers:
-        headline = f"Converts with {len(blockers)} {'fix' if len(blockers) == 1 else 'fixes'}."
-        detail = f"TensorRT can't take {nodes} as exported."
-    else:
-        headline = "Converts as it is."
-        detail = ""
-    doubts = setup.loaded.doubts
-    tone = card_of(verdict).tone
-    if tone == "good" and doubts:
-        tone = "fixable"
+    card = card_of(verdict)
+    headline, detail = _banner_words(verdict)
+    doubts = setup.loaded.doubts  # The banner shows these notes.
     return {
-        "tone": tone,
+        "tone": card.tone,
         "doubts": doubts,
         "undone": _undone(setup.choices, blockers),
         "headline": headline,
         "detail": f"{detail} {verdict.scope} {verdict.checked}".strip(),
-        "notes": note_findings(verdict.notes),
+        "notes": note_findings(note for note in verdict.notes if note not in doubts),
         "placement": summary_in(verdict.notes),
         "suggested": suggested_range(sizes) or None,
         "fixed": not sizes.inputs,
         "counts": Counter(
             each.step.status for each in placed_nodes(setup.conversion.model, steps_of(verdict)).values()
         ),
-        "causes": [vars(blocker) | {"applied": blocker.status == "rewritten"} for blocker in blockers],
+        "causes": [
+            vars(blocker) | {"applied": blocker.status == "rewritten", "tone": point.tone}
+            for blocker, point in zip(blockers, card.points, strict=False)  # A card starts with its blockers.
+        ],
     }
+
+
+def _banner_words(verdict: Verdict) -> tuple[str, str]:
+    """Return the verdict's headline, with a count where that is shorter, and a sentence on its nodes."""
+    blockers = verdict.blockers
+    unfixed = [blocker for blocker in blockers if blocker.status in UNFIXED]
+    count = len({node for blocker in unfixed or blockers for node in blocker.nodes})
+    nodes = counted(count, "node") if count else "the model"
+    if verdict.converts:
+        return "Converts as it is.", ""
+    if unfixed:
+        return f"Blocked by {counted(len(unfixed), 'cause')}.", f"TensorRT can't take {nodes}."
+    if all(blocker.status == "rewritten" for blocker in blockers):
+        fixes = "1 fix" if len(blockers) == 1 else f"{len(blockers)} fixes"
+        return f"Converts with {fixes}.", f"TensorRT can't take {nodes} as exported."
+    return verdict.headline, ""
 
 
 def _undone(choices: Choices, blockers: Sequence[Blocker]) -> list[Json]:

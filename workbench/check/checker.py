@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from workbench.check.verdict.after_build import (
 )
 from workbench.check.verdict.blockers import UNFIXED
 from workbench.check.verdict.of_branches import of_branches
-from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED, RTX_LACKS_IT, ask_parser
+from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED, RTX_LACKS_IT, ParserAnswer, ask_parser
 from workbench.check.verdict.verdict import (
     Verdict,
     needs_own_importer,
@@ -188,7 +188,7 @@ class Checker:
     @cached_property
     def _table_verdict(self) -> Verdict:
         """The verdict of our tables alone, for a device to correct."""
-        return quick_verdict(self.setup.conversion, [NOT_ASKED] * len(self.setup.conversion), runs=True)
+        return self._first_verdict([NOT_ASKED] * len(self.setup.conversion), runs=True)
 
     def _node_counts(self, device: Device) -> list[int]:
         programs = (branch.program_for(device) for branch in self.branches)
@@ -203,12 +203,16 @@ class Checker:
 
     @cached_property
     def _quick_verdict(self) -> Verdict:
-        return quick_verdict(self.setup.conversion, ask_parser(self.setup))
+        return self._first_verdict(ask_parser(self.setup), runs=False)
 
     @cached_property
     def _unbuilt_verdict(self) -> Verdict:
         """The quick verdict, with what running the model in its range shows."""
-        return quick_verdict(self.setup.conversion, self._quick_verdict._answers, runs=True)
+        return self._first_verdict(self._quick_verdict._answers, runs=True)
+
+    def _first_verdict(self, answers: Sequence[ParserAnswer], *, runs: bool) -> Verdict:
+        verdict = quick_verdict(self.setup.conversion, answers, runs=runs)
+        return replace(verdict, notes=(*self.setup.loaded.doubts, *verdict.notes))
 
     @cached_property
     def _full_verdict(self) -> Verdict:

@@ -49,8 +49,7 @@ def compare_program(
     inputs = current.setup.loaded.inputs
     limit = usual_error(current, device, plan) if tolerance is None else tolerance
     real = padding_mask(inputs.arrays, mask)
-    if inputs.generated:
-        notes = [*notes, _GENERATED]
+    notes = [*notes, *_doubts_on(current.setup.loaded)]
     if device.is_the_target:
         return compare_on_device(program_for(current, device, plan), device, limit, mask, notes)
 
@@ -90,7 +89,7 @@ def compare_with_reference(
         raise BadInput(f"The tolerance must be finite, and zero or more, but is {tolerance}.")
     real = padding_mask(loaded.inputs.arrays, mask)
     other = _other(reference, current.setup)
-    notes = [*notes, _GENERATED] if loaded.inputs.generated else list(notes)
+    notes = [*notes, *_doubts_on(loaded)]
     if isinstance(precision, str):
         precision = as_plan(precision)
     if isinstance(precision, Plan | None):
@@ -107,6 +106,11 @@ def compare_with_reference(
         build(program, device).require_accepted()
     with progress.bar():
         return compare_with(Contest(program, device, plain, usual, tolerance, real), other, notes)
+
+
+def _doubts_on(loaded: Loaded) -> list[Note]:
+    """Return the reasons why agreeing on the loaded inputs may prove little."""
+    return [_GENERATED, *loaded.doubts] if loaded.inputs.generated else loaded.doubts
 
 
 def _plain_program(setup: Setup, notes: list[Note]) -> Program:

@@ -156,10 +156,11 @@ def with_notes(card: Card, notes: Sequence[Note], *, facts: Collection[str] | No
         title = counted(len(folded), "other note" if in_sight else "note")
         folds += (Fold(title, tuple(map(_point_of, folded))),)
     points = (*card.points, *map(_point_of, in_sight))
-    return replace(card, tone=_tone_with(card.tone, notes), points=points, folds=folds)
+    return replace(card, tone=tone_with(card.tone, notes), points=points, folds=folds)
 
 
-def _tone_with(usual: Tone, notes: Sequence[Note]) -> Tone:
+def tone_with(usual: Tone, notes: Sequence[Note]) -> Tone:
+    """Return the tone of an answer, darkened by the gravest of its notes."""
     severities = {note.severity for note in notes}
     if "error" in severities or usual == "blocked":
         return "blocked"

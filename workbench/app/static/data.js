@@ -3,6 +3,7 @@
 import { button, fill, html, problem } from "./dom.js";
 import { pathField } from "./files.js";
 import { Plot } from "./plots.js";
+import { caption } from "./results.js";
 
 /** @import { Store } from "./store.js" */
 /** @import { Figure } from "./topics.js" */
@@ -22,8 +23,8 @@ export function dataFields(store, label) {
   const example = "resize=256 crop=224 normalize=imagenet, rate=16000, a preprocessor_config.json or a tokenizer.json";
   const prepare = pathField(store, "Prepare", { kind: "json", placeholder: example, changed });
   const values = () => ({ data: data.input.value, prepare: prepare.input.value });
-  const draw = (/** @type {Figure} */ { label, figure }) =>
-    fill(preview, html("div.toolbar.muted", label), new Plot(store, figure).element);
+  const draw = (/** @type {Figure} */ shown) =>
+    fill(preview, html("div.caption", shown.label), caption(shown), new Plot(store, shown.figure).element);
   const toggle = () =>
     preview.firstChild
       ? fill(preview)

@@ -93,17 +93,6 @@ export function selectionMarks({ data, layout }, isMarked) {
   }));
 }
 
-/**
- * The tab and the findings say what a title would, so only its subtitle stays.
- * @param {any} layout
- */
-function withoutTitle(layout) {
-  const source = layout.title?.subtitle?.text;
-  return source
-    ? { ...layout, title: { text: source, font: { size: 11 } }, margin: { ...layout.margin, t: 26 } }
-    : layout;
-}
-
 export class Plot {
   #drawnFor = "";
 
@@ -144,7 +133,7 @@ export class Plot {
     const drawn = await Plotly.react(
       element,
       figure.data,
-      { ...withoutTitle(structuredClone(figure.layout)), ...size, annotations, template: TEMPLATE, uirevision: "kept" },
+      { ...structuredClone(figure.layout), ...size, annotations, template: TEMPLATE, uirevision: "kept" },
       CONTROLS,
     );
     if (!isNew) return;

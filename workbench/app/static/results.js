@@ -15,11 +15,12 @@ import { Table } from "./table.js";
 export function findings(store, list) {
   // A note may name a node that only a rewrite made. While the graph is still on its way, any node may be in it.
   const isDrawn = (/** @type {string} */ key) => !store.state.graph || store.node(key);
-  return list?.map(({ text, nodes, tone, choice }) =>
+  return list?.map(({ text, headline = "", nodes, tone, choice }) =>
     html(
       "div.finding",
       { "data-tone": tone },
-      text,
+      headline && html("b", headline),
+      text.slice(headline.length),
       " ",
       nodes.some(isDrawn) && html("button.link", { onclick: () => store.select(nodes) }, "Show"),
       " ",
@@ -74,6 +75,11 @@ function linkedPlot(store, { figure, action, picks }) {
   });
 }
 
+/** @param {Figure} [figure] */
+export function caption(figure) {
+  return figure?.caption && html("div.caption", figure.caption);
+}
+
 /**
  * `tools` stand beside the result, and `savers` below it.
  * @param {Store} store
@@ -100,7 +106,7 @@ export function resultView(store, topic, { about, form, tools, savers, clicked }
     turns.hidden = !result;
     fill(pager, pages.length > 1 && crumbs);
     fill(hint, (store.live || !figure?.action) && figure?.about);
-    fill(content, plot?.element ?? (result?.table && table.element));
+    fill(content, plot ? [caption(figure), plot.element] : result?.table && table.element);
   };
   const summarise = () => {
     const result = store.state[topic];

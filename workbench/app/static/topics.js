@@ -54,6 +54,7 @@
  * @property {string} fix
  * @property {string} rule
  * @property {boolean} applied
+ * @property {string} tone
  * @property {string} nvidia
  * @property {string} source
  */
@@ -127,13 +128,22 @@
 /** @typedef {string | number | null} Cell Among numbers, text is NaN or infinity. */
 /** @typedef {{cells: Cell[], nodes: string[], members?: Row[]}} Row */
 /** @typedef {{columns: string[], rows: Row[]}} TableData */
-/** @typedef {{text: string, nodes: string[], tone: string | null, choice?: {rule: string, wanted: boolean}}} Finding */
+/**
+ * @typedef {object} Finding
+ * @property {string} text
+ * @property {string} [headline] The start of the text, in the first finding of a result.
+ * @property {string[]} nodes
+ * @property {string | null} tone
+ * @property {{rule: string, wanted: boolean}} [choice]
+ */
+
 /** @typedef {{data: any[], layout: any}} PlotlyFigure */
 
 /**
  * @typedef {object} Figure
  * @property {string} label
  * @property {PlotlyFigure} figure
+ * @property {string} caption Where its numbers come from.
  * @property {[string, string[]][]} [picks] The nodes of each point's label.
  * @property {string} [action] What a click on a point asks for, if it selects no node.
  * @property {string} [about]

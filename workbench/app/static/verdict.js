@@ -82,7 +82,7 @@ function causeCard(store, cause) {
   const toggle = () => store.act(cause.applied ? "undo" : "apply", { rule });
   return html(
     "div.cause",
-    { "data-tone": cause.applied ? "fixable" : "blocked" },
+    { "data-tone": cause.tone },
     html(
       "header",
       html("b", cause.op),
