@@ -109,7 +109,7 @@ class _Nodes:
     def _add_node(self, node: ir.Node, boxes: Boxes) -> None:
         placed = self._drawn[node.name or ""]
         read = list(node.inputs)
-        results = []
+        results: list[int] = []
         bodies = list(subgraphs(node))
         if bodies:
             boxes = boxes.in_body(f"{node.op_type} {node.name}")
@@ -147,13 +147,13 @@ class _Nodes:
         inputs = {port.value: port for port in body_inputs(holder, body)}
         for value, boxes in grouped(list(inputs), around):
             port = inputs[value]
-            self._add_input(value, boxes, port.outer, port.partner and port.partner.name)
+            self._add_input(value, boxes, port.outer, port.partner.name if port.partner else None)
         self._add_nodes(body, around)
         first = len(self.nodes)
         outputs = {port.value: port for port in body_outputs(holder, body)}
         for value, boxes in grouped(list(outputs), around):
             port = outputs[value]
-            drawn = self._add_output(value, boxes, port.partner and port.partner.name)
+            drawn = self._add_output(value, boxes, port.partner.name if port.partner else None)
             if port.outer and port.outer.name:
                 drawn["becomes"] = port.outer.name
         return range(first, len(self.nodes))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from workbench.check.verdict.blockers import Blocker
 from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED
 from workbench.check.verdict.verdict import Verdict
+from workbench.compile.conversion.step import Step
 from workbench.rewrites.registry import ENGINE_FOR_EACH_BRANCH
 from workbench.support.errors import Diagnostic
 from workbench.support.notes import distinct
@@ -21,15 +22,7 @@ def of_branches(whole: Verdict, flag: str, branches: Mapping[bool, Verdict]) -> 
     ifs = [step.index for step in steps if step.op == "If" and step.inputs[0].name == flag]
     for index in ifs:
         parts = [each._steps[index] for each in branches.values()]
-        steps[index] = replace(
-            steps[index],
-            status="rewritten",
-            diagnostic=reason,
-            change=rule.at(steps[index].node),
-            calls=tuple(call for part in parts for call in part.calls),
-            inner=tuple(inner for part in parts for inner in part.inner),
-            other_ports=tuple(port for part in parts for port in (*part.other_ports, *part.outputs)),
-        )
+        steps[index] = _with_layers_of(steps[index], parts, reason)
     nodes = tuple(steps[index].node for index in ifs)
     split = Blocker(
         "If", "rewritten", nodes, reason.cause, steps[ifs[0]].fix, rule.name, str(whole._answers[ifs[0]]), ""
@@ -50,6 +43,19 @@ def of_branches(whole: Verdict, flag: str, branches: Mapping[bool, Verdict]) -> 
         _steps=steps,
         _answers=whole._answers,
         _placement=whole._placement,
+    )
+
+
+def _with_layers_of(step: Step, parts: Sequence[Step], reason: Diagnostic) -> Step:
+    """Return the If's step with what it became in each branch's engine."""
+    return replace(
+        step,
+        status="rewritten",
+        diagnostic=reason,
+        change=ENGINE_FOR_EACH_BRANCH.at(step.node),
+        calls=tuple(call for part in parts for call in part.calls),
+        inner=tuple(inner for part in parts for inner in part.inner),
+        other_ports=tuple(port for part in parts for port in (*part.other_ports, *part.outputs)),
     )
 
 

@@ -178,7 +178,7 @@ class Step:
         served = {each.value for step in self.walk() for each in step.reasons if each.kind == "way"}
         said = (pair for step in self.walk() for pair in step._said("purpose"))
         purposes = {value: text for text, value in said if value not in served}
-        unread = {}
+        unread: dict[Value | None, str] = {}
         if self.outputs and not self.inner:
             needed = needed_calls(self.calls, names)
             unread = {y: _UNREAD for call in set(self.calls).difference(needed) for y in call.outputs}

@@ -231,7 +231,7 @@ class Slice(Moving):
         fill: Mention | None = None,
         given_axes: Mention | None = None,
     ) -> str:
-        axes = self.axes if given_axes is None else given_axes.entries or [given_axes]
+        axes = self.axes if given_axes is None else given_axes.entries or [str(given_axes)]
         is_from_start = set(start.entries) == {"0"}
         if axes is None and is_from_start and "0" in stride.entries and {*stride.entries} <= {"0", "1"}:
             return f"repeat {x} to fill the shape {size.values}"
