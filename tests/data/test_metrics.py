@@ -164,6 +164,14 @@ def test_character_errors_rise_from_those_of_fp32_on_the_labels():
     assert measure.loss(totals) == 2 / 4
 
 
+def test_a_few_texts_with_no_new_error_do_not_prove_a_small_rate():
+    reader = wb.load(parsed("g (float[n,5,8] x) => (float[n,5,8] y) { y = Relu(x) }"))
+    texts = spelled(*(f"{a}-{b}--" for a in "abcdef" for b in "abcdef"))
+    tuned = reader.tune("fp16", data=texts, metric="cer", budget=0.01)
+    assert tuned.error == 0
+    assert not tuned.conclusive
+
+
 def test_the_edit_distance_is_that_of_its_definition():
     @functools.cache
     def defined(a, b):

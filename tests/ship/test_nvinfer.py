@@ -86,6 +86,15 @@ def test_a_sample_may_show_the_scale_but_never_the_colours(tmp_path, values, sca
     assert "nvinfer-incomplete" in codes_of(shipment)
 
 
+@pytest.mark.parametrize(("values", "scale"), [(PIXELS / 127.5 - 1, "0.007843137255"), (PIXELS / 100, "FILL_IN")])
+def test_a_bare_folder_of_images_gives_its_scale_unless_the_sample_contradicts_it(tmp_path, frames, values, scale):
+    bench_of("float[1, 6, 8, 3] x", sample={"x": np.float32(values[None])}).ship(
+        tmp_path, precision="fp16", data=frames
+    )
+    keys = keys_in(tmp_path)
+    assert (keys["net-scale-factor"], keys["model-color-format"]) == (scale, "0")
+
+
 def test_a_models_own_preparation_gets_plain_pixels(tmp_path):
     bench = bench_of("float[1, 3, 6, 8] x").with_preparation(normalize="imagenet", pixels="bgr")
     assert "nvinfer-incomplete" not in codes_of(bench.ship(tmp_path))

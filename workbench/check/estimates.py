@@ -105,7 +105,7 @@ class ErrorEstimate:
     @property
     def has_odd_labels(self) -> bool:
         """Whether FP32 gets so little right that there is little to lose."""
-        return bool(self.hits and self.levels and self.levels[0] < _LEAST_ACCURACY)
+        return bool(self.hits and self.rows is not None and self.rows[:, 3].sum() < _LEAST_ACCURACY * self.hits)
 
     @property
     def spread(self) -> float:
@@ -140,6 +140,7 @@ def _binomial_margins(events: float, count: float) -> tuple[float, float]:
     """Return how far Clopper and Pearson's interval reaches below and above the share that was seen."""
     from scipy.special import betaincinv  # Slow to import, and only a metric needs it.
 
+    events = min(events, count)  # A text may have more edits than characters.
     low = betaincinv(events, count - events + 1, (1 - CONFIDENCE) / 2) if events else 0.0
     high = betaincinv(events + 1, count - events, (1 + CONFIDENCE) / 2) if events < count else 1.0
     return events / count - low, high - events / count

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from workbench.compile.loaded import Loaded
+from workbench.data.batches.array_sets import with_images_prepared
 from workbench.data.batches.feeding import image_input_of
 from workbench.data.datasets.dataset import Dataset, stream_of
-from workbench.data.datasets.image_input import ImageInput, Scaling
+from workbench.data.datasets.image_input import UNKNOWN_SCALE, ImageInput, Scaling
 from workbench.precision.experiment import LabOptions
 
 Fit = Literal["stretch", "crop", "centre", "corner"]
@@ -35,10 +36,12 @@ def frame_input_of(loaded: Loaded, options: LabOptions) -> FrameInput:
     image = image_input_of(loaded.model, loaded.inputs)
     if image is None:
         return FrameInput()
-    for data in (options.validation, options.data):
+    for data in map(with_images_prepared, (options.validation, options.data)):
         if isinstance(data, Dataset) and stream_of(data).kind == "image":
-            preparation, _ = stream_of(data).preparation.fitted(image)
-            return _from_steps(preparation.function)
+            preparation, notes = stream_of(data).preparation.fitted(image)
+            frames = _from_steps(preparation.function)
+            is_contradicted = image.is_real and any(note.code == UNKNOWN_SCALE for note in notes)
+            return replace(frames, scaling=None) if is_contradicted else frames
     if image.color:
         return FrameInput(Scaling(1), image.color)
     return FrameInput(_scaling_of_sample(image))

@@ -14,6 +14,7 @@ from workbench.network.dtypes import UINT8, Array, is_float
 
 PIXEL_COLOR = "workbench.pixel_color"
 """This key of an input's metadata says that the model prepares its pixels itself, and names their colours."""
+UNKNOWN_SCALE = "images-scale-unknown"
 NORMALIZATIONS = {"imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), "half": ((0.5,), (0.5,))}
 
 # A value that was an 8-bit pixel comes back this near to a whole number, even from float16.

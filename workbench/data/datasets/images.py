@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from workbench.data.datasets.frames import Frame, Size
-from workbench.data.datasets.image_input import ImageInput, Scaling, are_pixels, in_layout
+from workbench.data.datasets.image_input import UNKNOWN_SCALE, ImageInput, Scaling, are_pixels, in_layout
 from workbench.data.datasets.pixels import read_pixels
 from workbench.network.dtypes import Array
 from workbench.support.notes import Note
@@ -98,13 +98,13 @@ class ImageSteps:
         """Take the scale from the loaded sample, where that is not from 0 to 1."""
         if not wanted.is_real:
             text = f"The images are from 0 to 1, and no loaded sample shows that '{wanted.name}' takes that."
-            return self, [Note.warning("images-scale-unknown", f"{text} Load one, or prepare them with a scale.")]
+            return self, [Note.warning(UNKNOWN_SCALE, f"{text} Load one, or prepare them with a scale.")]
         if are_pixels(Scaling().pixels_of(wanted.values)):
             return self, []
         found = wanted.usual_scaling()
         if found is None:
             text = f"The images are from 0 to 1, but the loaded '{wanted.name}' is from {wanted.span}."
-            return self, [Note.warning("images-scale-unknown", f"{text} Prepare them with divide, mean and std.")]
+            return self, [Note.warning(UNKNOWN_SCALE, f"{text} Prepare them with divide, mean and std.")]
         setting, scaling = found
         note = Note.info("images-scaled", f"Images are prepared with {setting}, as the loaded '{wanted.name}' is.")
         return replace(self, **scaling._asdict()), [note]

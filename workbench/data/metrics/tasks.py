@@ -219,6 +219,7 @@ class CharacterErrors(OfOneOutput):
     title = "rise of the character error rate"
     ranks = (2, 3)
     needs = "scores as [batch, steps, characters] or [steps, batch, characters]"
+    counts_hits = True
     most_searched = 128
 
     def expect(self, reference: Outputs, batch: Samples) -> Any:
@@ -235,12 +236,13 @@ class CharacterErrors(OfOneOutput):
         wanted, baseline, blank = expected
         paths = best_paths(wide(self.output(outputs)), batch.size)
         rise = np.array([edit_distance(collapsed(path, blank), text) for path, text in zip(paths, wanted)]) - baseline
-        rows = np.stack([rise.clip(0), (-rise).clip(0), [len(text) for text in wanted], baseline], 1).astype(float)
+        lengths = np.array([len(text) for text in wanted])
+        rows = np.stack([rise.clip(0), (-rise).clip(0), lengths, lengths - baseline], 1).astype(float)
         return rows if len(rows) == batch.size else rows.sum(0, keepdims=True)
 
     def levels(self, totals: Array) -> tuple[float, float] | None:
-        more, fewer, count, full = totals
-        return full / max(count, 1), (full + more - fewer) / max(count, 1)
+        more, fewer, count, right = totals
+        return (count - right) / max(count, 1), (count - right + more - fewer) / max(count, 1)
 
 
 def _real(batch: Samples, shape: tuple[int, ...]) -> Array:

@@ -129,7 +129,8 @@ def top_k_in_rounds(
         k = count.numpy().item()
     if k <= _TOP_K_AT_ONCE:
         return None
-    require_at_most(k, MAX_TOP_K_ROUNDS * _TOP_K_AT_ONCE, "elements in order", "Lower K, or sort on the host.")
+    hint = "Lower K, or end the model here with cut(before=...) and sort on the host."
+    require_at_most(k, MAX_TOP_K_ROUNDS * _TOP_K_AT_ONCE, "elements in order", hint)
     op.remark(f"It selects {-(-k // _TOP_K_AT_ONCE)} times over.")
     values = move_axis(x, normal_axis(axis, x.rank), -1)
     left = expand(arange(op, size(values, -1)), sizes(values))
@@ -176,7 +177,8 @@ def _order(x: Ref) -> int:
     if x.rank < 2 or x.static_size(-1, "the matrix's size") != x.static_size(-2, "the matrix's size"):
         raise InvalidModel(f"The input must hold square matrices, but is {x.type}.")
     order = x.static_size(-1, "the matrix's size")
-    require_at_most(order, MAX_MATRIX_SIZE, "steps of elimination", "Do this step on the host.")
+    hint = "End the model here with cut(before=...), and do this step on the host."
+    require_at_most(order, MAX_MATRIX_SIZE, "steps of elimination", hint)
     return order
 
 

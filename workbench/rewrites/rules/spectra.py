@@ -86,7 +86,7 @@ def _transform(x: Ref, length: Size, inverse: bool, onesided: bool) -> Ref:
     """Transform the last axis but one. The last holds the real part, and perhaps the imaginary one."""
     op = x.op
     half = quotient(length, 2) + 1
-    hint = "Use shorter frames, or transform on the host."
+    hint = "Use shorter frames, or end the model here with cut(before=...) and transform on the host."
     require_always_at_most(length, MAX_DFT_LENGTH, "points in one transform", hint)
     op.remark("Its cost grows with the square of the length, where an FFT's would not.")
     if _feeds_a_phase(op.node):
