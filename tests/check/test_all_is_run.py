@@ -202,4 +202,4 @@ def test_a_detector_that_lists_all_rows_together_gets_one_image_at_a_time():
     model = parsed(text, constants={"rows": np.int64([0, 4, 6]), "channels": np.int64([1]), **limits})
     images = floats(16, 4, 2, 3)
     judged = wb.load(model, {"x": images[:1]}, target="jetpack:6.2").precision_lab(images).judge(wb.Plan(), budget=0.1)
-    assert "all 17 samples" in repr(judged.details())
+    assert "all 16 samples" in repr(judged.details())

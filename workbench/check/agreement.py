@@ -211,7 +211,8 @@ def _on_the_rest(
         progress.report(f"Running all the data, {counted(samples, 'sample')} so far")
         expected = original.expected_without_labels(edge.batch, measure, criteria.mask)
         (tally if edge.is_promised else apart).add(edge, _estimate(program, device, measure, edge, expected)[0])
-        samples += edge.batch.size
+        if edge.is_promised:  # The loaded inputs are no part of the data.
+            samples += edge.batch.size
         if len(tally.broken) == _MOST_KEPT:
             break
     agreement = replace(agreement, samples=samples)
