@@ -167,7 +167,7 @@ def show_tuning(session: Session, call: JobCall) -> None:
     assert call.maker
     tuning = call.result
     asked = call.arguments[0] if call.arguments else call.options.get("precision")
-    precision = asked if is_fastest(asked) else tuning.precision.replace("fp32", "")
+    precision = str(asked) if is_fastest(asked) else tuning.precision.replace("fp32", "")
     terms = PlanTerms(call.maker.options, tuning.budget, precision, call.options.get("gpu") or "")
     lab = PrecisionLab(call.maker.result, session.current.lock, Calls())  # The app shows its own calls by itself.
     judged = JudgedPlan(lab, tuning, is_by_device=bool(call.options.get("device")))

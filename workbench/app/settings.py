@@ -23,7 +23,7 @@ from workbench.support.errors import BadInput
 
 GIVEN_IN_PYTHON = "(as given in Python)"
 
-_NO_SHAPES = {"profiles": [{}], "size_ranges": "", "dynamic_batch": "", "state": None}
+_NO_SHAPES: dict[str, Any] = {"profiles": [{}], "size_ranges": "", "dynamic_batch": "", "state": None}
 _LEFT_OUT = {"shapes": _NO_SHAPES, "inputs": {"inputs": ""}, "inputs and shapes": _NO_SHAPES | {"inputs": ""}}
 """The fields that belong to one model, as they are when empty."""
 

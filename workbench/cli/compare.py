@@ -46,10 +46,10 @@ def run(arguments: Namespace) -> int:
     options["precision"] = precision_of(arguments)
     if arguments.steps is not None:
         return _compare_steps(arguments, bench, options)
-    reference = None if arguments.reference is None else load_model(arguments.reference)
-    result = bench.compare(reference=reference, **options)
+    result = bench.compare(reference=arguments.reference, **options)
     if arguments.output:
-        result.save(other_than(arguments.output, (*loaded_files(bench), *(reference.files if reference else ()))))
+        others = () if arguments.reference is None else load_model(arguments.reference).files
+        result.save(other_than(arguments.output, (*loaded_files(bench), *others)))
     data = result.to_dict()
     data["nodes"] = data.pop("rows")
     show(arguments, "\n".join((repr(result), "", *_worst(data["nodes"]))), data)

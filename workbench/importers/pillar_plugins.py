@@ -139,7 +139,8 @@ def pillar_scatter(
     require_integers("the coordinates", coordinates)
     require_integers("the numbers of pillars", counts)
     result = TensorType(plugin_float(features), (batch, channels, *dense_shape))
-    return Meaning([result], partial(_scattered, *dense_shape))
+    height, width = dense_shape
+    return Meaning([result], partial(_scattered, height, width))
 
 
 def _scattered(height: int, width: int, features: Array, coordinates: Array, counts: Array) -> Array:

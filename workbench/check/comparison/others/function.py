@@ -90,7 +90,8 @@ class OtherFunction(Other):
                     stack.enter_context(each.register_forward_hook(partial(self._watch, name)))
         tensors = {name: self._tensor(array) for name, array in arrays.items()}
         # An export often leaves out some of the parameters, as that of a transformer does its cache.
-        if _needs_keywords(self._module.forward if function is self._module else function, list(tensors)):
+        is_module = isinstance(function, self._torch.nn.Module)
+        if _needs_keywords(self._module.forward if is_module else function, list(tensors)):
             return function(**tensors)
         return function(*tensors.values())
 

@@ -158,7 +158,7 @@ class _Comparer:
 
     def _sketch(self, program: Program, device: Device) -> Arrays:
         """Sketch our tensors, keep our random draws, and return our outputs."""
-        outputs = {}
+        outputs = dict[str, Any]()
         self._draws.clear()
         self._ours.sketch(program.sample)
         for arrays in program_tensors(program, device, []):
@@ -212,7 +212,7 @@ class _Comparer:
         first = None
         for node in inner_first(self._contest.program.original.graph):
             name = node.name or ""
-            measured = [y.name for y in node.outputs if y.name in differences]
+            measured = [y.name for y in node.outputs if y.name and y.name in differences]
             if not measured:
                 rows[name] = PairedRow(name, node.op_type)
                 continue

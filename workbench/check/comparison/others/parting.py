@@ -59,7 +59,7 @@ def _lacked_weight(ours: Side, span: Sequence[str], theirs: Sequence[np.ndarray]
     if theirs is None:
         return None
     floats = [x.astype(np.float32).ravel() for x in theirs if _is_float(x)]
-    known = np.sort(np.concatenate([*floats, np.float32([np.inf])]))
+    known = np.sort(np.concatenate([*floats, np.array([np.inf], np.float32)]))
     for name in (name for name in span if ours.makers[name].source != "constants"):
         for weight, array in weights_of(ours, name).items():
             # A fused node has a single number, such as an epsilon, as an attribute or in its definition.

@@ -71,7 +71,7 @@ class Sketch:
 
 @cache
 def _signs() -> Array:
-    return np.random.default_rng(0).choice(np.float32([-1, 1]), _ROWS * _LENGTH)
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), _ROWS * _LENGTH)
 
 
 def _signed_sums(flat: Array) -> Array:
