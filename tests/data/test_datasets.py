@@ -249,4 +249,4 @@ def test_the_command_tunes_on_a_folder_of_images(tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     assert result["conclusive"] and result["share"] > 0.9 and "Thumbs.db" in " ".join(result["notes"])
     with pytest.raises(wb.WorkbenchError, match=r"at '\d/\d+\.png'.*must be \[batch, 1, 8, 8\]"):
-        sample("digits").tune("int8", data=wb.dataset(tmp_path / "digits"))
+        sample("digits").tune("int8", data=wb.dataset(tmp_path / "digits", "color=rgb"))

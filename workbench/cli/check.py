@@ -18,6 +18,7 @@ from workbench.cli.common import (
 )
 from workbench.support.cards import Point, card_of
 from workbench.support.notes import has_error
+from workbench.support.wording import counted
 
 if TYPE_CHECKING:
     from workbench.compile.setup import Setup
@@ -39,7 +40,7 @@ def run(arguments: Namespace) -> int:
     data = verdict.to_dict()
     counts = Counter(row["status"] for row in data["nodes"])
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    ending = [f"{counts.total():,} nodes: {statuses}.", _how_to_check_more(setup_of(bench))]
+    ending = [f"{counted(counts.total(), 'node')}: {statuses}.", _how_to_check_more(setup_of(bench))]
     has_fixes = all(each.status in ("rewritten", "refused") and not each.imported for each in verdict.blockers)
     if verdict.blockers and has_fixes:
         ending.insert(1, "`workbench repair` applies the fixes.")

@@ -204,7 +204,7 @@ def _has_objectness(name: str, scores: Array, *, is_usual: bool) -> bool:
     is_doubtful = (not is_seen and best <= _IDLE_SCORE) if is_usual else is_seen
     if is_doubtful:
         cause = f"The fifth number of each box in '{name}' may be an objectness, as in YOLOv5, or a class's score."
-        raise BadInput(cause, hint="Give objectness=True or objectness=False.")
+        raise BadInput(cause, hint="Give objectness=True for YOLOv5's head, or objectness=False for YOLOv8's.")
     return is_usual
 
 

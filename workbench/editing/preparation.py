@@ -219,9 +219,10 @@ def _pixels_behind(image: ImageInput, scaling: Scaling) -> tuple[Array, list[Not
 
 def _summary(new: ir.Value, dtype: DType, pixels: str, scaling: Scaling, color: str | None) -> Note:
     steps = [f"turns them to {color.upper()}"] if color else []
-    for words, numbers, neutral in zip(("divides by", "subtracts", "divides by"), scaling, (1, 0, 1), strict=True):
+    parts = (("divides by", (scaling.divide,), 1), ("subtracts", scaling.mean, 0), ("divides by", scaling.std, 1))
+    for words, numbers, neutral in parts:
         if (np.array(numbers) != neutral).any():
-            steps.append(f"{words} {', '.join(f'{number:g}' for number in np.ravel(numbers))}")
+            steps.append(f"{words} {', '.join(f'{number:g}' for number in numbers)}")
     colours = "grey" if pixels == "gray" else pixels.upper()
     text = f"'{new.name}' now takes {colours} pixels as {dtype} {shape_text(new.shape)}. "
     text += f"The model {', then '.join(steps or ['casts them'])}. On seeded pixels, that gives what NumPy does."

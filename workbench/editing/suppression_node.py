@@ -40,7 +40,8 @@ def plugin_node(model: ir.Model, nms: EfficientNms, boxes: ir.Value, scores: ir.
 
 def loop_node(model: ir.Model, nms: EfficientNms, boxes: ir.Value, scores: ir.Value) -> ir.Node:
     """Return the call of a function that is added to `model`. It holds what the rewrite for RTX makes of the plugin."""
-    _, count, classes = scores.shape or ()
+    assert scores.shape is not None
+    _, count, classes = scores.shape
     if not isinstance(count, int):
         count = "boxes"
     inputs = [

@@ -187,6 +187,6 @@ class NewNodes:
     def _constant(self, array: Array, wanted: str) -> ir.Value:
         name = self.name(wanted)
         tensor = ir.tensor(array, name=name)
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape), const_value=tensor)
         self._graph.register_initializer(value)
         return value

@@ -129,10 +129,12 @@ def _of_raw_rows(name: str, x: Array) -> _Layout | None:
     scores = rows[..., 4:]
     are_chances = ~((scores < 0) | (scores > _MOST_CHANCE)).any((0, 1))
     count = int(np.cumprod(are_chances).sum())
-    return _Layout(name, centred=_are_centred(rows[..., :4]), width=4 + count) if count else None
+    return _Layout(name, centred=_are_centred(name, rows[..., :4]), width=4 + count) if count else None
 
 
-def _are_centred(boxes: Array) -> bool:
+def _are_centred(name: str, boxes: Array) -> bool:
+    if "pred_boxes" in name and boxes.max(initial=0) <= 1:  # DETR's. Others of that name are corners, in pixels.
+        return True
     is_padding = (boxes == boxes[..., :1]).all(-1)
     return share_of_corners(boxes[~is_padding]) <= MOST_SHARE_IF_CENTRED
 
@@ -168,12 +170,13 @@ def _beside(boxes: str, arrays: Outputs) -> _Layout | None:
     if not scores:
         return None
     count = next((name for name, x in arrays.items() if "num" in name.lower() and x.size == rows[0] and rows[1:]), None)
-    values = arrays[scores]
-    is_like_detr = "pred_boxes" in boxes and arrays[boxes].max(initial=0) <= _MOST_CHANCE
-    centred = bool(is_like_detr or _are_centred(arrays[boxes]))
-    if values.shape == rows or ((values >= 0) & (values <= 1)).all():
-        return _Layout(boxes, scores, classes, count, centred=centred)
-    return _Layout(boxes, scores, classes, count, "softmax" if _has_background(values) else "sigmoid", centred)
+    return _Layout(boxes, scores, classes, count, _kind_of(arrays[scores], rows), _are_centred(boxes, arrays[boxes]))
+
+
+def _kind_of(scores: Array, rows: tuple[int, ...]) -> str:
+    if scores.shape == rows or ((scores >= 0) & (scores <= 1)).all():
+        return "probabilities"
+    return "softmax" if _has_background(scores) else "sigmoid"
 
 
 def _has_background(logits: Array) -> bool:
