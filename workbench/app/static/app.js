@@ -134,18 +134,7 @@ function workArea(store, view) {
   const page = html("div.page");
   const graph = ["app", "graph", "steps"].includes(view) ? new GraphView(store) : null;
   const layers = ["app", "steps"].includes(view) ? new LayersView(store) : null;
-  const pages = new Map();
-  store.watch(["tab"], ({ tab }) => {
-    if (PAGES[tab] && !pages.has(tab)) pages.set(tab, PAGES[tab](store));
-    fill(page, pages.get(tab));
-    if (layers && graph) layers.active = graph.stepping = tab === "steps";
-    graph?.revealSelection();
-  });
-  store.watch(
-    ["tab", "support", "accuracy", "timing", "precision", "ship"],
-    ({ tab }) => COLOUR_OF_TAB[tab] && graph?.colourBy(COLOUR_OF_TAB[tab]),
-  );
-  return html(
+  const body = html(
     "div.body",
     page,
     layers && stepControls(store),
@@ -153,6 +142,19 @@ function workArea(store, view) {
     layers?.element,
     !["model", "python"].includes(view) && nodePanel(store),
   );
+  const pages = new Map();
+  store.watch(["tab"], ({ tab }) => {
+    if (PAGES[tab] && !pages.has(tab)) pages.set(tab, PAGES[tab](store));
+    fill(page, pages.get(tab));
+    body.classList.toggle("wb-beside-result", Boolean(page.querySelector(".wb-result")));
+    if (layers && graph) layers.active = graph.stepping = tab === "steps";
+    graph?.revealSelection();
+  });
+  store.watch(
+    ["tab", "support", "accuracy", "timing", "precision", "ship"],
+    ({ tab }) => COLOUR_OF_TAB[tab] && graph?.colourBy(COLOUR_OF_TAB[tab]),
+  );
+  return body;
 }
 
 /**

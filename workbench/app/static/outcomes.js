@@ -36,6 +36,14 @@ function placed(outcome) {
   return { ...outcome, element, isSeen };
 }
 
+/**
+ * A bar that stands at "0 of 1" would seem stuck.
+ * @param {State["progress"]} progress
+ */
+function isCounted(progress) {
+  return (progress?.total ?? 0) > 1;
+}
+
 /** @param {State} state */
 function progressWords({ progress, pending, isWaiting }) {
   if (isWaiting)
@@ -43,8 +51,8 @@ function progressWords({ progress, pending, isWaiting }) {
       html("b", "The kernel is busy."),
       " Clicks take effect when it is free. After a restart, run this cell again.",
     ];
-  const count = progress?.total
-    ? ` ${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}`
+  const count = isCounted(progress)
+    ? ` ${progress?.done.toLocaleString("en")} of ${progress?.total?.toLocaleString("en")}`
     : "";
   const queue = pending.length > 1 ? ` · ${counted(pending.length - 1, "more job")}` : "";
   return `${progress?.activity ?? "Starting"}…${count}${queue}`;
@@ -123,7 +131,7 @@ export function statusBar(store, root) {
     );
     bar.hidden = !isBusy;
     cancel.hidden = !state.pending.length;
-    if (state.progress?.total) Object.assign(bar, { max: state.progress.total, value: state.progress.done });
+    if (isCounted(state.progress)) Object.assign(bar, { max: state.progress?.total, value: state.progress?.done });
     else bar.removeAttribute("value");
     fill(words, isBusy ? progressWords(state) : html("code", state.code.at(-1)));
     words.title = words.textContent ?? "";

@@ -11,7 +11,7 @@ const ROW_HEIGHT = 26;
 const WIDEST_NAME = 220;
 const NARROWEST_TEXT = 120;
 const NAMES = ["node", "step"];
-const ROWS_DRAWN = 70;
+const SPARE_ROWS = 8;
 
 /**
  * A spreadsheet would run text that starts like a formula, so that gets an apostrophe.
@@ -71,6 +71,8 @@ export class Table {
   #selected = new Set();
   /** @type {Row | undefined} The one that was clicked or reached by key last. */
   #cursor;
+  /** @type {Map<Row, HTMLElement>} The rows that are elements. To make them anew at each click would slow it. */
+  #drawn = new Map();
   #head = html("div.row.head", { role: "row" });
   #body = html("div.rows");
   #count = html("span.muted");
@@ -173,6 +175,8 @@ export class Table {
     headings[focused]?.focus();
     fill(this.#count, counted(this.#rows.length, "row"));
     this.#body.style.height = `${this.#rows.length * ROW_HEIGHT}px`;
+    this.#drawn = new Map();
+    fill(this.#body);
     this.#draw();
   }
 
@@ -232,12 +236,18 @@ export class Table {
   }
 
   #draw() {
-    const first = Math.max(0, Math.floor(this.#scroller.scrollTop / ROW_HEIGHT) - 5);
-    this.#body.style.paddingTop = `${first * ROW_HEIGHT}px`;
-    fill(
-      this.#body,
-      this.#rows.slice(first, first + ROWS_DRAWN).map((row) => this.#row(row)),
-    );
+    const { scrollTop, clientHeight } = this.#scroller;
+    const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+    const rows = this.#rows.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+    if (rows.length !== this.#drawn.size || !rows.every((row) => this.#drawn.has(row))) {
+      this.#drawn = new Map(rows.map((row) => [row, this.#drawn.get(row) ?? this.#row(row)]));
+      this.#body.style.paddingTop = `${first * ROW_HEIGHT}px`;
+      fill(this.#body, [...this.#drawn.values()]);
+    }
+    for (const [row, element] of this.#drawn) {
+      element.classList.toggle("wb-selected", Boolean(this.#isSelected(row)));
+      element.ariaCurrent = row === this.#cursor ? "true" : null;
+    }
   }
 
   /** @param {Row} row */
@@ -253,11 +263,7 @@ export class Table {
       this.#reach(row);
       this.clicked(row);
     };
-    return html(
-      this.#isSelected(row) ? "div.row.selected" : "div.row",
-      { role: "row", "aria-current": row === this.#cursor && "true", onclick },
-      cells,
-    );
+    return html("div.row", { role: "row", onclick }, cells);
   }
 
   /** The byte order mark makes Excel read other alphabets. */
