@@ -96,6 +96,15 @@ def with_preparation(
 
 
 def _chosen_input(loaded: Loaded, name: str | None) -> ImageInput:
+    image = _image_input(loaded, name)
+    if image.sample.dtype == UINT8 or image.color:
+        raise BadInput(f"'{image.name}' takes {image.sample.dtype} pixels already.")
+    if image.name in (y.name for y in loaded.model.ir.graph.outputs) or image.name in loaded.feedback:
+        raise BadInput(f"'{image.name}' is also an output, or is fed by one, so it must keep its type.")
+    return image
+
+
+def _image_input(loaded: Loaded, name: str | None) -> ImageInput:
     graph = loaded.model.ir.graph
     arrays = loaded.inputs.arrays
     is_real = not loaded.inputs.generated
@@ -115,10 +124,6 @@ def _chosen_input(loaded: Loaded, name: str | None) -> ImageInput:
         shapes = ", ".join(f"'{x.name}' is {shape_text(x.shape)}" for x in graph.inputs if name in (None, x.name))
         cause = f"No such input takes images, which are floats with 1 or 3 channels, first or last: {shapes}."
         raise BadInput(cause, hint="Prepare its values outside the model.")
-    if found[0].sample.dtype == UINT8 or found[0].color:
-        raise BadInput(f"'{found[0].name}' takes {found[0].sample.dtype} pixels already.")
-    if found[0].name in (y.name for y in graph.outputs) or found[0].name in loaded.feedback:
-        raise BadInput(f"'{found[0].name}' is also an output, or is fed by one, so it must keep its type.")
     return found[0]
 
 

@@ -41,9 +41,8 @@ def plugin_node(model: ir.Model, nms: EfficientNms, boxes: ir.Value, scores: ir.
 def loop_node(model: ir.Model, nms: EfficientNms, boxes: ir.Value, scores: ir.Value) -> ir.Node:
     """Return the call of a function that is added to `model`. It holds what the rewrite for RTX makes of the plugin."""
     assert scores.shape is not None
-    _, count, classes = scores.shape
-    if not isinstance(count, int):
-        count = "boxes"
+    _, rows, classes = scores.shape
+    count = rows if isinstance(rows, int) else "boxes"
     inputs = [
         ir.Value(name=name, type=ir.TensorType(ir.DataType.FLOAT), shape=ir.Shape(["batch", count, size]))
         for name, size in (("boxes_in", 4), ("scores_in", classes))
