@@ -188,7 +188,7 @@ class _NodeComparer:
         # A node with bodies has the error of their nodes, and none of its own.
         if inside and node.name not in self._precisions:
             alone = None
-        self._add(self._table.row(node, found, wanted), alone, map(truth.get, _touched(group)))
+        self._add(self._table.row(node, found, wanted), alone, map(truth.get, _touched(group)), wanted.values())
         for key in self._used_by(node):
             if self._last_reader[key] == node.name:
                 ours.pop(key, None)
@@ -199,14 +199,16 @@ class _NodeComparer:
         _, own = run_traced(group, ChainMap(self._truth, self._ours), self._inner, wanted)
         for node, row in zip(nodes, self._table.inner_rows(nodes, ours, wanted), strict=True):
             alone = traced_difference((y.name or "" for y in node.outputs), own, wanted, self._table.mask)
-            names = [x.name or "" for x in (*node.inputs, *node.outputs) if x]
-            arrays = (array for name in names for array in wanted.runs.get(name, [self._truth.get(name)]))
-            self._add(row, alone, arrays)
+            self._add(row, alone, self._traced(node.inputs, wanted), self._traced(node.outputs, wanted))
 
-    def _add(self, row: Row, alone: Difference | None, touched: Iterable[Any]) -> None:
+    def _traced(self, values: Iterable[ir.Value | None], trace: Trace) -> Iterator[Any]:
+        for name in (x.name or "" for x in values if x):
+            yield from trace.runs.get(name, [self._truth.get(name)])
+
+    def _add(self, row: Row, alone: Difference | None, touched: Iterable[Any], results: Iterable[Any]) -> None:
         precision = self._precisions.get(row.node, "")
         if alone and alone.relative_l2 == math.inf and alone.nans + alone.infs and precision:
-            self.faults[row.node] = _fault(touched, precision)
+            self.faults[row.node] = _fault(touched, results, precision)
         own_error = alone.relative_l2 if alone else math.nan
         self.rows.append(PrecisionRow(**asdict(row), own_error=own_error, precision=precision))
 
@@ -255,9 +257,10 @@ def _touched(pieces: Pieces) -> list[str]:
     return [name for piece in pieces for name in (*piece.reads, *piece.writes)]
 
 
-def _fault(arrays: Iterable[Any], precision: str) -> str:
-    reach = max((peak(array) for array in arrays if is_numeric(array) and array.dtype.kind == "f"), default=0.0)
+def _fault(touched: Iterable[Any], results: Iterable[Any], precision: str) -> str:
     largest = FORMATS[precision].largest
-    if precision in ("fp16", "bf16") and reach > largest:
-        return f"Its values reach {reach:.3g}, past the {largest:.5g} that {precision.upper()} holds."
+    for subject, arrays in (("Its values", results), ("The values that it reads", touched)):
+        reach = max((peak(array) for array in arrays if is_numeric(array) and array.dtype.kind == "f"), default=0.0)
+        if precision in ("fp16", "bf16") and reach > largest:
+            return f"{subject} reach {reach:.3g}, past the {largest:.5g} that {precision.upper()} holds."
     return f"In {precision.upper()} it gives NaN or infinity from right inputs, as 0/0 does after an underflow."
