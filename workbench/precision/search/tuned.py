@@ -17,7 +17,7 @@ from workbench.model import to_proto
 from workbench.precision.experiment import Experiment
 from workbench.precision.explain.node_errors import PrecisionComparison
 from workbench.precision.lowering import lower
-from workbench.precision.plan_notes import FP16_ON_A_CPU, KEPT_WIDE
+from workbench.precision.plan_notes import FP16_ON_A_CPU, KEPT_WIDE, with_word_on_original
 from workbench.precision.scoring.evidence import Judgement
 from workbench.precision.speed.clock import PLAIN_FP16, Speed
 from workbench.support.cards import Card, Carded, Fold, Point, Tone, with_notes
@@ -193,7 +193,7 @@ def comparison_of(tuning: Tuning) -> PrecisionComparison:
     agreement = tuning._judgement.agreement
     measure = f"{agreement.criteria.measure.title} on the tuning's data"
     error = agreement.error if tuning.met or agreement.error > tuning.budget else math.inf
-    notes = distinct([*shortfall(agreement), *tuning.notes, *nodes.notes])
+    notes = distinct([*shortfall(agreement), *map(with_word_on_original, tuning.notes), *nodes.notes])
     return replace(nodes, errors={measure: error}, tolerance=tuning.budget, measure=measure, notes=notes)
 
 
