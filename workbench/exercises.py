@@ -243,3 +243,23 @@ def first_step_past_tolerance(answer: Any) -> None:
 def profiles_for_texts(answer: Any) -> None:
     hint = "decoder_profiles takes the batch and the longest length."
     check(answer, lambda profiles: profiles == _sample("decoder").decoder_profiles(8, 100), hint)
+
+
+# 10-detector
+
+
+def just_the_shapes(answer: Any) -> None:
+    def is_right(bench: Workbench) -> bool:
+        found = bench.run()
+        return found["num_dets"].item() == 4 < found["det_scores"].size
+
+    check(answer, is_right, "help(raw.with_suppression) has a way to drop a doubtful box, and leave room for more.")
+
+
+def boxes_and_logits(answer: Any) -> None:
+    def is_right(bench: Workbench) -> bool:
+        (raw,) = _sample("detector").run().values()
+        logits, boxes = sorted(bench.run().values(), key=np.size)
+        return np.allclose(boxes, raw[:, :4]) and np.allclose(1 / (1 + np.exp(-logits)), raw[:, 4:], atol=1e-6)
+
+    check(answer, is_right, "It should give two tensors: the boxes, and what `/Sigmoid` reads. See help(raw.cut).")
