@@ -112,19 +112,22 @@ def run_layers(stage: Stage, feeds: Mapping[str, Array], arrays: dict[Value, Arr
 
 def run_node(program: Program, node: ir.Node, operands: Mapping[str, Array]) -> dict[str, Array] | None:
     """Run the layers of one of the user's nodes on `operands`. Returns None if no stage has them by themselves."""
-    names = [y.name for y in node.outputs if y.name]
     for stage in program.stages:
-        results = {name: stage.values[name] for name in names if name in stage.values}
-        if stage.network is None or not results or node.name not in {each.name for each in stage.origins if each}:
-            continue
-        given = ((stage.values[name], array) for name, array in operands.items() if name in stage.values)
-        arrays = {x: rounded(array, x.type.dtype) for x, array in given if x.weights is None}
-        unknown = [call for call in stage.network.calls if call.outputs and arrays.keys().isdisjoint(call.outputs)]
-        calls = needed_calls(unknown, results.values())
-        read = {*results.values(), *(x for call in calls for x in call.inputs)}
-        if read.intersection(stage.network.inputs.values()) - arrays.keys():
-            return None
-        with located_failures(stage.location):
-            Executor(calls, set(results.values())).run(arrays)
-        return {name: array_of(y, arrays) for name, y in results.items()}
+        results = {y.name: stage.values[y.name] for y in node.outputs if y.name and y.name in stage.values}
+        if results and node.name in map(stage.origin, range(len(stage.origins))):
+            return _run_between(stage, operands, results)
     return None
+
+
+def _run_between(stage: Stage, operands: Mapping[str, Array], results: Mapping[str, Value]) -> dict[str, Array] | None:
+    assert stage.network is not None
+    given = ((stage.values[name], array) for name, array in operands.items() if name in stage.values)
+    arrays = {x: rounded(array, x.type.dtype) for x, array in given if x.weights is None}
+    unknown = [call for call in stage.network.calls if call.outputs and arrays.keys().isdisjoint(call.outputs)]
+    calls = needed_calls(unknown, results.values())
+    read = {*results.values(), *(x for call in calls for x in call.inputs)}
+    if read.intersection(stage.network.inputs.values()) - arrays.keys():
+        return None
+    with located_failures(stage.location):
+        Executor(calls, set(results.values())).run(arrays)
+    return {name: array_of(y, arrays) for name, y in results.items()}
