@@ -61,6 +61,13 @@ def test_the_node_where_two_exports_part_is_named_with_the_true_error(theirs, no
     assert found.error == pytest.approx(np.linalg.norm(ours - wanted) / np.linalg.norm(wanted), rel=0.01)
 
 
+def test_a_namesake_goes_before_a_tensor_that_is_only_near():
+    nodes = "p = Mul(x, first) q = Mul(p, second) y = Tanh(q)"
+    ours = model(nodes, first=np.float32(2), second=np.float32(3))
+    found = wb.load(ours, X).compare(reference=model(nodes, first=np.float32(3), second=np.float32(0.7)))
+    assert (found.first_divergence, found.counterpart) == ("p", "p")
+
+
 def test_zeros_that_the_reference_lacks_are_not_blamed():
     ours = model("p = Gemm(x, w, zeros) y = Tanh(p)", zeros=np.zeros(8, np.float32))
     found = wb.load(ours, X).compare(reference=model("p = Gemm<alpha=1.1>(x, w) y = Tanh(p)"))

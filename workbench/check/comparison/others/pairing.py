@@ -11,6 +11,7 @@ from workbench.check.comparison.others.sides import Side
 from workbench.check.comparison.others.sketches import FAR, Sketch, nearest_pairs
 
 _NEAR = 0.3
+_CLOSE = 0.01
 _SAME_VALUES = 3e-6
 """Sorting hides most of a difference, so tensors in other layouts are paired only where none is left."""
 _ROUNDING = 1e-5
@@ -64,7 +65,9 @@ class _Pairing:
         theirs = _telling(self.theirs)
         for name, other in sorted(nearest_pairs(ours, theirs), key=lambda pair: self._rank(*pair)):
             own = ours[name]
-            is_near = own.distance(theirs[other]) <= _NEAR * own.spread / own.norm + _ROUNDING
+            # A few outliers make the tensors of many layers look alike. A namesake speaks against a loose match.
+            limit = _NEAR if name == other or not self._is_alike(name, name) else _CLOSE
+            is_near = own.distance(theirs[other]) <= limit * own.spread / own.norm + _ROUNDING
             if is_near and name not in self.pairs and other not in self._taken:
                 self.add(name, other)
 
