@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.app.clicks import click, session_of, words
+from tests.app.clicks import click, sample, session_of, words
 from tests.devices.machines import BANNER, StandIn, scripted
 from tests.graphs import parsed
 from tests.oracles import floats
@@ -159,6 +159,13 @@ def test_the_device_has_the_last_word_on_a_tuning(install, tmp_path, capsys, fau
     result = json.loads(capsys.readouterr().out)
     assert result["error"] == pytest.approx(0.05 if fault else 0, abs=0.005)
     assert len(tool.builds) == 1
+
+
+def test_a_clamped_mask_is_no_divergence_on_a_device(install):
+    install()
+    found = sample("transformer", target="jetpack:6.2").compare(precision="fp16", device="trtexec")
+    assert found.passed and found.first_divergence is None
+    assert found.table.set_index("node").relative_l2["/blocks.0/attention/Softmax"] < 0.01
 
 
 def test_the_app_shows_the_devices_verdict_and_times(install):

@@ -20,6 +20,7 @@ from workbench.network.dtypes import Array
 from workbench.precision.analysis import Site
 from workbench.precision.emulation.cutting import pieces_of
 from workbench.precision.emulation.pieces import HostPiece, Piece, Pieces, stream
+from workbench.precision.guards.attention_masks import masked_tensors
 from workbench.precision.lowering import OWNER, apply_precisions
 from workbench.precision.quantize.quantizers import Quantizers
 from workbench.rewrites.spellings.registry import IN_FLOAT32, chosen_nodes
@@ -97,6 +98,8 @@ class Emulator:
             self._latest = None  # Each holds weights of its own.
             draft = Draft.resuming(self._conversion, self.program)
             draft.plan = plan
+            # A clamped mask is not the original's, so a comparison on a device must not take it for a fault.
+            draft.aliases |= dict.fromkeys(masked_tensors(self.analysis.clamping(settings)))
             self._latest = key, compile_program(draft, [partial(apply_precisions, settings, self.quantizers)])
         return replace(self._latest[1], plan=plan, notes=tuple(notes))
 

@@ -25,7 +25,7 @@ from workbench.precision.analysis import Analysis, Site
 from workbench.precision.emulation.emulator import Emulator
 from workbench.precision.emulation.pieces import Piece, Pieces
 from workbench.precision.emulation.tracing import run_traced
-from workbench.precision.guards.attention_masks import TAKE_MASKS, carrying, clamped, peak
+from workbench.precision.guards.attention_masks import clamped, masked_tensors, peak
 from workbench.precision.guards.value_bounds import is_idle_limit
 from workbench.support import progress
 from workbench.support.files import PathLike
@@ -158,9 +158,8 @@ class _NodeComparer:
         self._ours = stored_tensors(program, inputs)
         self._truth = dict(inputs)
         self.reference = Reference(program.original, inputs, program.dropped)
-        carriers = carrying(emulator.analysis.clamping(settings))
-        masked = (y.name for node in carriers if node.op_type not in TAKE_MASKS for y in node.outputs)
-        self._masked = {name or "" for key in masked for name in (key, *self._inner.get(key, ()))}
+        masked = masked_tensors(emulator.analysis.clamping(settings))
+        self._masked = {name for key in masked for name in (key, *self._inner.get(key, ()))}
         """The tensors that hold a clamped mask. The reference's are clamped too, as the Softmax can't tell."""
         self.rows = list[Row]()
         self.faults = dict[str, str]()

@@ -49,6 +49,11 @@ def carrying(sources: Iterable[ir.Node]) -> set[ir.Node]:
     return found
 
 
+def masked_tensors(sources: Iterable[ir.Node]) -> list[str]:
+    """Return the names of the tensors that hold the masks of `sources`."""
+    return [y.name or "" for node in carrying(sources) if node.op_type not in TAKE_MASKS for y in node.outputs]
+
+
 def fill_of(node: ir.Node) -> Array | None:
     fill = node.attributes.get_tensor("value") if node.op_type == "ConstantOfShape" else None
     return None if fill is None else fill.numpy()
