@@ -154,7 +154,7 @@ def factor_that_breaks(answer: Any, model: onnx.ModelProto, features: Any, plan:
     def is_right(factor: float) -> bool:
         scaled = load(model, {"features": features * np.float32(factor)})
         likeness = scaled.run()["likeness"]
-        works_in_fp32 = np.isfinite(likeness).all() and likeness.any()
+        works_in_fp32 = bool(np.isfinite(likeness).all() and likeness.any())
         return works_in_fp32 and not scaled.precision_lab().evaluate(plan).error <= 0.1
 
     hint = "FP32 must still work, while a value that the plan holds in FP16 outgrows it. How large is `length` now?"
