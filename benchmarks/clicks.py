@@ -3,7 +3,8 @@
 python benchmarks/clicks.py ZOO [MODEL ...]
 
 In real JupyterLab, a row of the support table is clicked five times a second. Each time runs, in the page, from the
-click until the node's panel holds the kernel's answer. Clicks with no job show what the machine's load adds.
+click until the node's panel names that node, and until it holds the kernel's answer too. Clicks with no job show what
+the machine's load adds.
 """
 
 import argparse
@@ -44,7 +45,9 @@ CLICKING = """async (app, [least, most]) => {
         const [name, clicked] = [row.firstChild.title, performance.now()];
         row.click();
         while (panel.querySelector(".wb-name")?.textContent !== name) await changeIn(panel);
-        times.push(performance.now() - clicked);
+        const named = performance.now() - clicked;
+        while (panel.querySelector(".wb-waiting")) await changeIn(panel);
+        times.push([named, performance.now() - clicked]);
     }
     watcher.disconnect();
     return { times, still, seconds: (performance.now() - start) / 1000 };
@@ -56,12 +59,14 @@ def clicked(app: App, label: str, least: int, seconds: float) -> None:
     app.tab("Support")
     found = app.root.evaluate(CLICKING, [least, 1000 * seconds])
     times = np.array(found["times"])
-    median, high, worst = np.percentile(times, [50, 95, 100])
-    line = f"  {label}: {len(times)} clicks in {found['seconds']:.0f} s, {np.mean(times <= 100):.0%} within 100 ms; "
-    line += f"median {median:.0f} ms, 95th percentile {high:.0f}, worst {worst:.0f}; load {os.getloadavg()[0]:.1f}"
+    line = f"  {label}: {len(times)} clicks in {found['seconds']:.0f} s, at a load of {os.getloadavg()[0]:.1f}"
     if seconds:
         line += f"; “{found['still']['text']}” stood for {found['still']['ms'] / 1000:.1f} s"
-    print(line, flush=True)
+    print(line)
+    for what, column in zip(("named", "filled"), times.T, strict=True):
+        median, high, worst = np.percentile(column, [50, 95, 100])
+        spread = f"median {median:.0f} ms, 95th percentile {high:.0f}, worst {worst:.0f}"
+        print(f"    {what}: {np.mean(column <= 100):.0%} within 100 ms; {spread}", flush=True)
 
 
 def measure(lab: Lab, folder: Path, seconds: float) -> None:

@@ -19,6 +19,7 @@ from workbench.compile.loaded import Loaded
 from workbench.compile.setup import Setup
 from workbench.data.axes import fixed_batch
 from workbench.data.decoding import Decoder
+from workbench.editing.edited import history
 from workbench.model import Model
 from workbench.model.external import all_tensors
 from workbench.model.structure import every_node
@@ -46,8 +47,9 @@ def model_data(loaded: Loaded) -> Json:
     graph = loaded.model.ir.graph
     sizes = (size for value in graph.inputs for size in value.shape or ())
     doubts = loaded.doubts  # The verdict shows these.
+    unedited, _ = history(loaded)
     return {
-        "name": _name(loaded.model),
+        "name": _name(unedited.model),
         "about": _about(loaded),
         "inputs": [[value.name, declared(value)] for value in graph.inputs],
         "outputs": [[value.name, declared(value)] for value in graph.outputs],
@@ -57,7 +59,7 @@ def model_data(loaded: Loaded) -> Json:
         "has_growing_cache": loaded.has_growing_cache,
         "dimensions": list(dict.fromkeys(s.value for s in sizes if isinstance(s, ir.SymbolicDim) and s.value)),
         "calibration": _file_beside(loaded.model, "calibration.npz"),
-        "tokenizer": _file_beside(loaded.model, "tokenizer.json"),
+        "tokenizer": _file_beside(unedited.model, "tokenizer.json"),
         "fixed_batch": fixed_batch(loaded.exported.ir.graph),
         "profile_names": loaded.profile_names,
         "built_elsewhere": bool(loaded.target.name),

@@ -145,7 +145,7 @@ def _other(reference: Any, setup: Setup) -> Other:
     arrays = {x.name or "": loaded.inputs.arrays[x.name or ""] for x in graph.inputs}
     if callable(reference):
         return OtherFunction(reference, arrays)
-    if not isinstance(reference, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto | Model):
+    if not isinstance(reference, str | os.PathLike | bytes | onnx.ModelProto | Model):
         raise BadInput(
             f"A reference is an ONNX model, a workbench or a function, not {type(reference).__name__}.",
             hint="To compare with stored arrays, give a function that returns them.",

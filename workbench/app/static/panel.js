@@ -15,7 +15,7 @@ import { Plot } from "./plots.js";
 const MOST_NODES_LISTED = 200;
 const MOST_NEIGHBOURS = 4;
 const MOST_TICKS = 5;
-const PATIENCE_MS = 300;
+const PATIENCE_MS = 50;
 /** @type {[ResultTopic, string][]} */
 const MEASURES = [
   ["accuracy", "Error"],
@@ -266,6 +266,14 @@ function describe(store, node, detail) {
   ];
 }
 
+/**
+ * @param {Store} store
+ * @param {GraphNode} node
+ */
+function outline(store, node) {
+  return [heading(store, node), html("div.name.muted", node.name), html("p.muted.waiting", "Waiting for the kernel…")];
+}
+
 /** @param {Store} store */
 export function nodePanel(store) {
   const element = html("aside.panel", { "aria-label": "Selected node" });
@@ -288,13 +296,10 @@ export function nodePanel(store) {
         html("header", html("h3", counted(nodes.length, "node")), html("span.spacer"), closer(store)),
         nodes.slice(0, MOST_NODES_LISTED).map(item),
       );
-    // The last node's panel must not stand beside the new highlight for long.
-    const waiting = setTimeout(
-      () =>
-        turn === latest &&
-        fill(element, heading(store, nodes[0]), html("div", nodes[0].name), html("p.muted", "Waiting for the kernel…")),
-      PATIENCE_MS,
-    );
+    // The kernel may be slow to answer, so the page answers first with what it has.
+    const isAnother = element.querySelector(".wb-name")?.textContent !== nodes[0].name;
+    const wait = () => turn === latest && isAnother && fill(element, outline(store, nodes[0]));
+    const waiting = setTimeout(wait, PATIENCE_MS);
     const detail = await store.ask("node", { key: nodes[0].key }).catch((error) => ({ problem: error }));
     clearTimeout(waiting);
     if (turn === latest) fill(element, describe(store, nodes[0], detail));
