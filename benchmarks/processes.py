@@ -52,12 +52,13 @@ def _peak_bytes(process):
     peak = 0
     parent = psutil.Process(process.pid)
     family = [parent]
-    for sample in itertools.count():
+    samples = itertools.count()
+    while process.returncode is None:
         with suppress(psutil.NoSuchProcess):
-            if sample % 25 == 0:  # Finding the children takes far longer than a sample.
+            if next(samples) % 25 == 0:  # Finding the children takes far longer than a sample.
                 family = [parent, *parent.children(recursive=True)]
             held = [each.memory_info() for each in family]
             peak = max(peak, sum(each.rss - each.shared for each in held))
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_BETWEEN_SAMPLES)
-            return peak
+    return peak

@@ -20,10 +20,10 @@ KNOWN_FAULT = "known-fault"
 
 @cache
 def faults_of(target: Target) -> Mapping[str, Sequence[Fault]]:
-    """Return the faults that concern a target, by operator, with the blockers first."""
+    """Return the faults that concern a target, by operator."""
     found: dict[str, list[Fault]] = {}
-    for fault in sorted(FAULTS, key=lambda fault: not fault.blocks(target)):
-        if fault.concerns(target):
+    for fault in FAULTS:
+        if any(map(fault.concerns, target.members)):
             for op in fault.ops:
                 found.setdefault(op, []).append(fault)
     return found

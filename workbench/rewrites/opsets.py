@@ -38,14 +38,29 @@ def raise_opset(model: ir.Model, version: int) -> None:
     make_names_unique(model)
 
 
-def newest_opset(model: ir.Model, target: Target) -> int | None:
-    """Return the opset that a repair for `target` should not pass."""
-    if target.release is None:
-        return None
+class OpsetLimit:
+    """The newest opset that a model's repair should have. Only a target that is a release has one."""
+
+    def __init__(self, model: ir.Model, target: Target) -> None:
+        self._target = target
+        self._has_cubic_sampling = target.release is not None and _has_cubic_sampling(model)
+
+    def cap(self, opset: int) -> int:
+        """Return `opset`, or the limit if that is older."""
+        return self._target.answer(partial(self._capped, opset))
+
+    def _capped(self, opset: int, target: Target) -> int:
+        if target.release is None:
+            return opset
+        if self._has_cubic_sampling and not target.has(GRID_SAMPLE_MODES_OF_20):
+            opset = min(opset, _LAST_WITH_BICUBIC)
+        return min(opset, target.release.opset)
+
+
+def _has_cubic_sampling(model: ir.Model) -> bool:
     nodes = (node for root in root_graphs(model) for node in every_node(root) if node.op_type == "GridSample")
     modes = (mode.value for node in nodes if (mode := node.attributes.get("mode")) and mode.type.name == "STRING")
-    is_cubic = not target.has(GRID_SAMPLE_MODES_OF_20) and any(str(mode).endswith("cubic") for mode in modes)
-    return min(target.release.opset, _LAST_WITH_BICUBIC) if is_cubic else target.release.opset
+    return any(str(mode).endswith("cubic") for mode in modes)
 
 
 def holds_at(node: ir.Node, own: int, opset: int, type_of: Callable[[ir.Value], TensorType | None]) -> bool:

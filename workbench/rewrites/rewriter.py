@@ -20,6 +20,7 @@ from workbench.network.graph import Value
 from workbench.network.types import TensorType
 from workbench.ops.builder import Builder
 from workbench.rewrites.editing import ORIGIN
+from workbench.rewrites.opsets import OpsetLimit
 from workbench.support.errors import Unsupported, WorkbenchError
 from workbench.targets.target import Target
 
@@ -37,8 +38,7 @@ class RewriteSite(Protocol):
     target: Target
     builder: Builder
     range: SizeRange
-    newest_opset: int | None
-    """The newest opset that the repaired model should have. It is None unless the target is a release."""
+    opset_limit: OpsetLimit
     rules_at_work: list[str]
     """The names of the rules whose nodes are being converted, ending with this one."""
     made: dict[tuple[str, Value], ir.Value]

@@ -130,23 +130,23 @@ def require_in_release(target: Target, precisions: Iterable[str]) -> None:
 
 def require_within_limits(target: Target, layer: Layer, tensors: Tensors) -> None:
     for limit in _limits_of(target):
-        if limit.concerns(layer, tensors):
+        if limit.concerns(layer, tensors) and target.answer(limit.bars):
             raise refusal(limit, target)
 
 
 @cache
 def _limits_of(target: Target) -> list[Limit]:
-    return [limit for limit in LIMITS.values() if limit.bars(target)]
+    return [limit for limit in LIMITS.values() if any(map(limit.bars, target.members))]
 
 
 def require_volumes_fit(target: Target, calls: Sequence[Call], tops: Sequence[Mapping[str, int]]) -> None:
     """Refuse a tensor with too many elements for the release. `tops` are the sizes at the max of each profile."""
-    if target.has(features.LARGE_TENSORS):
+    if all(each.has(features.LARGE_TENSORS) for each in target.members):
         return
     outputs = [y for call in calls for y in call.outputs]
     for y in outputs:
         count = max(dims.evaluate(dims.volume(y.type.shape), top) or 0 for top in tops)
-        if count >= _MOST_ELEMENTS:
+        if count >= _MOST_ELEMENTS and not target.has(features.LARGE_TENSORS):
             cause = f"takes tensors of fewer than 2^31 elements, but {y.type} would have {count:,}."
             raise release_refusal(target, features.LARGE_TENSORS, cause)
 

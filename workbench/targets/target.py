@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from workbench.support.errors import BadInput
 from workbench.support.notes import Note
 from workbench.targets.dla import DLA, DLA_GENERATIONS
 from workbench.targets.platforms import ASK_THE_DEVICE, PLATFORMS, Platform, find_platform
 from workbench.targets.releases import GENERATIONS, RELEASES, Feature, Release, find_release
+
+Answer = TypeVar("Answer")
 
 GPU_GENERATIONS = (70, 72, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121)
 RTX_GENERATIONS = (75, 80, 86, 89, 120, 121)
@@ -59,6 +61,15 @@ class Target:
         if self.release:
             return feature.is_in(self.release)
         return feature.until is None or feature.in_rtx
+
+    @property
+    def members(self) -> Sequence[Target]:
+        """The targets that this one stands for. Only a `Cohort` has others than itself."""
+        return (self,)
+
+    def answer(self, question: Callable[[Target], Answer]) -> Answer:
+        """Ask what depends on the release. A conversion asks only this and `has`, as a `Cohort` must hear it all."""
+        return question(self)
 
     @property
     def title(self) -> str:

@@ -13,7 +13,6 @@ from workbench.model.scopes import scopes_of
 from workbench.support.errors import Unsupported
 from workbench.support.notes import Note
 from workbench.support.wording import listed
-from workbench.support.wording import listed
 from workbench.targets import features
 from workbench.targets.gpus import Gpu
 from workbench.targets.kernels import LIKELY, Kernel, kernel_ms, peak_times

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from workbench.check.verdict.blockers import UNFIXED, Blocker
-from workbench.check.verdict.verdict import quick_verdict
+from workbench.check.verdict.verdict import quick_blockers
 from workbench.compile.compiler import compile_program
 from workbench.compile.draft import Draft
 from workbench.compile.setup import Setup
-from workbench.faults.fault import FAULTS
-from workbench.importers.releases.gaps import GAPS
 from workbench.support import progress
 from workbench.support.errors import Cancelled, WorkbenchError, WorkerKilled
+from workbench.targets.cohort import Cohort
 from workbench.targets.platforms import platforms_with
 from workbench.targets.releases import RELEASES, Release
 from workbench.targets.target import Target
@@ -28,27 +26,17 @@ COLUMNS = ("target", "blockers", "repairable", "oldest", "causes", "platforms", 
 
 @dataclass(frozen=True)
 class _Finding:
-    """What one release makes of a model. Two are equal if the same nodes fail and the same rules fix them."""
+    """What one release makes of a model."""
 
-    faults: frozenset[tuple[str, str, tuple[str, ...]]]
+    blockers: Sequence[Blocker]
     repairable: bool
-    blockers: Sequence[Blocker] = field(compare=False)
 
 
 def compatibility(setup: Setup) -> pd.DataFrame:
     """Return a row for each release, oldest first, and one for TensorRT-RTX. The releases are for the setup's GPU."""
     import pandas as pd
 
-    found: dict[Release, _Finding] = {}
-
-    def judge(release: Release) -> _Finding:
-        if release not in found:
-            progress.report(f"Judging for TensorRT {release}", len(found))
-            found[release] = _finding(setup, replace(Target.of(release), sm=setup.loaded.target.sm))
-        return found[release]
-
-    for _, stretch in groupby(RELEASES, lambda release: (_faults_of(release), _known_faults_of(release))):
-        _fill(list(stretch), judge, found)
+    found = _findings(setup)
     plain = next((release for release in RELEASES if not found[release].blockers), None)
     repaired = next((release for release in RELEASES if found[release].repairable), None)
     rows = []
@@ -60,29 +48,21 @@ def compatibility(setup: Setup) -> pd.DataFrame:
     return pd.DataFrame([*rows, _row(Target(), rtx, "", "", "converted, not built")], columns=list(COLUMNS))
 
 
-def _faults_of(release: Release) -> tuple[object, ...]:
-    """Among releases for which this is the same, a later one takes all that an earlier one does."""
-    arrivals = (gap.feature.since for gap in GAPS if gap.feature.until)
-    return release.version[0], *(since <= release.version for since in arrivals if since)
-
-
-def _fill(releases: Sequence[Release], judge: Callable[[Release], _Finding], found: dict[Release, _Finding]) -> None:
-    """Judge the releases by halving, as those between two that agree need no conversion of their own."""
-    first = judge(releases[0])
-    if first == judge(releases[-1]):
-        found |= dict.fromkeys(releases[1:-1], first)
-    elif len(releases) > 2:
-        _fill(releases[: len(releases) // 2 + 1], judge, found)
-        _fill(releases[len(releases) // 2 :], judge, found)
-
-
-def _known_faults_of(release: Release) -> list[bool]:
-    return [fault.concerns(Target.of(release)) for fault in FAULTS if fault.is_confirmed]
+def _findings(setup: Setup) -> dict[Release | None, _Finding]:
+    """Convert the model once for each group of releases that treat it alike."""
+    found: dict[Release | None, _Finding] = {}
+    targets = [replace(Target.of(release), sm=setup.loaded.target.sm) for release in RELEASES]
+    while left := [target for target in targets if target.release not in found]:
+        progress.report(f"Judging for {left[0].title}", len(found), len(targets))
+        cohort = Cohort.of_targets(left)
+        finding = _finding(setup, cohort)
+        found |= {member.release: finding for member in cohort.members}
+    return found
 
 
 def _finding(setup: Setup, target: Target) -> _Finding:
     conversion = replace(setup.loaded, target=target).convert(setup.choices, setup.when)
-    blockers = quick_verdict(conversion, None).blockers
+    blockers = quick_blockers(conversion)
     repairable = not any(blocker.status in UNFIXED for blocker in blockers)
     if repairable and blockers:
         try:
@@ -91,7 +71,7 @@ def _finding(setup: Setup, target: Target) -> _Finding:
             raise
         except WorkbenchError:
             repairable = False
-    return _Finding(frozenset((each.status, each.rule, each.nodes) for each in blockers), repairable, blockers)
+    return _Finding(blockers, repairable)
 
 
 def _row(target: Target, finding: _Finding, oldest: str, platforms: str, checked: str) -> tuple[object, ...]:

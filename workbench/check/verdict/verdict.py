@@ -163,10 +163,7 @@ def quick_verdict(conversion: Conversion, answers: Sequence[ParserAnswer] | None
     With `runs`, the model is run in its range for what no formula settles.
     """
     target = conversion.target
-    steps = list(conversion.finish())
-    for index, fault in run_faults(conversion, runs=runs).items():
-        inner = steps[index].inner if any(copies_in(steps[index])) else ()
-        steps[index] = replace(steps[index], status="unsupported", diagnostic=fault, change=None, inner=inner)
+    steps = _steps_with_run_faults(conversion, runs=runs)
     notes = run_notes(conversion, runs=runs)
     if target.name:
         checked = read_not_built(target)
@@ -183,6 +180,20 @@ def quick_verdict(conversion: Conversion, answers: Sequence[ParserAnswer] | None
     verdict = Verdict(blockers, False, scope, checked, tuple(notes), steps, answers, list(conversion.model.graph))
     placement = placement_of(conversion)
     return replace(verdict, notes=(*verdict.notes, *placement.notes), _placement=placement)
+
+
+def quick_blockers(conversion: Conversion) -> list[Blocker]:
+    """Return the blockers of a quick verdict for which no parser is asked."""
+    steps = _steps_with_run_faults(conversion, runs=False)
+    return list(find_blockers(conversion, steps, [ACCEPTED] * len(steps)))
+
+
+def _steps_with_run_faults(conversion: Conversion, *, runs: bool) -> list[Step]:
+    steps = list(conversion.finish())
+    for index, fault in run_faults(conversion, runs=runs).items():
+        inner = steps[index].inner if any(copies_in(steps[index])) else ()
+        steps[index] = replace(steps[index], status="unsupported", diagnostic=fault, change=None, inner=inner)
+    return steps
 
 
 def run_faults(conversion: Conversion, *, runs: bool = True) -> dict[int, Diagnostic]:

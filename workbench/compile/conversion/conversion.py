@@ -69,7 +69,7 @@ class Conversion:
         )
         self.sources = self._converter.sources
         self.positions = self._converter.builder.positions
-        self.newest_opset = self._converter.newest_opset
+        self.opset_limit = self._converter.opset_limit
         self._revisions = (IMPORTERS.revision, RULES.revision)
         self._interrupted = False
         self._weight_bytes = weight_bytes(model)

@@ -92,7 +92,7 @@ class Converter:
         self.builder = Builder(target, ranges=sizes.given, folding_room=_LEAST_FOLDED + _FOLDED_PER_STORED * stored)
         self.sources = DataSources()
         self._rewriter = NodeRewriter(self, choices, samples, when)
-        self.newest_opset = self._rewriter.newest_opset
+        self.opset_limit = self._rewriter.opset_limit
         self._names = [node.name for node in workspace.model.graph]
         self._faults = faults_of(target)
         self._open: list[Outcome] = []

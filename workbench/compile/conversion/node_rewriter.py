@@ -15,6 +15,7 @@ from workbench.compile.conversion.outcome import Outcome, as_list, blamed_on
 from workbench.compile.conversion.step import Step
 from workbench.compile.conversion.workspace import Workspace
 from workbench.data.ranges.size_range import SizeRange
+from workbench.faults.fault import Fault
 from workbench.faults.finding import faults_of, matches_at
 from workbench.faults.spot import Scene
 from workbench.importers.releases.functions import refusal_of_call
@@ -29,7 +30,7 @@ from workbench.ops.builder import Builder, Mark, Reason
 from workbench.rewrites.blocks.widening import WIDER_TYPES, stored, widen
 from workbench.rewrites.editing import origin_of
 from workbench.rewrites.inlining import inline_function, inline_subgraph
-from workbench.rewrites.opsets import holds_at, newest_opset
+from workbench.rewrites.opsets import OpsetLimit, holds_at
 from workbench.rewrites.order import Phase, phase_of
 from workbench.rewrites.registry import INLINE_FUNCTION, RULES, Change, Choices, GraphRewrite, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -71,7 +72,7 @@ class NodeRewriter:
         self.builder = converter.builder
         self.target = converter.target
         self.range = converter.range
-        self.newest_opset = newest_opset(converter.workspace.model, self.target)
+        self.opset_limit = OpsetLimit(converter.workspace.model, self.target)
         self.made: dict[tuple[str, Value], ir.Value] = {}
         self.rules_at_work: list[str] = []
 
@@ -141,23 +142,33 @@ class NodeRewriter:
 
         If the rule can't help, the node is refused. The verdict warns of the other faults that are left.
         """
-        for fault in faults_of(self.target)[node.op_type]:
-            if not fault.rewrite or fault.rewrite in self.rules_at_work:
-                continue
-            rule = RULES.named(fault.rewrite)
-            is_wanted = fault.blocks(self.target) or self._choices.ask_for(rule, origin_of(node))
-            if not (is_wanted and matches_at(node, fault, scene)):
-                continue
-            refusal = Unsupported(fault.account, hint=fault.advice, fix=rule.name).located(location_of(node))
-            if not (self.allows(rule, node) and self._rewrite_converted([rule], node, outcome, refusal, mark)):
-                outcome.refusal = refusal
+        fault = self._fault_to_avoid(node, scene)
+        if fault is None:
             return
+        rule = RULES.named(fault.rewrite)
+        refusal = Unsupported(fault.account, hint=fault.advice, fix=rule.name).located(location_of(node))
+        if not (self.allows(rule, node) and self._rewrite_converted([rule], node, outcome, refusal, mark)):
+            outcome.refusal = refusal
+
+    def _fault_to_avoid(self, node: ir.Node, scene: Scene) -> Fault | None:
+        faults = faults_of(self.target)[node.op_type]
+        mendable = [fault for fault in faults if fault.rewrite and fault.rewrite not in self.rules_at_work]
+        for fault in mendable:
+            if fault.is_confirmed and matches_at(node, fault, scene) and self.target.answer(fault.blocks):
+                return fault
+        for fault in mendable:
+            is_asked = self._choices.ask_for(RULES.named(fault.rewrite), origin_of(node))
+            if is_asked and matches_at(node, fault, scene) and self.target.answer(fault.concerns):
+                return fault
+        return None
 
     def fit_opset(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
         """Write a node that the target takes as the older opset of the repair does. This makes it no blocker."""
+        if self.target.release is None or node.domain or outcome.change or outcome.inner:
+            return
         opset = self.opset_of(node)
-        newest = self.newest_opset
-        if newest is None or opset <= newest or node.domain or outcome.change or outcome.inner:
+        newest = self.opset_limit.cap(opset)
+        if newest == opset:
             return
         if holds_at(node, opset, newest, self.type_of) or len(self.rules_at_work) >= MAX_REWRITE_DEPTH:
             return

@@ -46,10 +46,10 @@ def apply_rewrites(draft: Draft) -> Iterator[Change]:
 def fit_opset(draft: Draft) -> Iterator[Change | Declined]:
     """Give all nodes one opset: the least that the new ones need, and no newer than the target's if that can be."""
     model = draft.model
-    newest = draft.conversion.newest_opset
     declared = model.opset_imports.get("", 0)
     needed = _needed_opset(draft.conversion.workspace)
-    if newest is not None and needed > newest:
+    newest = draft.conversion.opset_limit.cap(needed)
+    if needed > newest:
         if node := _too_new(draft, newest):
             reason = f"Opset {newest} has no such {node.op_type}. The parser goes by the nodes, not by the number."
             yield Declined(_LOWER_OPSET, origin_of(node), reason)

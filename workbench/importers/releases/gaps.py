@@ -73,10 +73,11 @@ def require_release_reads(reading: Reading) -> None:
     if (arrival := OPERATORS.get(reading.op)) and not target.has(arrival):
         raise release_refusal(target, arrival, f"has no {reading.op}.")
     for each in _gaps_of(target, reading.op):
-        if found := each.check(reading):
+        if (found := each.check(reading)) and each.concerns(target):
             raise release_refusal(target, each.feature, found, each.fix)
 
 
 @cache
 def _gaps_of(target: Target, op: str) -> list[Gap]:
-    return [each for each in GAPS if (op in each.ops or ANY_OP in each.ops) and each.concerns(target)]
+    gaps = [each for each in GAPS if op in each.ops or ANY_OP in each.ops]
+    return [each for each in gaps if any(map(each.concerns, target.members))]

@@ -34,7 +34,7 @@ def for_releases(rule: Function) -> Function:
 
     @wraps(rule)
     def guarded(op: Rewriter, *inputs: Any, **attributes: Any) -> Any:
-        is_meant = op.site.newest_opset is not None and not isinstance(op.refusal, InvalidModel)
+        is_meant = op.site.target.release is not None and not isinstance(op.refusal, InvalidModel)
         return rule(op, *inputs, **attributes) if is_meant else None
 
     return cast(Function, guarded)

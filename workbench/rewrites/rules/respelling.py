@@ -29,9 +29,9 @@ _LATER_CODES = (FLOAT8, INT4, FLOAT4)
 def drop_default_attributes(op: Rewriter) -> list[Ref] | None:
     """Leaves out the attributes that only state their default, and that the target doesn't know."""
     schema = find_schema(op.node.domain, op.node.op_type, op.opset)
-    if schema is None or op.site.newest_opset is None or isinstance(op.refusal, InvalidModel):
+    if schema is None or op.site.target.release is None or isinstance(op.refusal, InvalidModel):
         return None
-    older = find_schema("", op.node.op_type, min(op.opset, op.site.newest_opset))
+    older = find_schema("", op.node.op_type, op.site.opset_limit.cap(op.opset))
     unknown = op.attributes.keys() - (older.attributes if older else op.attributes)
     # A parser takes a GridSample with no mode for linear, as ONNX does.
     unknown |= op.attributes.keys() & {"ScatterND": ["reduction"], "GridSample": ["mode"]}.get(op.node.op_type, [])
@@ -173,7 +173,7 @@ def plain_int8_quantization(
         x = op.constant(x.numpy().astype(INT8))
         code = INT8
     is_plain = code == INT8 and not attributes.get("block_size") and _is_symmetric_and_fixed(scale, zero_point)
-    if op.site.newest_opset is None or not is_plain or _is_remade(op):
+    if op.site.target.release is None or not is_plain or _is_remade(op):
         return None
     result = stated or scale.dtype
     if not op.site.target.has(features.HALF_SCALES) and scale.dtype != FLOAT32:
@@ -227,7 +227,7 @@ def _is_symmetric_and_fixed(scale: Ref, zero_point: Ref | None) -> bool:
 
 
 def _is_older(op: Rewriter, opset: int) -> bool:
-    return op.site.newest_opset is not None and op.site.newest_opset < opset
+    return op.site.opset_limit.cap(opset) < opset
 
 
 def _is_remade(op: Rewriter) -> bool:
