@@ -67,6 +67,7 @@ test("the next step follows the path, and never leads past a failure", () => {
   assert.deepEqual(labels, ["Repair", "Build engine", "Check accuracy", "Tune precision"]);
   const after = (change) => nextStep({ ...state, ...change }, "verdict")?.label;
   assert.equal(after({}), "Ship a folder");
+  assert.equal(after({ ship: {} }), undefined);
   assert.equal(after({ engine: null }), "Ship a folder");
   assert.equal(after({ accuracy: { of: "", findings: [{ tone: "blocked" }] } }), "See the error");
   assert.equal(after({ verdict: { ...verdict, tone: "blocked" } }), "See why");

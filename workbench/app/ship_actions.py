@@ -14,7 +14,7 @@ from workbench.app.registry import job, shows
 from workbench.app.result_data import timing_data
 from workbench.app.session import Session
 from workbench.support.calls import JobCall
-from workbench.support.cards import card_of
+from workbench.support.cards import card_of, tone_with
 from workbench.support.errors import BadInput
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _run_data(run: DeviceRun) -> Json:
     from workbench.ship.device_run import headline
 
     rows = sorted(run.rows, key=lambda row: row.verdict == "passed")
-    findings = [finding(headline(run), tone=VERDICT_TONES[run.verdict])]
+    findings = [answer(headline(run), [], tone_with(VERDICT_TONES[run.verdict], run.notes))]
     findings += [finding(failure, tone="blocked") for failure in run.failures]
     findings += [finding(str(row)) for row in rows[:_MOST_OUTPUTS_SHOWN]]
     if len(rows) > _MOST_OUTPUTS_SHOWN:

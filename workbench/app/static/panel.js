@@ -216,12 +216,13 @@ function heading(store, node) {
   const { op, status } = node;
   const kind = isPort(node) ? null : `--wb-kind:${familyOf(op).colour}`;
   const mark = status && html("span.status", STATUSES[status].mark ? flag(status) : html("span.muted", status));
-  return html("header", html("h3", { style: kind }, op), mark, html("span.spacer"), closer(store));
+  return html("header", html("h3", { style: kind }, op), mark, closer(store));
 }
 
 /** @param {Store} store */
 function closer(store) {
-  return html("button.link", { title: "Clear the selection", onclick: () => store.select([]) }, "Close");
+  const names = { title: "Clear the selection", "aria-label": "Close" };
+  return html("button.link.close", { ...names, onclick: () => store.select([]) }, "✕");
 }
 
 /**
@@ -293,7 +294,7 @@ export function nodePanel(store) {
     if (nodes.length > 1)
       return fill(
         element,
-        html("header", html("h3", counted(nodes.length, "node")), html("span.spacer"), closer(store)),
+        html("header", html("h3", counted(nodes.length, "node")), closer(store)),
         nodes.slice(0, MOST_NODES_LISTED).map(item),
       );
     // The kernel may be slow to answer, so the page answers first with what it has.

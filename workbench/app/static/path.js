@@ -34,5 +34,5 @@ export function nextStep({ model, verdict, support, pending, repair, engine, acc
     if (!precision && !ship && tab !== "precision" && tab !== "ship")
       return { label: "Tune precision", tab: "precision" };
   }
-  return tab === "ship" ? null : { label: "Ship a folder", tab: "ship" };
+  return ship || tab === "ship" ? null : { label: "Ship a folder", tab: "ship" };
 }

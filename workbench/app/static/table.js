@@ -10,7 +10,9 @@ import { button, counted, download, fill, html, shown, textbox } from "./dom.js"
 const ROW_HEIGHT = 26;
 const WIDEST_NAME = 220;
 const NARROWEST_TEXT = 120;
+const NARROWEST_FIRST = 180;
 const NAMES = ["node", "step"];
+const READ_BY_THEIR_END = [...NAMES, "nodes"];
 const SPARE_ROWS = 8;
 
 /**
@@ -141,8 +143,9 @@ export class Table {
       const heading = column.length * 7.2 + 24;
       const whole = Math.min(longest * 6.8 + (column === "status" ? 34 : 16), index ? 270 : WIDEST_NAME);
       const isName = index === 0 && [...NAMES, "op"].includes(column);
+      const narrowest = index ? NARROWEST_TEXT : NARROWEST_FIRST;
       return {
-        least: Math.max(heading, isName ? whole : Math.min(whole, NARROWEST_TEXT)),
+        least: Math.max(heading, isName ? whole : Math.min(whole, narrowest)),
         share: Math.max(heading, whole),
       };
     });
@@ -255,7 +258,7 @@ export class Table {
     const cells = row.cells.map((value, index) => {
       const status = this.#columns[index] === "status" && STATUSES[String(value)];
       const content = status ? swatch(status.colour, String(value)) : shown(value);
-      if (index === 0 && NAMES.includes(this.#columns[0]))
+      if (typeof value === "string" && READ_BY_THEIR_END.includes(this.#columns[index]))
         return html("div.by-end", { role: "cell", title: String(value) }, html("bdi", content));
       return html(this.#numeric[index] ? "div.number" : "div", { role: "cell", title: String(value ?? "") }, content);
     });
