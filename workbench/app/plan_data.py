@@ -105,4 +105,4 @@ def _place_along(curve: Any, tuning: Tuning) -> tuple[float, bool] | None:
         ms = float(table.ms[curve.plans.index(tuning.plan)])
     else:
         return None
-    return ms * time_unit(table.ms).per_ms, ms > table.ms.mean()
+    return ms * time_unit(table.ms).per_ms, ms > table.ms.max() / 2  # The axis starts at zero.

@@ -74,7 +74,9 @@ def _add_bars(figure: go.Figure, rows: pd.DataFrame, sources: Mapping[str, str],
         times = (rows[column] * unit.per_ms).tolist()
         bars = go.Bar(x=times, y=positions, orientation="h", marker={"color": colour, "line_width": 0})
         label = f"%{{x:,.3~r}} {unit.name}"  # The axis may lie a screen below.
-        bars.update(texttemplate=label, textposition="auto", textangle=0, cliponaxis=False, constraintext="none")
+        longest = rows[[column] if panels > 1 else list(sources)].max().max()
+        places = ["inside" if ms > longest / 2 else "outside" for ms in rows[column]]
+        bars.update(texttemplate=label, textposition=places, textangle=0, cliponaxis=False, constraintext="none")
         figure.add_trace(bars.update(_identity(rows, column, source)), 1, 1 + index % panels)
     ticks = [_tick(label) for label in row_labels(rows)]
     figure.update_yaxes(autorange="reversed", tickvals=positions, showticklabels=False, showgrid=False, row=1)
