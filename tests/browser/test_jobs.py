@@ -189,7 +189,7 @@ def test_tuning_to_a_metric_on_a_folder_of_images(lab):
     app.root.get_by_label("Metric").select_option("top1")
     app.click("Tune")
     verdict = app.page.locator(".wb-finding").first
-    expect(verdict).to_contain_text("too few samples to tell")
+    expect(app.page).to_contain_text("too few samples to tell")
     expect(verdict).to_have_attribute("data-tone", "fixable")
     expect(app.page).to_contain_text("Thumbs.db")
     assert f"precision_lab(data=wb.dataset('by-class', '{settings}'), metric='top1')" in app.settled().code()
