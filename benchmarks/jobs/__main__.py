@@ -37,7 +37,7 @@ def own_cost(command, **environment):
 
 def peer_cost(peer, model, way):
     if peer in JOBS:
-        return own_cost(WAYS[way](JOBS[peer], model) or WAYS["python"](JOBS[peer], model))
+        return own_cost(WAYS[way](JOBS[peer], model))
     with tempfile.TemporaryDirectory() as folder:
         commands = getattr(peers, peer)(model, Path(folder))
         costs = [finished(measure(command, folder, **peers.VARIABLES)) for command in commands]
@@ -54,7 +54,7 @@ def figures(job, model, way, runs):
         with tempfile.TemporaryDirectory() as kept:
             cold.append(own_cost(command, WORKBENCH_CACHE=kept))
             warm.append(own_cost(command, WORKBENCH_CACHE=kept))
-        if job.peer:
+        if job.peer and way != "app":  # The app's time includes the check that it opens with.
             theirs.append(peer_cost(job.peer, model, way))
     cells = [seconds_of(cold), seconds_of(warm), megabytes_of(cold)]
     if not theirs:

@@ -58,7 +58,7 @@ JOBS = {
         ("piper",), "bench.reduce().save('out.onnx')", ("reduce", "-o", "out.onnx"), peer="polygraphy_reduce"
     ),
     "convert": Job(
-        ("e5-small", "dinov2"),
+        ("e5-small-rtx",),
         "bench.build('out.engine')",
         ("convert", "-o", "out.engine"),
         {"save_engine": {"path": "out.engine"}},

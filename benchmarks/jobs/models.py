@@ -43,8 +43,8 @@ class Model:
         return self.folder / "inputs.npz"
 
 
-def ranged(folder, ranges):
-    options = {"target": TARGET, **ranges}
+def ranged(folder, ranges, target=TARGET):
+    options = {"target": target, **ranges}
     flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
     return Model(folder, options, tuple(flags), folder / "data.npz")
 
@@ -101,6 +101,7 @@ def prepare(name, zoo, folder):
         return ranged(zoo / name, RANGES[name])
     makers = {
         "smollm2": lambda: decoder(zoo / name, 256),
+        "e5-small-rtx": lambda: ranged(zoo / "e5-small", OF_TEXT, "rtx:sm86"),
         "e5-small-x10": lambda: with_more_sentences(ranged(zoo / "e5-small", OF_TEXT), folder, 10),
         "chain": lambda: chain(folder, 5_000),
         "chain-x10": lambda: chain(folder, 50_000),
