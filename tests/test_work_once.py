@@ -75,8 +75,14 @@ class Terminal(io.StringIO):
 )
 def test_a_long_job_shows_its_progress_in_a_terminal(job, tmp_path, monkeypatch):
     bench = transformer()
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", Terminal())
     job(bench, tmp_path)
     assert "[00:0" in sys.stderr.getvalue()
+
+
+def test_a_script_that_has_imported_a_kernel_keeps_its_output_clean(monkeypatch, capsys):
+    pytest.importorskip("ipykernel")
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    transformer().compare()
+    assert capsys.readouterr().out == ""

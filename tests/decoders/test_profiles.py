@@ -86,7 +86,7 @@ def test_the_flags_are_those_of_trtexec(capsys):
     prefill = ["--profile=0", "--minShapes=sequence=1", "--optShapes=sequence=8,past=0", "--maxShapes=sequence=16"]
     assert main(["check", model, "--quick", "--json", *prefill, "--profile=1", "--optShapes=sequence=1,past=9"]) == 0
     scope = json.loads(capsys.readouterr().out)["scope"]
-    assert "profile 0, 'sequence' from 1 to 16, 'total' from 1 to 16" in scope and "'total' at 10, 'past' at 9" in scope
+    assert "prefill, 'sequence' from 1 to 16, 'total' from 1 to 16" in scope and "'total' at 10, 'past' at 9" in scope
     assert main(["check", model, "--quick", "--decoder-profiles", "2", "64"]) == 0
     assert "'past' from 1 to 63" in capsys.readouterr().out
     assert main(["check", model, "--quick"]) == 0

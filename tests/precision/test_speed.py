@@ -1,6 +1,7 @@
 """Tuning for time: the floats around what is quantized, layers with no kernel, and the fastest plan."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,6 +13,8 @@ from tests.graphs import parsed
 from tests.oracles import floats, needs_tensorrt, run_onnxruntime
 from tests.precision.models import between_products, distance, run_strictly
 from workbench.cli import main
+from workbench.precision.search.fastest import _Race
+from workbench.precision.search.tuning import Goal
 
 GPU = "Orin NX 16GB"
 
@@ -128,6 +131,17 @@ def test_the_time_of_a_tuning_is_that_of_its_file_with_the_steps_of_smoothing():
     tuned = wb.load(model, inputs).tune("int8", gpu="RTX 3090", budget=0.1)
     assert "Gather" in {node.op_type for node in tuned.model.graph.node}
     assert tuned.speed.ms == pytest.approx(wb.load(tuned.model, inputs).estimate("RTX 3090").table.ms.sum(), rel=0.01)
+
+
+def test_the_race_is_won_by_the_time_with_smoothing_and_not_by_the_sketch():
+    def tuning(sketched_ms, ms):
+        judgement = SimpleNamespace(agreement=SimpleNamespace(holds=True))
+        return SimpleNamespace(plan=sketched_ms, speed=SimpleNamespace(ms=ms), interrupted=False, _judgement=judgement)
+
+    race = _Race(None, Goal(0.1, SimpleNamespace(ms=lambda plan: plan)))
+    for title, each in {"FP16": tuning(5, 5), "INT8": tuning(4.6, 4.7), "INT4": tuning(4.5, 4.9)}.items():
+        race._take(each, title)
+    assert race.result.speed.ms == 4.7
 
 
 def test_a_tuning_with_no_gpu_tells_its_time_and_builds_nothing(monkeypatch):

@@ -36,7 +36,7 @@ def listening(listener: Listener) -> Iterator[None]:
 @contextmanager
 def bar() -> Iterator[None]:
     """Show progress in the terminal or the notebook once a second has passed, unless something listens already."""
-    is_notebook = "ipykernel" in sys.modules
+    is_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
     stream = sys.stdout if is_notebook else sys.stderr  # A notebook shows the error stream in red.
     if _listener.get() or not (is_notebook or (stream and stream.isatty())):
         yield

@@ -151,14 +151,11 @@ class _Race:
 
     def _take(self, tuning: Tuning, title: str) -> None:
         if holds(tuning):
-            ms = self._clock.ms(tuning.plan)
             self._times[title] = min(tuning.speed.ms, self._times.get(title, math.inf))
-            # Smoothing may have taken away all that the plan seemed to gain over floats.
-            in_floats = min(self._times.get(each.upper(), math.inf) for each in FLOATS)
-            is_faster = ms < self._best_ms and tuning.speed.ms <= in_floats
-            if self.result is None or not holds(self.result) or is_faster:
+            # Go by the judged programs' times, as smoothing may have taken away all that a plan seemed to gain.
+            if self.result is None or not holds(self.result) or tuning.speed.ms < self.result.speed.ms:
                 self.result = tuning
-                self._best_ms = ms
+                self._best_ms = self._clock.ms(tuning.plan)
         elif self.result is None or (not holds(self.result) and tuning.error < self.result.error):
             self.result = tuning
         if tuning.interrupted:
