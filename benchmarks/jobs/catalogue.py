@@ -20,12 +20,13 @@ class Job:
     """A function in peers.py, or another job."""
 
 
-def tuning(models, precision, budget, data=None):
-    flags = ("--precision", precision, "--budget", str(budget), "--gpu", GPU, *(("--data", data) if data else ()))
-    form = {"precision": precision, "budget": str(budget), "gpu": GPU, "data": data or ""}
+def tuning(models, precision, budget, **more):
+    options = {"precision": precision, "budget": budget, **more}
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    form = {"gpu": "", "data": "", **options, "budget": str(budget)}
     return Job(
         models,
-        f"bench.tune({precision!r}, budget={budget}, gpu={GPU!r}, data={data}).save('out.onnx')",
+        f"bench.tune(**{options!r}).save('out.onnx')",
         ("tune", *flags, "-o", "out.onnx"),
         {"tune": form, "save_tuned": {"path": "out.onnx"}},
         "compare",
@@ -86,8 +87,8 @@ JOBS = {
         {"save_report": {"path": "out.html"}},
     ),
     "tune-fp16": tuning((*USUAL, "smollm2"), "fp16", 0.01),
-    "tune-int8": tuning(("e5-small", "e5-small-x10", "dinov2", "images", "images-x10"), "int8", 0.1, DATA),
-    "tune-fastest": tuning(("e5-small",), "fastest", 0.05, DATA),
+    "tune-int8": tuning(("e5-small", "e5-small-x10", "dinov2", "images", "images-x10"), "int8", 0.1, data=DATA),
+    "tune-fastest": tuning(("e5-small",), "fastest", 0.05, data=DATA, gpu=GPU),
     "ship": Job(
         (*USUAL, "smollm2"),
         "bench.ship('out', precision='fp16')",

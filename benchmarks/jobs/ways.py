@@ -29,15 +29,14 @@ def by_command(job, model):
 def by_app(job, model):
     if job.clicks is None:
         return None
-    return _script(CLICKING.format(clicks=job.clicks).replace(repr(DATA), DATA), model)
+    return _script(CLICKING.format(clicks=job.clicks), model)
 
 
 def _script(code, model):
     lines = [
         "import workbench as wb",
-        f"{DATA} = {str(model.data)!r}",
         f"bench = wb.load({str(model.path)!r}, {str(model.inputs)!r}, **{model.options!r})",
-        code,
+        code.replace(repr(DATA), repr(str(model.data))),
     ]
     return [sys.executable, "-c", "\n".join(lines)]
 
