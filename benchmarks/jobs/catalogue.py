@@ -37,7 +37,10 @@ JOBS = {
     "check": Job((*USUAL, "smollm2"), "bench.verdict()", ("check",), {}, "nvidia_build"),
     "check-stages": Job(("piper",), "bench.verdict()", ("check",), {}),
     "quick": Job(
-        ("piper", "chain", "chain-x10"), "bench.verdict(quick=True)", ("check", "--quick"), peer="polygraphy_inspect"
+        ("piper-rtx", "piper", "chain", "chain-x10"),
+        "bench.verdict(quick=True)",
+        ("check", "--quick"),
+        peer="polygraphy_inspect",
     ),
     "compatibility": Job(
         (*USUAL, "piper"),

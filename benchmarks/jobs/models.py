@@ -102,6 +102,7 @@ def prepare(name, zoo, folder):
     makers = {
         "smollm2": lambda: decoder(zoo / name, 256),
         "e5-small-rtx": lambda: ranged(zoo / "e5-small", OF_TEXT, "rtx:sm86"),
+        "piper-rtx": lambda: Model(zoo / "piper"),
         "e5-small-x10": lambda: with_more_sentences(ranged(zoo / "e5-small", OF_TEXT), folder, 10),
         "chain": lambda: chain(folder, 5_000),
         "chain-x10": lambda: chain(folder, 50_000),

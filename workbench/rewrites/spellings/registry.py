@@ -44,6 +44,7 @@ def asked_rules(choices: Choices, node: ir.Node) -> list[Rule]:
     if not choices.applied or node.op_type == "Constant":
         return []
     name = user_node_of(node)
-    rules = [rule for rule in SPELLINGS if choices.allow(rule, name)]
-    rules += [rule for rule in RULES if (rule.name, name) in choices.applied and not rule.offered]
-    return sorted((rule for rule in rules if suits(rule, node)), key=lambda rule: bool(rule.ops))
+    rules = [rule for rule in SPELLINGS if suits(rule, node) and choices.allow(rule, name)]
+    if here := {rewrite for rewrite, at in choices.applied if at == name}:
+        rules += [rule for rule in RULES if rule.name in here and not rule.offered and suits(rule, node)]
+    return sorted(rules, key=lambda rule: bool(rule.ops))
