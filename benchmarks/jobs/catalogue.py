@@ -29,7 +29,7 @@ def tuning(models, precision, budget, **more):
         f"bench.tune(**{options!r}).save('out.onnx')",
         ("tune", *flags, "-o", "out.onnx"),
         {"tune": form, "save_tuned": {"path": "out.onnx"}},
-        "compare",
+        None if "data" in more else "compare",
     )
 
 
