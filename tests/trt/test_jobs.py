@@ -4,6 +4,7 @@ import ast
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import ml_dtypes
@@ -15,10 +16,8 @@ import workbench.trt
 from tests.graphs import parsed
 from tests.oracles import needs_tensorrt
 from workbench.model import load_model
-from workbench.support import progress
 from workbench.targets.target import Target
 from workbench.trt import probing
-from workbench.trt.client import worker_for
 from workbench.trt.engine import BuildOptions, Engine, Refusal, profile_warnings
 from workbench.trt.jobs.messages import tells_of_shortage, warning_note
 from workbench.trt.parser import build_with_parser, consistent
@@ -115,10 +114,15 @@ def test_a_crash_is_pinned_on_its_probe():
     assert "crashed" in crash.cause and not crash.timed_out
 
 
+class Hanging:
+    """Holds up the process that unpickles it."""
+
+    def __reduce__(self):
+        return time.sleep, (60,)
+
+
 @needs_tensorrt
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 def test_a_refusal_says_that_it_is_a_timeout(monkeypatch):
     monkeypatch.setattr(probing, "_BASE_SECONDS", -0.5)
-    with progress.listening(lambda *_: worker_for(Target()).process.send_signal(signal.SIGSTOP)):
-        (refusal,) = probe_refusals(Target(), [(adding(2000), None)])
+    (refusal,) = probe_refusals(Target(), [(Hanging(), None)])
     assert refusal.timed_out

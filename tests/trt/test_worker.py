@@ -54,7 +54,8 @@ def test_a_killed_worker_ends_the_job_and_no_node_is_blamed(job, sample):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
-def test_a_hang_is_stopped():
+def test_a_hang_is_stopped(request):
+    request.addfinalizer(worker_for(Target()).stop)  # If the signal came late, the next test would wait for ever.
     with pytest.raises(WorkerTimedOut, match=r"no answer in 0\.5 s"), signalling(signal.SIGSTOP):
         relu().build(timeout=0.5)
     assert relu().build().serialized
