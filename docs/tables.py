@@ -62,12 +62,13 @@ def rewrite_tables() -> str:
 
 def fault_table() -> str:
     rows = []
-    for fault in sorted(FAULTS, key=lambda fault: (fault.first, fault.name), reverse=True):
+    for fault in sorted(FAULTS, key=lambda fault: (fault.first or UNMENDED, fault.name), reverse=True):
         pattern = f"**Confirmed.** {fault.pattern}" if fault.is_confirmed else fault.pattern
         way_round = f"`{fault.rewrite}`" if fault.rewrite else fault.advice.replace("__", r"\_\_")
-        links = ", ".join(f"[{number}]({source})" for number, source in enumerate(fault.sources, 1))
+        links = [f"[{number}]({source})" for number, source in enumerate(fault.sources, 1)]
+        evidence = ", ".join([*links, f"Seen with {fault.seen}"] if fault.seen else links)
         pattern = pattern.replace(" * ", r" \* ")
-        rows.append((pattern, fault.where, fault.effect, way_round, links))
+        rows.append((pattern, fault.where, fault.effect, way_round, evidence))
     return markdown(("Pattern", "Releases", "TensorRT is said to", "Way round", "Source"), rows)
 
 

@@ -513,4 +513,33 @@ PLUGINS = {
     ),
 }
 
-CASES = NORMALIZATION | PLUGINS | ATTENTION | PRODUCTS | CONVOLUTIONS | QUANTIZED | SAMPLING | SIZES | ELEMENTS
+RTX = {
+    "quantized-product-with-fp16-scales": Case(
+        "rtx",
+        """(float16[16, 64] x) => (float16[16, 32] at) { q = QuantizeLinear(x, step, zero)
+        a = DequantizeLinear(q, step, zero)  w = DequantizeLinear<axis = 1>(codes, steps)  at = MatMul(a, w) }""",
+        ("<axis = 1>(codes, steps)", "(codes, step)"),
+        {
+            "codes": (floats(64, 32) * 80).clip(-127, 127).astype(np.int8),
+            "step": np.float16(0.01),
+            "zero": np.int8(0),
+            "steps": np.linspace(0.01, 0.02, 32, dtype=np.float16),
+        },
+        opset=19,
+        tolerance=1e-2,
+    ),
+    "matrix-times-itself": Case(
+        "rtx",
+        "(float[32, 32] x) => (float[32, 32] at) { t = Transpose(x)  at = MatMul(x, x) }",
+        ("MatMul(x, x)", "MatMul(x, t)"),
+    ),
+    "transposed-conv-of-few-channels-before-a-cast": Case(
+        "rtx",
+        "(float[1, 4, 3, 3] x) => (float[1, 2, 4, 4] y) { at = ConvTranspose(x, w)  h = Cast<to = 10>(at)  "
+        "y = Cast<to = 1>(h) }",
+        ("Cast<to = 10>", "Neg"),
+        {"w": weights(4, 2, 2, 2)},
+    ),
+}
+
+CASES = NORMALIZATION | PLUGINS | ATTENTION | PRODUCTS | CONVOLUTIONS | QUANTIZED | SAMPLING | SIZES | ELEMENTS | RTX

@@ -45,7 +45,7 @@ def written(bench):
 def test_each_fault_has_a_case_a_source_and_a_way_round():
     assert sorted(CASES) == sorted(fault.name for fault in FAULTS)
     for fault in FAULTS:
-        assert fault.sources
+        assert fault.sources or fault.seen
         assert all(re.fullmatch(r"https://\S+", source) for source in fault.sources)
         assert fault.pattern.endswith(".")
         assert fault.rewrite or (fault.advice and not fault.is_confirmed)

@@ -1,9 +1,11 @@
 """A precision plan keeps clear of the confirmed faults, and tells of the reported ones that it brings about."""
 
+import pytest
+
 import workbench as wb
 from tests.faults.cases import weights
 from tests.graphs import parsed
-from tests.oracles import floats
+from tests.oracles import floats, needs_tensorrt
 from workbench.faults.finding import KNOWN_FAULT
 
 BLOCK = parsed(
@@ -40,3 +42,15 @@ def test_tuning_and_shipping_tell_of_a_reported_fault(tmp_path):
 def test_the_warning_goes_when_the_plan_names_the_node():
     lab = wb.load(BLOCK, DATA[0], target="tensorrt:11.2").precision_lab(data=DATA)
     assert not faults_in(lab.notes(wb.Plan("fp16", nodes={"shortcut": "fp32"})))
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize("product", ["m = MatMul(x, w)  y = Add(m, b)", "y = Gemm<transB = 1>(x, w, b)"])
+def test_rtx_keeps_the_sums_of_a_quantized_product_in_fp32(precision, product):
+    """They reach 127 * 127 times the inner size, and RTX scales them in a later step."""
+    text = f"g (float[32, 256] x) => (float[32, 256] y) {{ {product} }}"
+    model = parsed(text, constants={"w": weights(256, 256), "b": floats(256)})
+    bench = wb.load(model, {"x": floats(32, 256)}, target="rtx:sm89")
+    (step,) = (step for step in bench.engine_plan(precision=precision).steps if step.is_heavy)
+    assert (step.inputs[0].type, step.outputs[0].type) == (precision, "fp32")

@@ -115,7 +115,7 @@ def test_the_runtime_config_lives_as_long_as_its_context(gpu, tmp_path):
 
 def test_a_shipped_folder_runs_its_engines_again_and_again(gpu, tmp_path):
     model, inputs = speech()
-    wb.load(model, inputs, max_shapes="n=9", target="rtx").ship(tmp_path)
+    wb.load(model, inputs, min_shapes="n=1", max_shapes="n=9", target="rtx").ship(tmp_path)
     open_gpu(Target())
     for stage in json.loads((tmp_path / "manifest.json").read_text())["stages"]:
         subprocess.run([sys.executable, "-c", BUILDS, json.dumps(stage)], cwd=tmp_path, check=True)

@@ -55,11 +55,11 @@ def test_latency_beside_that_of_nvidias_parser(card, figures, name, precision):
     for stage, feeds in stage_feeds(program, bench.inputs):
         options = stage_options(program, stage, feeds, program.options, widen=False)
         options = replace(options, for_this_gpu=bool(card), tf32=False)
-        pairs.append(([build_from_layers(stage, options), build_from_onnx(stage, options, keep=True)], feeds))
+        pairs.append((options, [build_from_layers(stage, options), build_from_onnx(stage, options, keep=True)], feeds))
     figures(engines_built=2 * len(pairs))
-    target, times, errors = program.options.target, np.zeros(2), []
-    for engines, feeds in pairs:
-        times += [np.median(running.measure(target, engine.serialized, feeds, RUNS).latencies) for engine in engines]
-        errors.append(relative_error(*(running.run(target, engine.serialized, feeds) for engine in engines)))
+    times, errors = np.zeros(2), []
+    for options, engines, feeds in pairs:
+        times += [np.median(running.measure(options, engine.serialized, feeds, RUNS).latencies) for engine in engines]
+        errors.append(relative_error(*(running.run(options, engine.serialized, feeds) for engine in engines)))
     figures(ours_ms=times[0], parser_ms=times[1], ratio=times[0] / times[1], difference=max(errors))
     assert max(errors) < TOLERANCES[precision]

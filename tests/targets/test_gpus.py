@@ -155,3 +155,11 @@ def test_the_notes_say_where_the_steps_are_not_those_of_the_gpu(target, gpu, war
     notes = product(target).estimate(gpu).notes
     for code, expected in (("other-gpu", warning), ("steps-of-rtx", stand_in)):
         assert [expected in note for note in notes if note.code == code] == [True] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    ("by_the_driver", "name"),
+    [("NVIDIA H100 80GB HBM3", "H100"), ("NVIDIA H200", "H200"), ("NVIDIA A100-SXM4-80GB", "A100")],
+)
+def test_a_gpu_is_found_by_the_name_that_its_driver_gives(by_the_driver, name):
+    assert find_gpu(by_the_driver).name == name

@@ -23,7 +23,8 @@ class Fault:
     matches: Pattern
     """This is given the first result of a node. Its name names the fault, and its docstring describes the pattern."""
     ops: tuple[str, ...]
-    first: Version
+    first: Version | None
+    """The first release of classic TensorRT that has it. None says that it is a fault of TensorRT-RTX."""
     last: Version | None
     """The last release that has it. None says that no release is known to have mended it."""
     effect: str
@@ -35,6 +36,8 @@ class Fault:
     rewrite: str
     advice: str
     """A way round that is no rewrite, as a sentence."""
+    seen: str = ""
+    """The TensorRT and the GPU on which its small model showed it."""
 
     @property
     def name(self) -> str:
@@ -47,6 +50,8 @@ class Fault:
     @property
     def where(self) -> str:
         """The releases and the GPUs, as in "10.14 to 11.1 on sm120"."""
+        if self.first is None:
+            return "RTX"
         text = _shown(self.first)
         if self.last is None:
             text += " and later"
@@ -59,11 +64,15 @@ class Fault:
     @property
     def account(self) -> str:
         """The pattern, what happens and the sources, as sentences."""
+        subject = "TensorRT-RTX" if self.first is None else f"TensorRT {self.where}"
         verb = "known" if self.is_confirmed else "reported"
-        return f"{self.pattern} TensorRT {self.where} is {verb} to {self.effect} ({', '.join(self.sources)})."
+        evidence = [*self.sources, f"seen with {self.seen}"] if self.seen else self.sources
+        return f"{self.pattern} {subject} is {verb} to {self.effect} ({', '.join(evidence)})."
 
     def concerns(self, target: Target) -> bool:
         """Return whether the target may have the fault. A row of the releases stands for all up to the next row."""
+        if self.first is None:
+            return target.library == "rtx"
         if target.release is None:
             return False
         version = target.release.version
@@ -85,20 +94,18 @@ def fault(
     *ops: str,
     releases: str,
     effect: str,
-    sources: Sequence[str],
+    sources: Sequence[str] = (),
+    seen: str = "",
     confirmed: bool = False,
     gpus: Sequence[int] = (),
     rewrite: str = "",
     advice: str = "",
 ) -> Callable[[Pattern], Pattern]:
-    """Register the decorated pattern for nodes of `ops`. `releases` is written as "10.7", "10.3-10.7" or "10.8-"."""
-    first, dash, last = releases.partition("-")
-    if not dash:
-        last = first
-    span = (_version(first), _version(last) if last else None)
+    """Register the decorated pattern for nodes of `ops`. `releases` is "10.7", "10.3-10.7", "10.8-" or "rtx"."""
+    span = _span(releases)
 
     def register(pattern: Pattern) -> Pattern:
-        FAULTS.append(Fault(pattern, ops, *span, effect, tuple(sources), confirmed, tuple(gpus), rewrite, advice))
+        FAULTS.append(Fault(pattern, ops, *span, effect, tuple(sources), confirmed, tuple(gpus), rewrite, advice, seen))
         return pattern
 
     return register
@@ -114,6 +121,15 @@ def pull(number: int, repository: str) -> str:
 
 def file_at(repository: str, commit: str, path: str) -> str:
     return f"https://github.com/{repository}/blob/{commit}/{path}"
+
+
+def _span(releases: str) -> tuple[Version | None, Version | None]:
+    if releases == "rtx":
+        return None, None
+    first, dash, last = releases.partition("-")
+    if not dash:
+        last = first
+    return _version(first), _version(last) if last else None
 
 
 def _version(text: str) -> Version:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 
 import onnx_ir as ir
 
@@ -18,7 +18,7 @@ from workbench.targets.target import Target
 KNOWN_FAULT = "known-fault"
 
 
-@cache
+@lru_cache(maxsize=64)  # Each cohort is a new key.
 def faults_of(target: Target) -> Mapping[str, Sequence[Fault]]:
     """Return the faults that concern a target, by operator."""
     found: dict[str, list[Fault]] = {}

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from workbench.compile.draft import Draft, Part
 from workbench.compile.formats import CALIBRATED, FORMATS, FULL, Setting, Settings
+from workbench.faults.forms import PRODUCTS
 from workbench.model.control import bodies_of_node
 from workbench.model.parts import remove_unused
 from workbench.model.schemas import onnx_dtype
@@ -306,11 +307,31 @@ class _Lowering:
 
     def _quantized(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         smoothed = self._quantizers.smoothed_input(site, setting.precision)
-        key = (value, setting, smoothed, operand.channel_axis)
+        key = (value, setting, smoothed, operand.channel_axis, self._dequantized_type(site, setting))
         if key not in self._made:
             make = self._dequantized_weight if operand.is_weight else self._quantized_activation
             self._made[key] = make(value, site, operand, setting)
         return self._made[key]
+
+    def _dequantized_type(self, site: Site, setting: Setting) -> str:
+        """TensorRT-RTX rounds a product's sums to this type before it scales them, and in FP16 they overflow."""
+        is_projection = site.op in PRODUCTS and site.weight is not None and setting.quantized in CALIBRATED
+        overflows = is_projection and setting.floats == "fp16" and self._analysis.target.library == "rtx"
+        return "fp32" if overflows else setting.floats
+
+    def _dequantized(
+        self, stem: str, site: Site, setting: Setting, like: ir.Value, inputs: list[ir.Value], **layout: Any
+    ) -> ir.Value:
+        """Add a DequantizeLinear of codes, a scale and maybe a zero point, and return its result in the node's type."""
+        precision = self._dequantized_type(site, setting)
+        if precision == setting.floats:
+            return self._add("DequantizeLinear", f"{stem}_dq", precision, like, *inputs, **layout)
+        codes, scale, *zero = inputs
+        assert scale.const_value is not None
+        wide_scale = self._weight(f"{stem}_wide_scale", scale.const_value.numpy().astype(FORMATS[precision].dtype))
+        wide = self._add("DequantizeLinear", f"{stem}_dq", precision, like, codes, wide_scale, *zero, **layout)
+        to = onnx_dtype(FORMATS[setting.floats].dtype)
+        return self._add("Cast", f"{stem}_dq_{setting.floats}", setting.floats, like, wide, to=int(to))
 
     def _dequantized_weight(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         stored = self._quantizers.weight(site, operand, setting)
@@ -318,8 +339,7 @@ class _Lowering:
         inputs = [self._weight(stem, stored.values), self._weight(f"{stem}_scale", stored.scale)]
         if not self._analysis.target.has(OPTIONAL_ZERO_POINT):
             inputs.append(self._weight(f"{stem}_zero", np.zeros(stored.scale.shape, stored.values.dtype)))
-        layout = {"axis": stored.axis, "block_size": stored.block_size}
-        return self._add("DequantizeLinear", f"{stem}_dq", setting.floats, value, *inputs, **layout)
+        return self._dequantized(stem, site, setting, value, inputs, axis=stored.axis, block_size=stored.block_size)
 
     def _quantized_activation(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         scaling = self._quantizers.activation(site, operand, setting)
@@ -334,7 +354,7 @@ class _Lowering:
         scale = self._weight(f"{stem}_scale", scaling.scale)
         zero = self._weight(f"{stem}_zero", np.zeros((), FORMATS[setting.precision].dtype))
         x = self._add("QuantizeLinear", f"{stem}_q", setting.precision, value, x, scale, zero)
-        return self._add("DequantizeLinear", f"{stem}_dq", setting.floats, value, x, scale, zero)
+        return self._dequantized(stem, site, setting, value, [x, scale, zero])
 
     def _add(self, op: str, stem: str, precision: str, like: ir.Value, *inputs: ir.Value, **given: Any) -> ir.Value:
         """Add a node before the one that is being lowered, and return its output, which has the shape of `like`."""

@@ -57,6 +57,9 @@ class TensorRt:
         errors = self.log.errors
         if re.search("out ?of ?memory", " ".join(errors), re.IGNORECASE):
             return out_of_memory(action)
+        if re.search("not support this compute capability", " ".join(errors)):
+            hint = "Data-centre cards such as the H100 need classic TensorRT: the package tensorrt, and a target of it."
+            return NotOnThisMachine(f"TensorRT-RTX can't run engines on this GPU. {errors[0]}", hint)
         return RunError(f"TensorRT could not {action}. {errors[0] if errors else 'It gave no reason.'}")
 
 

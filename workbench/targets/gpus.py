@@ -180,7 +180,7 @@ def _named(name: str) -> Gpu:
 def _words(name: str) -> set[str]:
     """Return the words that tell a GPU's name from the others, in any order and spacing."""
     bare = re.sub(r"nvidia|geforce|tesla|rtx|jetson|dev(eloper)?[\s_-]*kit|[\s_()-]", "", name.lower())
-    bare = re.sub(r"^([ah]100)80gb$", r"\1", bare)
+    bare = re.sub(r"^([ah]100)(sxm\d)?80gb(hbm3)?$", r"\1", bare)  # The driver says "H100 80GB HBM3".
     words = set(re.split(r"(agx|xavier|orin|thor|nano|nx|super|t[45]000)", bare)) - {""}
     if "xavier" in words:
         return words - {"16gb", "32gb", "64gb"} - ({"8gb"} if "nx" in words else set())

@@ -56,8 +56,10 @@ def beside_prediction(measured: Profile, program: Program, device: Trtexec, work
         note = Note.info("not-predicted", f"No prediction stands beside these times. {error.diagnostic.cause}")
         return replace(measured, notes=(*measured.notes, note))
     assert measured.plan is not None
-    times = dict.fromkeys(measured.plan.ops, 0.0) | node_times(predicted)
-    profile = with_node_times(measured, times, {PREDICTED: predicted.sources["ms"]})
+    profile = measured
+    if any(step.nodes for step in measured.plan.steps):  # TensorRT 8 names no nodes in a step that it has compiled.
+        times = dict.fromkeys(measured.plan.ops, 0.0) | node_times(predicted)
+        profile = with_node_times(measured, times, {PREDICTED: predicted.sources["ms"]})
     # The profiler slows the steps, so their sum serves only where there is no latency.
     taken = measured.latency.get("median", measured.totals["ms"])
     expected = predicted.totals["ms"]

@@ -9,7 +9,7 @@ from workbench.network.dtypes import Array
 from workbench.support.errors import EngineError
 from workbench.targets.target import Target
 from workbench.trt.client import Worker, worker_for
-from workbench.trt.engine import Timings
+from workbench.trt.engine import BuildOptions, Timings
 
 _ACTIVITY = "Running on the GPU"
 
@@ -19,16 +19,16 @@ def open_gpu(target: Target) -> str:
     return worker_for(target).call("execute.open_gpu", activity="Looking for a GPU")
 
 
-def run(target: Target, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Run an engine once, and return its outputs by name."""
-    with _stopped_on_error(target) as worker:
-        return worker.call("execute.run", serialized, dict(inputs), activity=_ACTIVITY)
+def run(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Run an engine that was built with `options` once, and return its outputs by name."""
+    with _stopped_on_error(options.target) as worker:
+        return worker.call("execute.run", options, serialized, dict(inputs), activity=_ACTIVITY)
 
 
-def measure(target: Target, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
+def measure(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
     """Time `runs` runs of an engine as a whole, and as many again step by step."""
-    with _stopped_on_error(target) as worker:
-        return worker.call("execute.measure", serialized, dict(inputs), runs, activity=_ACTIVITY)
+    with _stopped_on_error(options.target) as worker:
+        return worker.call("execute.measure", options, serialized, dict(inputs), runs, activity=_ACTIVITY)
 
 
 @contextmanager

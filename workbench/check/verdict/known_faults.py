@@ -11,8 +11,6 @@ from workbench.support.notes import Note
 
 def fault_notes(conversion: Conversion) -> list[Note]:
     """Return a warning for each fault, at the user's nodes. A node that is refused has a blocker instead."""
-    if conversion.target.release is None:
-        return []
     failed = {inner.node for step in conversion.finish() for inner in step.walk() if not inner.converted}
     workspace = conversion.workspace
     scene = Scene(workspace.type_of, conversion.range.tops)

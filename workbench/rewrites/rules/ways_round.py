@@ -75,6 +75,29 @@ def widen_vector_product(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **attr
     return y
 
 
+@way_round("MatMul", "Gemm")
+def dequantize_in_float32(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
+    """Dequantizes both operands to float32 and casts them, which gives the same values. The product stays quantized."""
+    return op.again(_through_float32(a), _through_float32(b), *bias)
+
+
+def _through_float32(x: Ref) -> Ref:
+    op = x.op
+    source, *settings = _operands(x)
+    attributes: dict[str, Any] = {name: each for name, each in x.node.attributes.items() if name != "output_dtype"}
+    if x.node.op_type == "Transpose":
+        return op.Transpose(_through_float32(source), **attributes)
+    scale, *zero = settings
+    wide = op.constant(scale.numpy(), FLOAT32) if scale.is_constant else scale.astype(FLOAT32)
+    return op.once("through float32", x, lambda: op.DequantizeLinear(source, wide, *zero, **attributes).astype(x.dtype))
+
+
+@way_round("MatMul", "Gemm")
+def multiply_by_a_copy(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
+    """Takes the greater of one operand and minus infinity, which TensorRT computes as a tensor of its own."""
+    return op.again(a, op.Max(b, op.constant(-np.inf, b.dtype)), *bias)
+
+
 @way_round("Mul")
 def multiply_before_moving(op: Rewriter, a: Ref, b: Ref) -> Ref:
     """Multiplies the tensors first, and reshapes or transposes the product."""

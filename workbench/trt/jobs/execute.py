@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from workbench.network.dtypes import Array
@@ -14,9 +15,10 @@ from workbench.runner.errors import NotOnThisMachine, RunError
 from workbench.runner.execution import Execution
 from workbench.support import progress
 from workbench.support.errors import EngineError, Unavailable
-from workbench.trt.engine import Timings
+from workbench.trt.engine import BuildOptions, Refusal, Timings
+from workbench.trt.jobs.build import build
 from workbench.trt.jobs.inspector import inspected_steps, runtime
-from workbench.trt.jobs.library import LIBRARY, require_usable_driver, trt
+from workbench.trt.jobs.library import LIBRARY, new_network, require_usable_driver, tf32_as_in, trt
 
 _WARM_UP_RUNS = 5
 _WARM_UP_SECONDS = 0.2
@@ -33,17 +35,31 @@ class _StepTimer(trt.IProfiler):  # type: ignore[misc]
 
 def open_gpu() -> str:
     with _as_our_errors():
-        return cuda.open_gpu()
+        name = cuda.open_gpu()
+    if trt.__name__ == "tensorrt_rtx":
+        _load_any_engine()
+    return name
 
 
-def run(serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    with execution_of(serialized) as execution:
+@cache
+def _load_any_engine() -> None:
+    """TensorRT-RTX builds on a card that it does not support, and says so only when an engine is loaded."""
+    network = new_network()
+    network.mark_output(network.add_identity(network.add_input("x", trt.float32, (1,))).get_output(0))
+    answer = build(network, BuildOptions(detailed=False, for_this_gpu=True))
+    if isinstance(answer, Refusal):
+        raise Unavailable(answer.cause, stage="run")
+    load_engine(bytes(answer.serialized))
+
+
+def run(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    with tf32_as_in(options), execution_of(serialized) as execution:
         return execution(inputs)
 
 
-def measure(serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
+def measure(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
     """Time the engine and its steps. The profiler slows a run down, so latency is measured first, without it."""
-    with execution_of(serialized) as execution:
+    with tf32_as_in(options), execution_of(serialized) as execution:
         execution.bind(inputs)
         stream = execution.stream
         latencies = []

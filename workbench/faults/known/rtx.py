@@ -1,0 +1,48 @@
+"""Faults of TensorRT-RTX that show only when an engine runs."""
+
+from __future__ import annotations
+
+from workbench.faults.fault import WRONG_VALUES, fault
+from workbench.faults.forms import PRODUCTS
+from workbench.faults.spot import Spot
+from workbench.network.dtypes import FLOAT16, FLOAT32
+
+# 1.7 refuses that card, and no release lists it. So a fault is confirmed only if 1.7's plan for a listed card shows it.
+_ON_H100 = "1.4 and 1.6 on an H100"
+_ALIGNED_CHANNELS = 8
+
+
+@fault(
+    *PRODUCTS,
+    releases="rtx",
+    effect="round its sums to FP16 before it scales them, so that most become infinite",
+    seen=_ON_H100,
+    confirmed=True,
+    rewrite="dequantize-in-float32",
+)
+def quantized_product_with_fp16_scales(node: Spot) -> bool:
+    """A product in INT8 or FP8 has an FP16 scale for each channel."""
+    operands = [node[position].before("Transpose") for position in (0, 1)]
+    are_dequantized = all(x.op == "DequantizeLinear" and x.dtype == FLOAT16 for x in operands)
+    return are_dequantized and any(x[1].rank == 1 and x[1].most(0) > 1 for x in operands)
+
+
+@fault(*PRODUCTS, releases="rtx", effect=WRONG_VALUES, seen=_ON_H100, rewrite="multiply-by-a-copy")
+def matrix_times_itself(node: Spot) -> bool:
+    """A matrix is multiplied by itself, with no transposition."""
+    is_plain = node.attribute("transA", 0) == node.attribute("transB", 0)
+    is_square = node[0].before("Identity") == node[1].before("Identity")
+    return is_plain and is_square and node[0].rank > 1 and (node.is_half or node.dtype == FLOAT32)
+
+
+@fault(
+    "ConvTranspose",
+    releases="rtx",
+    effect=WRONG_VALUES,
+    seen=_ON_H100,
+    advice="Give it and the nodes that read it one type.",
+)
+def transposed_conv_of_few_channels_before_a_cast(node: Spot) -> bool:
+    """A ConvTranspose whose channels are no multiple of 8 is followed by a Cast."""
+    is_padded = node[0].most(1) % _ALIGNED_CHANNELS or node.most(1) % _ALIGNED_CHANNELS
+    return bool(is_padded) and node.is_read_by("Cast", past=("Relu",))
