@@ -6,6 +6,7 @@ from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
 from tests.oracles import HAS_TENSORRT, assert_same, floats, make_model, needs_tensorrt
+from tests.parser_oracle import by_nvidias_parser
 
 LAYOUTS = {"tensor": ((), {}), "channel": ((4,), {"axis": 0}), "block": ((4, 2), {"axis": -1, "block_size": 16})}
 
@@ -43,6 +44,26 @@ def test_pair_rounds_and_saturates_as_onnx_does(dtype, layout):
 def test_tensorrts_own_pairs_take_their_type_from_their_name(prefix, dtype):
     scale = np.array(0.1, np.float32)
     assert_same(wb.load(*pair(np.float32, scale, prefix=prefix)).run(), reference(*pair(dtype, scale)))
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("target", ["rtx", "tensorrt:10.16"])
+@pytest.mark.parametrize("stored_as", [np.float32, np.int8, None])
+@pytest.mark.parametrize(("prefix", "dtype"), [("TRT_FP8", ml_dtypes.float8_e4m3fn), ("TRT_INT4", ml_dtypes.int4)])
+def test_a_zero_point_of_another_type_is_dropped_from_tensorrts_own_pairs(prefix, dtype, stored_as, target):
+    scale = np.array(0.1, np.float32)
+    wanted = reference(*pair(dtype, scale))
+    model, inputs = pair(stored_as or dtype, scale, prefix=prefix)
+    bench = wb.load(model, inputs, target=target)
+    is_misread = not np.allclose(bench.nvidia().run()["y"], wanted["y"])
+    assert is_misread == (stored_as is not None)
+    assert {blocker.rule for blocker in bench.blockers()} == ({"drop-zero-point"} if is_misread else set())
+    assert_same(by_nvidias_parser(bench.repair().stages, inputs), wanted)
+
+
+def test_a_zero_point_that_is_not_0_stays_in_tensorrts_own_pairs():
+    step = wb.load(*pair(np.float32, np.array(0.1, np.float32), 3, prefix="TRT_FP8")).step()
+    assert step.status == "unsupported" and "zero point is 3" in step.diagnostic.cause
 
 
 def test_weights_are_not_folded():

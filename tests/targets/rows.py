@@ -86,6 +86,12 @@ GATHERED = "g (float[n,8] x) => (float[8,n] y) {{ sizes = Shape(x)  [node] to = 
 PER_CHANNEL = """g (int8[2,4,3] x) => (float[2,4,3] y) { [node] y = DequantizeLinear<axis = 1>(x, s, z) }"""
 ALIASED = """g (float[3,8] x) => (float[3,8] y) { a = Neg(x)  [node] y = local.less(x, a) }
     <domain: "local", opset_import: ["": 17]> less (a, b) => (c) { c = Sub(a, b) }"""
+SHADOWED = """g (float[3,8] x) => (float[3,8] y) { a = Neg(x)  e = Exp(a)  [node] y = local.less(x, e) }
+    <domain: "local", opset_import: ["": 17]> less (a, b) => (c) { c = Sub(a, b) }"""
+NO_SLOPE = """g (float[3,8] x) => (float[3,8] y) { [node] y = local.bend(x) }
+    <domain: "local", opset_import: ["": 17]> bend <slope> (a) => (b) { b = Elu<alpha: float = @slope>(a) }"""
+NO_LOW = """g (float[3,8] x) => (float[3,8] y) <float half = {0.5}> { [node] y = local.limit(x, "", half) }
+    <domain: "local", opset_import: ["": 17]> limit (a, low, high) => (b) { b = Clip(a, low, high) }"""
 NESTED = """g (float[3,8] x) => (float[3,8] y) { [node] y = local.outer(x) }
     <domain: "local", opset_import: ["": 17, "local": 1]> outer (self) => (c) { b = Neg(self)  c = local.inner(b) }
     <domain: "local", opset_import: ["": 17]> inner (self) => (d) { d = Relu(self) }"""
@@ -223,7 +229,13 @@ ROWS = {
     "noise like a stored tensor": graph("10.10", "10.11", "it is stored", "state-random-shape", NOISY, X, {"like": floats(3, 8)}),
     "Resize's axes beside a dynamic one": row(NEWEST, None, "leaves alone", "resize-every-axis", "Resize", IMAGE, {"to": ints(12, 10)}, n="x", order=["x", "", "", "to"], axes=[3, 2], mode="linear"),
     "a stored uint8 output": row(NEWEST, None, "stored uint8", "fold-node", "Identity", {}, {"codes": np.uint8([0, 7, 255])}),
-    "a parameter named as a tensor": graph("10.7", "10.8", "parameter 'a'", "inline-function", ALIASED, X),
+    "a parameter named as a tensor": graph("10.7", "10.8", "parameter 'a'", "inline-function", SHADOWED, X),
+    "an argument named as a parameter": graph(NEWEST, None, "argument 'a'", "inline-function", ALIASED, X),
+    "an attribute with no value": graph(NEWEST, None, "attribute 'slope'", "inline-function", NO_SLOPE, X),
+    "a call with an empty input": graph(NEWEST, None, "leaves one out", "inline-function", NO_LOW, X),
+    "a function named as an operator": graph(
+        NEWEST, None, "the name alone", "inline-function", FUNCTION.replace("twice", "Relu"), X
+    ),
     "a parameter named as the caller's": graph("10.7", "10.8", "parameter 'self'", "inline-function", NESTED, X),
 
     "OneHot that decides a shape": graph("8.6", "10.0", "work out a shape", "one-hot-by-comparison", REPEATED, X, SIZES | {"zero": ints(0)}),

@@ -67,6 +67,7 @@ ORDER: dict[Phase, tuple[str, ...]] = {
     Phase.RESPELL: (
         # These change the least, so they go first.
         "drop-empty-names",
+        "drop-zero-point",
         "drop-default-attributes",
         "axes-as-attribute",
         "state-split-sizes",

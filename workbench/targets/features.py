@@ -16,6 +16,8 @@ def _parser(releases: str, place: str = "onnxOpImporters.cpp") -> str:
 _PARSER_8 = _parser("8.5 and 8.6", "builtin_op_importers.cpp")
 _PARSERS = _parser("8.6 and 10.0", "the importers")
 _PARSERS_TO_11 = _parser("10.0 to 11.0")
+_PARSER_AND_RTX = f"{_parser('10.1')}; seen in TensorRT-RTX 1.4, 1.6 and 1.7"
+_MEASURED = "Engines of TensorRT, built by TensorRT-RTX 1.4 to 1.6 and run on an H100"
 _OPERATORS = "onnx-tensorrt, docs/operators.md"
 _CHANGELOG = "TensorRT, CHANGELOG.md"
 _HEADER = "TensorRT, include/NvInfer.h"
@@ -179,6 +181,58 @@ CONFUSES_FUNCTION_INPUTS = Feature(
     until=(10, 8),
     form="A function with a parameter that is named as a tensor outside it",
     computes="With that tensor, not the argument",
+)
+CROSSES_FUNCTION_INPUTS = Feature(
+    (10, 8),
+    "Seen in TensorRT-RTX 1.4, 1.6 and 1.7, and assumed since onnx-tensorrt 10.8 changed how a call is bound",
+    until=UNMENDED,
+    form="A call with an argument that is named as an earlier parameter of the function",
+    computes="With that parameter's argument",
+    in_rtx=True,
+)
+LOSES_FUNCTION_ATTRIBUTES = Feature(
+    (10, 0),
+    _PARSER_AND_RTX,
+    until=UNMENDED,
+    form="A function's attribute that has no value, is handed to another function, is read in an If, or sets a "
+    "window's size, strides, dilations, `count_include_pad` or `output_padding`, or a cell's activations",
+    computes="With 0 or an empty list",
+    in_rtx=True,
+)
+FINDS_FUNCTIONS_BY_NAME = Feature(
+    (10, 0),
+    _PARSER_AND_RTX,
+    until=UNMENDED,
+    form="A function that is named as an operator, or as an earlier function of another domain or overload",
+    computes="That operator or function",
+    in_rtx=True,
+)
+HEEDS_TYPE_OF_ZERO_POINT = Feature(
+    (10, 0),
+    _PARSER_AND_RTX,
+    until=UNMENDED,
+    form="TensorRT's own Q/DQ for FP8 or INT4, with a zero point of another type",
+    computes="In the zero point's type, or in INT8",
+    in_rtx=True,
+)
+MISADDS_LOWEST_INTEGER = Feature(
+    (10, 16),
+    _MEASURED,
+    until=UNMENDED,
+    form="Add or Sub of one constant that is the lowest int32 or int64",
+    computes="Negative elements stay as they are",
+    in_rtx=True,
+)
+MISREADS_FP8_BLOCKS = Feature(
+    (10, 12),
+    _MEASURED,
+    until=UNMENDED,
+    form="FP8 weights with float scales by block",
+    computes="Other numbers, or NaN",
+    in_rtx=True,
+)
+REFUSES_SHORT_CALLS = Feature(
+    (10, 0), _PARSER_AND_RTX, UNMENDED, form="A call that leaves out an input or output of its function", in_rtx=True
 )
 REFUSES_SCATTER_ND_REDUCTION_NONE = Feature(
     (10, 0), _parser("10.0 to 10.9"), until=(10, 9), form="ScatterND with the reduction `none`"

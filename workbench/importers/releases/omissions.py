@@ -5,9 +5,17 @@ from __future__ import annotations
 from functools import partial
 
 from workbench.importers.releases.gaps import Reading, gap
+from workbench.network.dtypes import FLOAT8, INT4, widened
 from workbench.targets import features
 
 DROP_EMPTY_NAMES = "drop-empty-names"
+DROP_ZERO_POINT = "drop-zero-point"
+OWN_QUANTIZERS = {
+    f"TRT_{prefix}{op}": code
+    for prefix, code in (("FP8", FLOAT8), ("INT4", INT4))
+    for op in ("QuantizeLinear", "DequantizeLinear")
+}
+"""TensorRT's own operators, with the type of codes that their name stands for."""
 # The parser reads these inputs whenever the node lists them.
 _READ_IF_LISTED = {
     "Conv": (2,),
@@ -62,3 +70,14 @@ def _sampling_ratio(node: Reading) -> str | None:
     if "sampling_ratio" in node.attributes:
         return None
     return "takes a missing sampling_ratio for 1, and would sample each bin once instead of once for each pixel."
+
+
+@gap(features.HEEDS_TYPE_OF_ZERO_POINT, *OWN_QUANTIZERS, fix=DROP_ZERO_POINT)
+def _foreign_zero_point(node: Reading) -> str | None:
+    zero_point = node.input(2)
+    code = OWN_QUANTIZERS[node.op]
+    if zero_point is None or zero_point.dtype == code:
+        return None
+    if not zero_point.is_constant or widened(zero_point.numpy()).any():
+        return None  # The importer refuses it, and it can't be dropped.
+    return f"lets the {zero_point.dtype.name} zero point decide the type, and would not use {code.name} in {node.op}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.importers.releases.half_floats import FIRST_STATES
-from workbench.importers.releases.omissions import DROP_EMPTY_NAMES
+from workbench.importers.releases.omissions import DROP_EMPTY_NAMES, DROP_ZERO_POINT
 from workbench.model.schemas import onnx_dtype
 from workbench.rewrites.blocks.sizes import full, size
 from workbench.rewrites.registry import rewrite
@@ -24,6 +24,14 @@ def drop_empty_names(op: Rewriter) -> list[Ref] | None:
     if count == len(op.node.outputs) and op.inputs[-1] is not None:
         return None
     return op.again(*op.inputs, outputs=count)
+
+
+@rewrite()
+def drop_zero_point(op: Rewriter) -> list[Ref] | None:
+    """Leaves out a zero point of 0, so that the operator's name decides the type of the codes."""
+    if op.refusal.diagnostic.fix != DROP_ZERO_POINT:
+        return None
+    return op.again(*op.inputs[:2])
 
 
 @rewrite("Conv")

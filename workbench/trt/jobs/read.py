@@ -45,6 +45,7 @@ def is_modelled(kind: str) -> bool:
 
 
 def read_network(network: Any) -> Listing:
+    _name_scopes_apart(network)
     inputs = [network.get_input(position) for position in range(network.num_inputs)]
     tensors = list(inputs)
     entries = list[Entry]()
@@ -64,6 +65,17 @@ def read_network(network: Any) -> Listing:
         constants,
         {tensor.name: (numpy_dtype(tensor.dtype), shape_of(tensor) or ()) for tensor in tensors},
     )
+
+
+def _name_scopes_apart(network: Any) -> None:
+    """Give each loop and conditional a name of its own. All calls of one function give theirs the same."""
+    for position in range(network.num_layers):
+        made = network.get_layer(position)
+        kind = trt.ILayer.type.fget(made).name
+        if kind == "LOOP_OUTPUT":
+            _downcast(made, kind).loop.name = f"loop {position}"
+        elif kind == "CONDITION":
+            _downcast(made, kind).conditional.name = f"conditional {position}"
 
 
 def settings(made: Any, kind: type[Layer], **given: Any) -> Any:
