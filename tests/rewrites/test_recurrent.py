@@ -1,6 +1,7 @@
 import pytest
 
-from tests.oracles import assert_rewritten, run_onnxruntime
+import workbench as wb
+from tests.oracles import assert_rewritten, assert_same, run_onnxruntime, run_stages
 from tests.recurrent_models import recurrent
 
 
@@ -21,7 +22,29 @@ def test_no_hidden_size():
 
 def test_each_direction_has_its_own_activations():
     activations = {"activations": ["Sigmoid", "Elu", "HardSigmoid", "Tanh"], "activation_alpha": [0.6, 0.3]}
-    assert_rewritten(*recurrent("GRU", given="blh", direction="bidirectional", **activations), "split-directions")
+    model, inputs = recurrent("GRU", given="blh", direction="bidirectional", **activations)
+    [stage] = assert_rewritten(model, inputs, "split-directions").stages
+    # A parser that goes by an activation's place must find the Elu's alpha too.
+    assert not wb.load(stage, inputs, target="tensorrt:11.2").blockers()
+
+
+@pytest.mark.parametrize(
+    ("names", "alphas", "betas"),
+    [
+        (["Sigmoid", "LeakyRelu"], [0.6], None),
+        (["Elu", "HardSigmoid"], [0.3, 0.6], [0.4]),
+        (["HardSigmoid", "Tanh"] * 2, [0.3, 0.3], None),
+        (["HardSigmoid", "Tanh"] * 2, [0.2, 0.2], None),
+    ],
+)
+def test_a_gru_whose_parameters_a_release_takes_by_place_is_written_out(names, alphas, betas):
+    direction = "bidirectional" if len(names) > 2 else "forward"
+    model, inputs = recurrent(
+        "GRU", activations=names, activation_alpha=alphas, activation_beta=betas, direction=direction
+    )
+    repaired = wb.load(model, inputs, target="tensorrt:11.2").repair()
+    assert "write-out-cell" in {change.rule for change in repaired.changes}
+    assert_same(run_stages(repaired.stages, inputs), run_onnxruntime(model, inputs))
 
 
 @pytest.mark.parametrize("given", ["", "bhcp"])

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from workbench import ops
 from workbench.importers.registry import importer
 from workbench.network import dims
@@ -309,13 +311,19 @@ def _misreading(op: str, settings: Sequence[Setting], clip: float | None, lists:
         return "multiplies Softplus by 0 in a recurrent node."
     if op == "LSTM" and clip is not None and (settings[2][0] != "Tanh" or clip < _TANH_IS_ONE):
         return f"also clips the cell state to {clip:g} before the last activation, and onnxruntime only the gates."
-    if op == "LSTM" or current().target.library == "rtx":
+    if op == "LSTM" or current().target.library == "rtx":  # TensorRT-RTX counts as ONNX does from 1.7 on.
         return ""
     for place, (name, parameters) in enumerate(settings):
         for meant, default, given in zip(parameters, ACTIVATIONS[name][1], lists, strict=False):
             read = given[place] if place < len(given) else default
             if read != meant:
                 return f"takes a parameter from the activation's own place, so {name} would get {read:g} for {meant:g}."
+    each = len(DEFAULT_ACTIVATIONS[op])
+    for at, given in enumerate(lists):
+        defaults = [(*ACTIVATIONS[name][1], 0, 0)[at] for name, _ in settings]
+        by_place = np.array([*given, *defaults[len(given) :]], np.float32)
+        if len(settings) > each and not np.array_equal(by_place[:each], by_place[each:]):
+            return "takes a parameter from the activation's own place, and so finds that the directions differ."
     return ""
 
 

@@ -74,7 +74,12 @@ def activations_of(op: Rewriter) -> list[Setting]:
 
 
 def _spelt(settings: list[Setting]) -> dict[str, Any]:
-    alphas = [parameters[0] for _, parameters in settings if parameters]
-    betas = [parameters[1] for _, parameters in settings if len(parameters) > 1]
-    names = [name for name, _ in settings]
-    return {"activations": names, "activation_alpha": alphas or None, "activation_beta": betas or None}
+    spelt: dict[str, Any] = {"activations": [name for name, _ in settings]}
+    for at, key in enumerate(("activation_alpha", "activation_beta")):
+        values = [parameters[at] for _, parameters in settings if len(parameters) > at]
+        # Of a GRU's two activations, ONNX gives the second the first number left over, but a parser may give it the
+        # second of the list. A lone number that is written twice suits both.
+        if len(settings) == 2 and len(values) == 1 and len(settings[1][1]) > at:
+            values *= 2
+        spelt[key] = values or None
+    return spelt

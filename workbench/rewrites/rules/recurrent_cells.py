@@ -79,6 +79,9 @@ class _Cell:
         if name == "ScaledTanh":
             alpha, beta = parameters
             return self.make("Mul", self.make("Tanh", self.make("Mul", x, beta)), alpha)
+        if name == "Elu" and parameters != (1,):  # The builder fails on such an Elu as the activation of the gates.
+            below = self.make("Sub", self.make("Exp", self.make("Min", x, 0)), 1)
+            return self.make("Add", self.make("Relu", x), self.make("Mul", below, parameters[0]))
         return self.make(name, x, **dict(zip(("alpha", "beta"), parameters, strict=False)))
 
 
