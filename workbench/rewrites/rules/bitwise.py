@@ -9,7 +9,7 @@ from workbench.model.schemas import numpy_dtype
 from workbench.network.dtypes import BOOL, FLOAT32, FLOATS, INT32, INT64, DType, is_float
 from workbench.rewrites.blocks.floats import exponent_of, power_of_two
 from workbench.rewrites.blocks.sizes import clamp, settled, unsqueeze
-from workbench.rewrites.blocks.unsigned import SIGN_BIT
+from workbench.rewrites.blocks.unsigned import SIGN_BIT, with_top_bit_cleared
 from workbench.rewrites.blocks.widening import UINT64, bit_width, stored, widen, wider_type, wrapped
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -53,7 +53,7 @@ def shift_as_arithmetic(op: Rewriter, x: Ref, amount: Ref, *, direction: str) ->
     # int64 has no 2^63 to divide by, so the first place is taken on its own, which also clears a uint64's top bit.
     half = _floor_quotient(values, 2)
     if x.dtype == UINT64:
-        half = op.Where(op.Equal(places, 64), 0, op.Where(half < 0, half - SIGN_BIT, half))
+        half = op.Where(op.Equal(places, 64), 0, with_top_bit_cleared(half))
     shifted = _floor_quotient(half, settled(op.Gather(powers, clamp(places - 1, 0, 62))))
     return _result(op.Where(op.Equal(places, 0), values, shifted), x.dtype)
 
@@ -95,14 +95,14 @@ def _common_bits(x: Ref, y: Ref, width: int) -> Ref:
     powers = 2 ** np.arange(min(width, 63), dtype=INT64)
 
     def bits(values: Ref) -> Ref:
-        without_sign = op.Where(values < 0, values - SIGN_BIT, values)
+        without_sign = with_top_bit_cleared(values) if width == 64 else op.Mod(values, 2**width)
         return op.Mod(unsqueeze(without_sign, without_sign.rank) / powers, 2)
 
     first = bits(x)
     second = bits(y)
     # Not ReduceSum, which onnxruntime adds up in doubles.
     common = op.Gather(op.CumSum(first * second * powers, -1), len(powers) - 1, axis=-1)
-    return op.Where((x < 0) & (y < 0), common + SIGN_BIT, common) if width == 64 else common
+    return common + op.Where((x < 0) & (y < 0), SIGN_BIT, 0) if width == 64 else common
 
 
 def _bits_of(value: Ref) -> Ref:
