@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -14,13 +15,17 @@ from workbench.importers.parameters import require_parsed_type
 from workbench.importers.registry import Node, importer
 from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INDICES, is_float
+from workbench.network.graph import needed_calls
+from workbench.network.intervals import Interval, Intervals
+from workbench.network.layers.pointwise import MULTIPLIED_POWERS
 from workbench.network.phrases import joined
 from workbench.network.types import show
 from workbench.ops import Tensor
-from workbench.ops.builder import limit
+from workbench.ops.builder import current, limit
 from workbench.ops.tensor import cast_for, serves
 from workbench.support.errors import Unsupported
 
+_FLOAT32_DIGITS = 24
 _BROADCAST_RULE = "On each axis the sizes must be equal, or one of them 1."
 
 
@@ -89,8 +94,34 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
             "power in floats, which round integers above 2^24.",
             hint="Cast the exponent to the type of the base, or the base to that of the exponent.",
         )
+    if base.dtype in INDICES and _may_round(base, exponent):
+        raise Unsupported(
+            f"TensorRT takes a power of {base.dtype.name} in float32, which rounds results above 2^24. Only a "
+            "constant square or cube is exact.",
+            hint="Multiply instead, or clip the base and the exponent.",
+        )
     y = base ** cast_for(exponent, base.dtype, "ONNX lets the exponent have a type of its own, but TensorRT does not.")
     return _of_each_element(y, (base, exponent), _by_one_layer("POW"))
+
+
+def _may_round(base: Tensor, exponent: Tensor) -> bool:
+    """Return whether a power of integers may need more digits than a float32 has."""
+    is_one_number = exponent.is_constant and exponent.dtype == base.dtype and exponent.numpy().size == 1
+    if is_one_number and exponent.numpy().item() in MULTIPLIED_POWERS:
+        return False
+    builder = current()
+    values = (base.value, exponent.value)
+    are_sizes = all(builder.positions.is_from_sizes(x) and x.type.could_hold_sizes for x in values)
+    if are_sizes and not (base.is_constant and exponent.is_constant):
+        return False
+    intervals = Intervals({name: Interval(*ends) for name, ends in builder.ranges.items()})
+    intervals.follow(needed_calls(builder.calls, values))
+    bases = intervals.of(base.value)
+    exponents = intervals.of(exponent.value)
+    if bases.low < 0 and max(map(abs, exponents)) > 2**_FLOAT32_DIGITS:
+        return True  # A rounded exponent is even, and so loses the sign.
+    largest = max(map(abs, bases))
+    return largest > 1 and exponents.high > 0 and exponents.high * math.log2(largest) > _FLOAT32_DIGITS
 
 
 @importer("Where")

@@ -14,7 +14,7 @@ import numpy as np
 from workbench.network import dims
 from workbench.network.conditions import require
 from workbench.network.dims import Dim
-from workbench.network.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
+from workbench.network.dtypes import BOOL, FLOAT32, FLOATS, INDICES, INT32, INT64, MOVABLE, NUMBERS, UINT8, Array, DType
 from workbench.network.layer import Choice, Layer, Moving
 from workbench.network.parallel import by_blocks
 from workbench.network.phrases import Mention, joined, words_of
@@ -199,17 +199,25 @@ class ElementWiseOperation(Choice):
     LESS = auto()
 
 
+MULTIPLIED_POWERS = (2, 3)
+
+
 def _divide(a: Array, b: Array) -> Array:
     """Return `a / b`, where integers round towards zero."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
 def _power(a: Array, b: Array) -> Array:
-    if a.dtype.kind != "f":
-        return np.where(b < 0, np.where(np.abs(a) == 1, a ** (b % 2), 0), a ** np.maximum(b, 0))
-    if b.size == 1 and b.item() in (2, 3):  # The general power is many times slower.
+    """An engine multiplies for a square or a cube. It takes any other power of integers in float32, which rounds."""
+    if b.size == 1 and b.item() in MULTIPLIED_POWERS:
         return a * a if b.item() == 2 else a * a * a
-    return a**b
+    if a.dtype.kind == "f":
+        return a**b
+    # NumPy's own power of float32 may be a step off, even where the result is a small whole number.
+    base = a.astype(FLOAT32).astype(np.float64)
+    exponent = b.astype(FLOAT32).astype(np.float64)
+    with np.errstate(all="ignore"):
+        return (base**exponent).astype(FLOAT32).astype(a.dtype)
 
 
 def _less(a: Dim, b: Dim) -> Dim:

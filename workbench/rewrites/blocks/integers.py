@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from workbench.network.dtypes import INT64
+from workbench.network.dtypes import FLOAT32, INT64, is_float
 from workbench.rewrites.blocks import bodies
 from workbench.rewrites.blocks.gathering import total
 from workbench.rewrites.blocks.limits import MOST_PAIRS, greatest
-from workbench.rewrites.blocks.sizes import as_tensor, move_axis, size
+from workbench.rewrites.blocks.sizes import as_tensor, clamp, move_axis, settled, size
 from workbench.rewrites.blocks.widening import bit_width, wrapped
 from workbench.rewrites.rewriter import Ref
 from workbench.targets import features
 
+_LARGEST_MULTIPLIED_POWER = 64
 _ADD_PRODUCT = """
 term (int64 number, bool go_on, TYPE[] sum, TYPE[] a, TYPE[] b) => (bool still, TYPE[] next)
 {
@@ -50,15 +51,35 @@ def summed_products(a: Ref, b: Ref) -> Ref:
     return bodies.repeat(_ADD_PRODUCT, terms, [zeros], [move_axis(a, -1, 0), move_axis(b, -1, 0)])[0]
 
 
-def fixed_power(base: Ref, exponent: int) -> Ref:
+def power_of_integers(base: Ref, exponent: Ref) -> Ref:
+    """Raise integers to powers of any type, with no Pow of integers, which an engine computes in float32."""
+    op = base.op
+    if exponent.is_constant and exponent.rank <= base.rank and exponent.numpy().size == 1:
+        count = exponent.numpy().item()
+        if count in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+            return _fixed_power(base, int(count))
+    if not is_float(exponent.dtype):
+        return _integer_power(base, exponent)
+    wide = settled(exponent.astype(FLOAT32))
+    whole = _integer_power(base, settled(clamp(wide, -(2**24), 2**24).astype(INT64)))
+    if wide.is_constant and not (wide.numpy() % 1).any():
+        return whole
+    op.caveat("A power whose exponent is no whole number is taken in float32, which rounds extreme integers.")
+    y = op.Pow(base.astype(FLOAT32), wide)
+    # A GPU's power may fall just short of the whole number that it should be.
+    y = op.Where(op.Abs(y - op.Round(y)) <= op.Abs(y) * 2.0**-20, op.Round(y), y)
+    return op.Where(op.Equal(op.Floor(wide), wide), whole, y.astype(base.dtype))
+
+
+def _fixed_power(base: Ref, exponent: int) -> Ref:
     """Raise `base` to a positive power by squaring."""
     if exponent == 1:
         return base
-    half = fixed_power(base, exponent // 2)
+    half = _fixed_power(base, exponent // 2)
     return half * half * base if exponent % 2 else half * half
 
 
-def integer_power(base: Ref, exponent: Ref) -> Ref:
+def _integer_power(base: Ref, exponent: Ref) -> Ref:
     """Raise integers to integer powers. The result of a negative one is cut to a whole number."""
     op = base.op
     is_odd = op.Equal(op.Mod(exponent, 2), 1)

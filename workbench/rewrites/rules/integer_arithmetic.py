@@ -10,10 +10,9 @@ from workbench.network.dtypes import FLOAT32, INDICES, INT64, is_float
 from workbench.network.layers.matrix import subscripts
 from workbench.network.types import normal_axes, normal_axis
 from workbench.rewrites.blocks.contraction import Operand, diagonal
-from workbench.rewrites.blocks.integers import fixed_power, integer_power, integer_total, summed_products
+from workbench.rewrites.blocks.integers import integer_total, power_of_integers, summed_products
 from workbench.rewrites.blocks.sizes import (
     arange,
-    clamp,
     cut,
     entries,
     expand,
@@ -32,7 +31,6 @@ from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.rewrites.rules.later_operators import for_releases
 from workbench.targets import features
 
-_LARGEST_MULTIPLIED_POWER = 64
 _POWERS_OF_E = [math.ceil(Decimal(n).exp()) for n in range(1, 44)]
 
 
@@ -95,21 +93,7 @@ def power_without_integers(op: Rewriter, base: Ref, exponent: Ref) -> Ref | None
     """Raises an integer to a whole power by multiplying, and casts the integer exponent of a float."""
     if is_float(base.dtype):
         return None if is_float(exponent.dtype) else _power_of_float(base, exponent)
-    if exponent.is_constant and exponent.rank <= base.rank and exponent.numpy().size == 1:
-        count = exponent.numpy().item()
-        if count in range(1, _LARGEST_MULTIPLIED_POWER + 1):
-            return fixed_power(base, int(count))
-    if not is_float(exponent.dtype):
-        return integer_power(base, exponent)
-    wide = settled(exponent.astype(FLOAT32))
-    whole = integer_power(base, settled(clamp(wide, -(2**24), 2**24).astype(INT64)))
-    if wide.is_constant and not (wide.numpy() % 1).any():
-        return whole
-    op.caveat("A power whose exponent is no whole number is taken in float32, which rounds extreme integers.")
-    y = op.Pow(base.astype(FLOAT32), wide)
-    # A GPU's power may fall just short of the whole number that it should be.
-    y = op.Where(op.Abs(y - op.Round(y)) <= op.Abs(y) * 2.0**-20, op.Round(y), y)
-    return op.Where(op.Equal(op.Floor(wide), wide), whole, y.astype(base.dtype))
+    return power_of_integers(base, exponent)
 
 
 @rewrite("TopK", "ArgMax", "ArgMin")
