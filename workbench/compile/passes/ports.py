@@ -147,6 +147,7 @@ def with_ports(model: ir.Model, ports: Ports) -> ir.Model:
     leaving = [editor.leaving(value, port) for value, port in outputs.items()]
     graph.outputs.clear()
     graph.outputs.extend(leaving)
+    editor.tidy()
     for each in nested_graphs(graph):
         for value in (*each.inputs, *each.initializers.values(), *(y for node in each for y in node.outputs)):
             if not is_fit(value.name or ""):
@@ -162,6 +163,18 @@ def _suits(value: ir.Value, port: StagePort) -> bool:
     return value.dtype == _onnx_type(port) and not port.is_scalar
 
 
+def _before_uint8(value: ir.Value) -> ir.Value:
+    """Return what a uint8 tensor was cast from. Any other tensor is returned as it is."""
+    if value.dtype != ir.DataType.UINT8:
+        return value
+    source = value
+    while (maker := source.producer()) and maker.op_type in ("Cast", "Identity") and maker.inputs[0] is not None:
+        source = maker.inputs[0]
+        if maker.op_type == "Cast" and source.dtype != ir.DataType.UINT8:
+            return source
+    return value
+
+
 class _Editor:
     """Puts casts and reshapes between a model's own inputs and outputs and their ports."""
 
@@ -169,6 +182,7 @@ class _Editor:
         self._model = model
         self._taken = taken
         self._moved: dict[ir.Value, ir.Value] = {}
+        self._bypassed: list[ir.Value] = []
         model.opset_imports.setdefault("", _AXES_AS_INPUT_OPSET)
 
     def entering(self, value: ir.Value, port: StagePort) -> ir.Value:
@@ -177,9 +191,7 @@ class _Editor:
             return value
         outer = self._like(value, port)
         outer.name = port.name
-        nodes = self._bridge(outer, value, "Squeeze", port)
-        value.replace_all_uses_with(nodes[-1].outputs[0], replace_graph_outputs=True)
-        self._moved[value] = nodes[-1].outputs[0]
+        self._moved[value], nodes = self._feed(outer, value, port)
         if len(self._model.graph):
             self._model.graph.insert_before(self._model.graph[0], nodes)
         else:
@@ -193,10 +205,50 @@ class _Editor:
             return value
         if not value.is_graph_input():
             value.name = unused(f"{port.name}.inner", self._taken)
-        nodes = self._bridge(value, self._like(value, port), "Unsqueeze", port)
+        source = _before_uint8(value) if port.is_scalar else value
+        nodes = self._bridge(source, self._like(value, port), "Unsqueeze", port)
+        outer = nodes[-1].outputs[0]
+        outer.name = port.name
         self._model.graph.extend(nodes)
-        nodes[-1].outputs[0].name = port.name
-        return nodes[-1].outputs[0]
+        if source is not value:
+            self._bypassed.append(value)
+            _, nodes = self._feed(outer, value, port)
+            self._model.graph.extend(nodes)
+        return outer
+
+    def tidy(self) -> None:
+        """Remove the nodes that give a uint8 scalar which nothing reads any more."""
+        if not self._bypassed:
+            return
+        graph = self._model.graph
+        while self._bypassed:
+            value = self._bypassed.pop()
+            maker = value.producer()
+            if maker and maker.graph is graph and not value.uses() and not value.is_graph_output():
+                self._bypassed += [x for x in maker.inputs if x is not None]
+                graph.remove(maker, safe=True)
+        graph.sort()
+
+    def _feed(self, outer: ir.Value, value: ir.Value, port: StagePort) -> tuple[ir.Value, list[ir.Node]]:
+        """Have the readers of `value` get it from its port. Return what stands for it, and the new nodes."""
+        nodes = self._bridge(outer, value, "Squeeze", port)
+        inner = nodes[-1].outputs[0]
+        in_any_type = _before_uint8(inner)
+        if in_any_type is not inner:
+            # From an integer, a Cast to a narrower one wraps round as it did from uint8.
+            nodes.append(self._node(port, "Cast", in_any_type, to=int(ir.DataType.INT32)))
+            in_any_type = nodes[-1].outputs[0]
+            self._bypassed += [inner, in_any_type]
+        for reader, position in tuple(value.uses()):
+            is_uint8_cast = reader.op_type == "Cast" and reader.attributes.get_int("to") == ir.DataType.UINT8
+            takes_any_type = reader.op_type in ("Cast", "Shape", "Size") and not is_uint8_cast
+            reader.replace_input_with(position, in_any_type if takes_any_type else inner)
+        return inner, nodes
+
+    def _node(self, port: StagePort, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Node:
+        node = ir.node(op, inputs, attributes, name=unused(f"{port.name}/{op}", self._taken))
+        node.outputs[0].name = unused(f"{port.name}/{op}_output", self._taken)
+        return node
 
     @staticmethod
     def _like(value: ir.Value, port: StagePort) -> ir.Value:
@@ -207,16 +259,20 @@ class _Editor:
         nodes: list[ir.Node] = []
 
         def add(op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-            nodes.append(ir.node(op, inputs, attributes, name=unused(f"{port.name}/{op}", self._taken)))
-            nodes[-1].outputs[0].name = unused(f"{port.name}/{op}_output", self._taken)
+            nodes.append(self._node(port, op, *inputs, **attributes))
             return nodes[-1].outputs[0]
 
-        if x.dtype != like.dtype:
-            x = add("Cast", x, to=int(like.dtype or 0))
+        dtype = x.dtype
+        # TensorRT has uint8 only at an engine's ends, and can't even reshape it there.
+        if port.is_scalar and dtype == ir.DataType.UINT8:
+            dtype = ir.DataType.FLOAT
+            x = add("Cast", x, to=int(dtype))
         if port.is_scalar and self._model.opset_imports.get("", 0) < _AXES_AS_INPUT_OPSET:
             x = add(reshaping, x, axes=[0])
         elif port.is_scalar:
             x = add(reshaping, x, add("Constant", value=ir.tensor(np.zeros(1, np.int64))))
+        if dtype != like.dtype:
+            x = add("Cast", x, to=int(like.dtype or 0))
         if not nodes:
             x = add("Identity", x)
         x.type = like.type
