@@ -22,7 +22,8 @@ def positions_where(op: Rewriter, mask: Ref) -> Ref:
     chosen = mask.astype(INT32)
     # Each chosen position goes to its rank among the chosen, and the others to a spare place at the end.
     places = op.Where(mask, (op.CumSum(chosen, 0) - 1).astype(INT64), length)
-    packed = op.ScatterElements(op.Expand(op.constant(0), length + 1), places, everywhere)
+    # Those all write 0 there, since it is chance which of them a GPU writes last.
+    packed = op.ScatterElements(op.Expand(op.constant(0), length + 1), places, op.Where(mask, everywhere, 0))
     positions = op.Slice(packed, [0], op.ReduceSum(chosen, [0]).astype(INT64), [0])
     if not positions.is_constant:
         op.name_size(positions, 0, mask.shape[0])
@@ -90,8 +91,9 @@ def unique_by_comparison(op: Rewriter, x: Ref, *, axis: int | None = None, sorte
     order = sorted_order(rows)
     starts = op.Equal(places, 0) | _differs_from_previous(op.Gather(rows, order), joins_nans=axis is None)
     run = _running_count(starts)
-    # Each run of equal elements notes its first place, and the other elements write to a spare one at the end.
-    heads = op.ScatterElements(full(op, [count + 1], 0, INT64) + count, op.Where(starts, run, count), places)
+    # Each run of equal elements notes its first place, and the other elements all write `count` to a spare one.
+    unset = full(op, [count + 1], 0, INT64) + count
+    heads = op.ScatterElements(unset, op.Where(starts, run, count), op.Where(starts, places, count))
     first = op.Gather(order, op.Gather(heads, run))
     lengths = op.Gather(heads, run + 1) - op.Gather(heads, run)
     label = run

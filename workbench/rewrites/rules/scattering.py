@@ -222,11 +222,12 @@ def _scatter_in_order(table: Ref, positions: Ref, values: Ref, reduction: str) -
     combined = combined_runs(op.Gather(values, order), keys, _OPERATORS[reduction][1])
     counts = combined_runs(full(op, [count, 1], 1, INT32), keys, "Add") if reduction == "mean" else None
     merged = _merge(op.Gather(table, keys), combined, counts, reduction)
-    # The last of each run holds them all. The others go to a spare row.
+    # The last of each run holds them all. The others all write zeros to a spare row, in whichever order.
     is_last = op.Equal(arange(op, count), count - 1) | ~op.Equal(keys, neighbours(keys, 1))
     targets = settled(unsqueeze(op.Where(is_last, keys, rows), 1))
     spare = full(op, [1, size(table, 1)], 0, table.dtype)
-    return cut(op.ScatterND(op.Concat(table, spare, axis=0), targets, merged), 0, 0, rows)
+    updates = op.Where(unsqueeze(is_last, 1), merged, 0)
+    return cut(op.ScatterND(op.Concat(table, spare, axis=0), targets, updates), 0, 0, rows)
 
 
 def _matches(targets: Ref, positions: Ref, axis: int) -> Ref:
