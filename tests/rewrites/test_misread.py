@@ -71,6 +71,7 @@ def test_log_softmax_stays_finite(opset, axis):
     [
         (np.zeros((1, 70000), np.float16), "rtx", "write-out-log-sum-exp"),
         (floats(2, 5) * 200, "jetpack:6.2", "write-out-log-sum-exp"),
+        (floats(2, 5), "tensorrt:11", "write-out-log-sum-exp"),
         (floats(2, 5) * 200, "rtx", None),
     ],
 )

@@ -21,8 +21,11 @@ from workbench.ops.making import scalar
 from workbench.ops.tensor import cast_for, helps, serves
 from workbench.support.errors import Unsupported
 from workbench.targets.features import STABLE_LOG_SUM_EXP
+from workbench.targets.target import Target
 
 Axes = Sequence[int] | None
+
+NO_PEAK_SUBTRACTED = "The parser of classic TensorRT doesn't subtract the largest element"
 
 
 def _register_reduction(op: str, reduction: Callable[..., Tensor], way: str) -> None:
@@ -79,16 +82,16 @@ def _log_sum_exp(x: Tensor, axes: Axes, *, keepdims: bool) -> Tensor:
     return (result if keepdims else ops.squeeze(result, range(x.rank) if axes is None else axes)).astype(x.dtype)
 
 
+def exponentiates_as_it_is(target: Target) -> bool:
+    """Return whether the target's parser leaves the largest element in, where it converts a ReduceLogSumExp."""
+    return target.library != "rtx" and not (target.release and target.has(STABLE_LOG_SUM_EXP))
+
+
 def _require_no_overflow(x: Tensor, axes: Axes) -> None:
-    """Refuse a ReduceLogSumExp whose sum may overflow in the parser's layers."""
+    """Refuse a ReduceLogSumExp whose sum may overflow float16 in the parser's layers."""
     hint = "Subtract the largest element first, and sum in float32."
-    target = current().target
-    if target.library != "rtx" and not (target.release and target.has(STABLE_LOG_SUM_EXP)):
-        raise Unsupported(
-            "The parser of classic TensorRT doesn't subtract the largest element, so the exponential overflows "
-            "above 88, and above 11 in float16.",
-            hint=hint,
-        )
+    if x.dtype == FLOAT16 and exponentiates_as_it_is(current().target):
+        raise Unsupported(f"{NO_PEAK_SUBTRACTED}, so in float16 the exponential overflows above 11.", hint=hint)
     terms = dims.volume(x.shape if axes is None else [x.shape[axis] for axis in axes])
     limit = float(np.finfo(FLOAT16).max)
     if x.dtype == FLOAT16 and dims.bounds(terms, current().ranges)[1] > limit:

@@ -38,8 +38,7 @@ def overflow_faults(conversion: Conversion) -> dict[int, Diagnostic]:
         if found := next(filter(None, (large.get(x) for x in call.inputs if x)), None):
             return _fault(conversion, call, found, _ON_THE_SAMPLE)
     layout = Layout(conversion)
-    affordable = MOST_ELEMENTS + _ELEMENTS_PER_BYTE * (network.weight_bytes + bytes_of(samples.values()))
-    faults, _ = _first_overflow(layout, conversion.range.sample, _ON_THE_SAMPLE, affordable)
+    faults, _ = _first_overflow(layout, conversion.range.sample, _ON_THE_SAMPLE, affordable_elements(conversion))
     return faults or overflow_at_tops(layout, 0)[0] or _overflow_of_positions(layout)
 
 
@@ -49,7 +48,7 @@ def overflow_at_tops(layout: Layout, most_elements: float) -> tuple[dict[int, Di
     notes: list[Note] = []
     if conversion.target.has(features.INT64):
         return {}, notes
-    for top, place in _tops(conversion):
+    for top, place in tops_of(conversion):
         faults, is_complete = _first_overflow(layout, top, place, most_elements)
         if faults:
             return faults, []
@@ -75,7 +74,14 @@ def overflow_notes(conversion: Conversion) -> list[Note]:
     return [Note.warning("no-int64", text)]
 
 
-def _tops(conversion: Conversion) -> list[tuple[Point, str]]:
+def affordable_elements(conversion: Conversion) -> int:
+    """Return how many elements a run on the sample may compute."""
+    given = conversion.network.weight_bytes + bytes_of(conversion.samples.values())
+    return MOST_ELEMENTS + _ELEMENTS_PER_BYTE * given
+
+
+def tops_of(conversion: Conversion) -> list[tuple[Point, str]]:
+    """Return the max of each profile that is not the sample's sizes, with words for that place."""
     sizes = conversion.range
     return [(each.ends[2], each.place(each.ends[2])) for each in sizes.profiles if each.ends[2] != sizes.sample]
 
@@ -95,7 +101,7 @@ def _first_overflow(
 def _overflow_of_positions(layout: Layout) -> dict[int, Diagnostic]:
     conversion = layout.conversion
     calls = [call for call, tests in layout.entries if not tests and _may_grow(call)]
-    for top, place in _tops(conversion):
+    for top, place in tops_of(conversion):
         for call in calls:
             span = conversion.positions.span(call.outputs[0])
             ends = [dims.evaluate(end, top) or 0 for end in (span.least, span.greatest)] if span else []

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from workbench.check.placement import Placement, placement_of
 from workbench.check.verdict.blockers import UNFIXED, Blocker, find_blockers
+from workbench.check.verdict.exponentials import exponential_faults, exponential_notes, with_overflows_blocked
 from workbench.check.verdict.known_faults import fault_notes
 from workbench.check.verdict.overflow import overflow_faults, overflow_notes
 from workbench.check.verdict.parser_answers import ACCEPTED, NOT_ASKED, ParserAnswer
@@ -189,7 +190,7 @@ def quick_blockers(conversion: Conversion) -> list[Blocker]:
 
 
 def _steps_with_run_faults(conversion: Conversion, *, runs: bool) -> list[Step]:
-    steps = list(conversion.finish())
+    steps = with_overflows_blocked(conversion)
     for index, fault in run_faults(conversion, runs=runs).items():
         inner = steps[index].inner if any(copies_in(steps[index])) else ()
         steps[index] = replace(steps[index], status="unsupported", diagnostic=fault, change=None, inner=inner)
@@ -198,14 +199,15 @@ def _steps_with_run_faults(conversion: Conversion, *, runs: bool) -> list[Step]:
 
 def run_faults(conversion: Conversion, *, runs: bool = True) -> dict[int, Diagnostic]:
     """Return, by position, the faults of nodes that convert but can't run in the range or go wrong there."""
-    faults = overflow_faults(conversion) | range_faults(conversion)
+    faults = exponential_faults(conversion) | overflow_faults(conversion) | range_faults(conversion)
     return tried(conversion).faults | faults if runs else faults
 
 
 def run_notes(conversion: Conversion, *, runs: bool = True) -> list[Note]:
     """Return what to know of running the model in its range."""
     unsettled = tried(conversion).notes if runs else unsolved_notes(conversion)
-    return [*range_notes(conversion), *unsettled, *overflow_notes(conversion), *fault_notes(conversion)]
+    of_values = [*overflow_notes(conversion), *exponential_notes(conversion)]
+    return [*range_notes(conversion), *unsettled, *of_values, *fault_notes(conversion)]
 
 
 def importers_warnings(steps: Iterable[Step], *, with_inner: bool = True) -> list[Note]:

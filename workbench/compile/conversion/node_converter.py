@@ -168,7 +168,14 @@ class Converter:
     def _settle(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
         """Import the node, and rewrite or remove it if it is refused."""
         self._try_import(node, outcome)
-        for meet in (self._meet_range, self._rewriter.rewrite_as_asked, self._meet_faults, self._rewriter.fit_opset):
+        rewriter = self._rewriter
+        for meet in (
+            self._meet_range,
+            rewriter.rewrite_as_asked,
+            self._meet_faults,
+            rewriter.avoid_overflow,
+            rewriter.fit_opset,
+        ):
             if outcome.refusal is None and node.graph is not None:
                 meet(node, outcome, mark)
         if outcome.refusal is None or outcome.change or node.graph is None:

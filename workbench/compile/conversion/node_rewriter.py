@@ -18,6 +18,7 @@ from workbench.data.ranges.size_range import SizeRange
 from workbench.faults.fault import Fault
 from workbench.faults.finding import faults_of, matches_at
 from workbench.faults.spot import Scene
+from workbench.importers.reduction import NO_PEAK_SUBTRACTED, exponentiates_as_it_is
 from workbench.importers.releases.functions import refusal_of_call
 from workbench.model.schemas import find_schema
 from workbench.model.structure import location_of
@@ -35,6 +36,7 @@ from workbench.rewrites.order import Phase, phase_of
 from workbench.rewrites.registry import INLINE_FUNCTION, RULES, Change, Choices, GraphRewrite, Rule
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE
+from workbench.rewrites.rules.misread import WRITE_OUT_LOG_SUM_EXP
 from workbench.rewrites.spellings import asked_rules
 from workbench.support.errors import Cancelled, InternalError, InvalidModel, Unsupported, WorkbenchError
 from workbench.support.notes import Note
@@ -161,6 +163,24 @@ class NodeRewriter:
             if is_asked and matches_at(node, fault, scene) and self.target.answer(fault.concerns):
                 return fault
         return None
+
+    def avoid_overflow(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
+        """Write out a ReduceLogSumExp that the target gets wrong for large values.
+
+        This makes it no blocker, as the verdict looks at the values. In a body it can't, so there it is one.
+        """
+        if node.op_type != "ReduceLogSumExp" or outcome.change or outcome.inner or node in self.workspace.dead:
+            return
+        if not exponentiates_as_it_is(self.target):
+            return
+        rule = RULES.named(WRITE_OUT_LOG_SUM_EXP)
+        cause = f"{NO_PEAK_SUBTRACTED}, so the exponential overflows above 88. Values in a body can't be checked."
+        refusal = Unsupported(cause, hint=rule.summary, fix=rule.name).located(location_of(node))
+        is_in_body = node.graph is not self.workspace.model.graph
+        is_rewritten = self.allows(rule, node) and self._rewrite_converted([rule], node, outcome, refusal, mark)
+        outcome.refusal = refusal if is_in_body else None
+        if is_rewritten:
+            outcome.is_needed = is_in_body
 
     def fit_opset(self, node: ir.Node, outcome: Outcome, mark: Mark) -> None:
         """Write a node that the target takes as the older opset of the repair does. This makes it no blocker."""

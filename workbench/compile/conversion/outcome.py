@@ -24,7 +24,7 @@ class Outcome:
     refusal: WorkbenchError | None = None
     change: Change | None = None
     is_needed: bool = True
-    """This is False where the target takes the node as it is, and the change only serves an older opset."""
+    """This is False where the target takes the node as it is, and the change serves an older opset or other data."""
     caveats: list[str] = field(default_factory=list)
 
 

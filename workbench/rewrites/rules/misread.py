@@ -12,6 +12,8 @@ from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import InvalidModel
 
+WRITE_OUT_LOG_SUM_EXP = "write-out-log-sum-exp"
+
 
 @rewrite("Trilu")
 def state_triangle(op: Rewriter, *inputs: Ref | None, upper: int | None = None) -> list[Ref] | None:
