@@ -113,7 +113,9 @@ def assert_inlined(model, *, refused):
 @pytest.mark.parametrize("case", READ_WELL)
 def test_a_call_that_the_parser_reads_well_is_no_blocker(case):
     model = with_functions(*READ_WELL[case])
-    assert_same(assert_converts(model, X).nvidia().run(), run_onnxruntime(model, X))
+    bench = assert_converts(model, X)
+    assert bench.verdict().converts
+    assert_same(bench.nvidia().run(), run_onnxruntime(model, X))
 
 
 @needs_tensorrt
@@ -124,6 +126,17 @@ def test_a_call_that_the_parser_misreads_is_inlined(case):
     wanted = run_onnxruntime(model, X)["y"]
     assert misread.shape != wanted.shape or misread != pytest.approx(wanted, abs=1e-3)
     assert_inlined(model, refused=False)
+
+
+@needs_tensorrt
+@pytest.mark.parametrize("case", ["handed on", "strides", "crossed"])
+def test_a_full_verdict_finds_a_misreading_that_no_table_has(case, monkeypatch):
+    monkeypatch.setattr("workbench.compile.conversion.node_rewriter.refusal_of_call", lambda *_: None)
+    model = with_functions(*MISREAD[case])
+    bench = wb.load(model, X, target="rtx")
+    assert bench.verdict(quick=True).converts
+    assert [blocker.rule for blocker in bench.verdict().blockers] == ["inline-function"]
+    assert_same(by_nvidias_parser(bench.repair().stages, X), run_onnxruntime(model, X))
 
 
 @needs_tensorrt

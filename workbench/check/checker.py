@@ -9,6 +9,7 @@ from functools import cached_property
 
 from workbench.check import on_device
 from workbench.check.building import BuildReport, build
+from workbench.check.exactness import of_parsed
 from workbench.check.repair import Repair, repair
 from workbench.check.verdict.after_build import (
     after_failed_repair,
@@ -16,6 +17,7 @@ from workbench.check.verdict.after_build import (
     after_repaired_build,
     after_stored_build,
     not_built,
+    with_misread_calls,
 )
 from workbench.check.verdict.blockers import UNFIXED
 from workbench.check.verdict.of_branches import of_branches
@@ -238,8 +240,20 @@ class Checker:
             return self._verdict_with_fixes()
         if not statuses or self._parser_may_know_better(statuses):
             stored = as_stored(conversion, setup.options, setup.loaded.model.stored_file)
-            return after_stored_build(quick, conversion, build(stored, BY_PARSER))
+            verdict = after_stored_build(quick, conversion, build(stored, BY_PARSER))
+            if verdict.converts and verdict.built and self._are_calls_misread(stored):
+                return with_misread_calls(verdict)
+            return verdict
         return replace(quick, checked="The whole model was not built, since it is blocked.")
+
+    def _are_calls_misread(self, stored: Program) -> bool:
+        """Tell whether the parser's layers are wrong with the model's functions, and right without them.
+
+        This costs a run, so other models go without: the parser reads each of their nodes by itself, as our tables do.
+        """
+        if not stored.original.functions or self.setup.loaded.target.name:
+            return False
+        return has_error(of_parsed(stored).notes) and not has_error(of_parsed(self.setup.program).notes)
 
     def _parser_may_know_better(self, statuses: set[str]) -> bool:
         """Tell whether only we refuse the model. TensorRT-RTX has no say against the table of a release."""

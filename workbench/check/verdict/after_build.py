@@ -12,6 +12,7 @@ from workbench.check.verdict.verdict import Verdict
 from workbench.compile.conversion.conversion import Conversion
 from workbench.compile.stage_ranges import limits_of
 from workbench.network.types import show
+from workbench.rewrites.registry import INLINE_FUNCTION
 from workbench.support.errors import Diagnostic
 from workbench.support.notes import Note
 from workbench.support.wording import counted, listed
@@ -43,6 +44,13 @@ def after_stored_build(quick: Verdict, conversion: Conversion, report: BuildRepo
         blockers.append(blocker)
     checked = f"{who} built it, with {stage.engine.library}."
     return replace(quick, blockers=tuple(blockers), built=True, checked=checked, notes=tuple(notes))
+
+
+def with_misread_calls(verdict: Verdict) -> Verdict:
+    """Return the verdict on a file that builds, but whose functions the parser has turned into the wrong layers."""
+    reason = "NVIDIA's parser misreads a function of the model: its layers differ from the original on the sample."
+    blocker = model_blocker("rewritten", reason, f"{INLINE_FUNCTION.name}: {INLINE_FUNCTION.summary}")
+    return replace(verdict, blockers=(replace(blocker, rule=INLINE_FUNCTION.name),))
 
 
 def after_repaired_build(quick: Verdict, conversion: Conversion, reports: Sequence[BuildReport]) -> Verdict:
