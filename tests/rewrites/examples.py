@@ -841,6 +841,7 @@ EXAMPLES = {
     "write-out-log-softmax": [node("LogSoftmax", X, axes=(0, 2))],
     "fmod-by-long-division": [node("Mod", X | {"y": floats(6)}, fmod=1)],
     "whole-powers-as-integers": [node("Pow", {"x": WHOLE}, {"y": np.float32(2)}, meaning=lambda x: x * x)],
+    "add-in-halves": [node("Sub", {"x": WHOLE}, {"y": np.array(np.iinfo(WHOLE.dtype).min, WHOLE.dtype)})],
     "write-out-cell": [
         Example(*recurrent("LSTM", given="bhc", dynamic=True, clip=0.4), left_out=("empty", "NaN", "infinite"))
     ],

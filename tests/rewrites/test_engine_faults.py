@@ -1,5 +1,6 @@
 """Forms that the parser takes and a real engine gets wrong: they are blocked, and nothing that we write has them."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -27,6 +28,41 @@ def assert_repaired(bench, inputs, wanted):
     np.testing.assert_array_equal(run_stages(stages, inputs)["y0"], wanted, strict=True)
     np.testing.assert_array_equal(bench.run(inputs)["y0"], wanted, strict=True)
     return stages
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.parametrize(
+    ("op", "order", "shape", "target"),
+    [("Sub", "xc", (), "rtx"), ("Add", "xc", (1,), "tensorrt:10.16"), ("Add", "cx", (1, 1), "rtx")],
+)
+def test_the_lowest_integer_is_added_in_halves(dtype, op, order, shape, target):
+    limits = np.iinfo(dtype)
+    x = np.array([0, 3, -3, -1, limits.min, limits.max], dtype)
+    lowest = np.full(shape, limits.min, dtype)
+    bench = wb.load(one_node(op, {"x": x}, {"c": lowest}, order=list(order)), {"x": x}, target=target)
+    assert rules_of(bench) == ["add-in-halves"]
+    assert_repaired(bench, {"x": x}, x ^ lowest)
+
+
+@pytest.mark.parametrize(
+    ("constant", "target"), [(-(2**31) + 1, "rtx"), ([-(2**31)] * 2, "rtx"), (-(2**31), "tensorrt:10.15")]
+)
+def test_other_addends_are_left_alone(constant, target):
+    inputs = {"x": np.int32([3, -3])}
+    assert not rules_of(wb.load(one_node("Sub", inputs, {"c": np.int32(constant)}), inputs, target=target))
+
+
+@pytest.mark.parametrize(
+    ("op", "given"),
+    [("Max", {}), ("Div", {}), ("BitwiseXor", {}), ("BitShift", {"direction": "RIGHT"}), ("Less", {})],
+)
+def test_no_rewrite_of_uint64_adds_the_lowest_integer(op, given):
+    inputs = {"a": np.uint64([2**63 + 5, 7, 2**64 - 1]), "b": np.uint64([3, 2, 63])}
+    model = one_node(op, inputs, **given)
+    bench = wb.load(model, inputs, target="rtx")
+    assert "add-in-halves" not in {change.rule for change in setup_of(bench).program.changes}
+    wanted = run_onnxruntime(model, inputs)["y0"]
+    np.testing.assert_array_equal(bench.run()["y0"].astype(wanted.dtype), wanted)
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
@@ -70,6 +106,22 @@ def test_a_power_of_integers_is_blocked_only_where_it_can_round(nodes, is_blocke
     bench = wb.load(model, inputs, target="rtx")
     assert bool(rules_of(bench)) == is_blocked
     assert_repaired(bench, inputs, run_onnxruntime(model, inputs)["y0"])
+
+
+@pytest.mark.parametrize("target", ["rtx", "tensorrt:10.11", "tensorrt:11.2"])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_fp8_weights_with_float_scales_by_block_are_stored_as_floats(target, is_stored):
+    codes = (floats(64, 4) * 3).astype(ml_dtypes.float8_e4m3fn)
+    scales = 2.0 ** np.float32([[0, 1, -1, 2], [-2, 0, 1, 3]])
+    weights = codes.astype(np.float32) * scales.repeat(32, 0)
+    nodes = "" if is_stored else "w = QuantizeLinear<axis = 0, block_size = 32, output_dtype = 17>(f, s)"
+    nodes += "  v = DequantizeLinear<axis = 0, block_size = 32>(w, s)  y0 = Mul(x, v)"
+    constants = {"s": scales} | ({"w": codes} if is_stored else {"f": weights})
+    model = parsed(f"g (float[64,4] x) => (float[64,4] y0) {{ {nodes} }}", constants=constants, opset=21)
+    inputs = {"x": floats(64, 4, seed=1)}
+    bench = wb.load(model, inputs, target=target)
+    assert rules_of(bench)
+    assert "DequantizeLinear" not in operators(assert_repaired(bench, inputs, inputs["x"] * weights))
 
 
 UINT8_SCALARS = {

@@ -23,7 +23,8 @@ from workbench.bench import setup_of
 from workbench.network.dtypes import is_float
 from workbench.rewrites.registry import RULES
 
-BUILT_IN = {rule.name: rule for rule in RULES if rule.is_ours}
+# No outside runtime has TensorRT's own quantizers, so test_quantization.py holds drop-zero-point to NVIDIA's parser.
+BUILT_IN = {rule.name: rule for rule in RULES if rule.is_ours and rule.name != "drop-zero-point"}
 SIZES = {"empty": 0, "single": 1, "large": 130}
 KINDS = (*SIZES, "infinite", "NaN", "NaN setting", "extreme", "tied")
 # How many cases run for each rule, so that none is lost unseen when an original starts to refuse it.
@@ -273,7 +274,9 @@ def converted(rule, example):
     if rule.offered:
         bench.apply(rule.name)
     program = setup_of(bench).program
-    assert rule.name in {change.rule for change in program.changes}
+    rules = {change.rule for change in program.changes}
+    assert rule.name in rules
+    assert rule.name == "add-in-halves" or "add-in-halves" not in rules, "It adds the lowest integer as a constant."
     return bench, program
 
 

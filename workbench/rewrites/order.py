@@ -151,6 +151,7 @@ ORDER: dict[Phase, tuple[str, ...]] = {
         "resize-to-computed-sizes",
         # Each of these comes before the more general rule of its operator.
         "fmod-by-long-division",
+        "add-in-halves",
         "cast-uint8-through-floats",
         "einsum-in-pairs",
         "explicit-transposed-pads",

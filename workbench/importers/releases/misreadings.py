@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from workbench.importers.releases.gaps import Reading, gap
 from workbench.network import dims
+from workbench.network.dtypes import INDICES, Array
 from workbench.network.layers.detection import NMS
 from workbench.network.types import show
 from workbench.ops import Tensor
@@ -95,6 +98,29 @@ def _grid_sample(node: Reading) -> str | None:
     if (mode := node.attributes.get("mode")) not in ("linear", "cubic") or node.x.rank != 4:
         return None
     return f"knows the mode '{mode}' only as 'bi{mode}', and would take the nearest pixel instead of interpolating."
+
+
+@gap(features.MISADDS_LOWEST_INTEGER, "Add", "Sub")
+def _lowest_addend(node: Reading) -> str | None:
+    if node.x.dtype not in INDICES:
+        return None
+    operands = [x for x in node.inputs if x is not None]
+    addends = operands[1:] if node.op == "Sub" else operands
+    if not any(x.is_constant and is_lowest_integer(x.numpy()) for x in addends):
+        return None
+    if all(x.is_constant or _holds_sizes(x) for x in operands):
+        return None
+    return f"would leave negative elements as they are, where the lowest {node.x.dtype.name} is added or subtracted."
+
+
+def is_lowest_integer(values: Array) -> bool:
+    """Return whether a constant is one number, the lowest of its type."""
+    return values.dtype in INDICES and values.size == 1 and values.item() == np.iinfo(values.dtype).min
+
+
+def _holds_sizes(x: Tensor) -> bool:
+    known = x.value.type
+    return known.contents is not None and all(dims.at_most(0, entry) for entry in known.entries())
 
 
 @gap(features.NMS_OF_ALL_BOXES, "NonMaxSuppression")

@@ -8,7 +8,7 @@ from workbench.importers.releases.gaps import Reading, gap
 from workbench.model.schemas import numpy_dtype
 from workbench.model.structure import values_read
 from workbench.network import dims
-from workbench.network.dtypes import FLOAT4, FLOAT8, FLOAT32, INT4, INT8, UINT8, DType, widened
+from workbench.network.dtypes import FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, INT8, UINT8, DType, widened
 from workbench.network.types import normal_axis, show
 from workbench.ops import Tensor
 from workbench.targets import features
@@ -77,6 +77,13 @@ def _int8_blocks(node: Reading) -> str | None:
 @gap(features.MXFP8, *_PAIR)
 def _fp8_blocks(node: Reading) -> str | None:
     return "has no scales by block for 8-bit floats." if _has_blocks(node) and _code(node) == FLOAT8 else None
+
+
+@gap(features.MISREADS_FP8_BLOCKS, *_PAIR)
+def _fp8_weights_by_block(node: Reading) -> str | None:
+    if not _has_blocks(node) or _code(node) != FLOAT8 or _scale(node).dtype not in FLOATS or not _is_weight(node, 0):
+        return None
+    return "builds 8-bit float weights with float scales by block, but the engine would give other numbers, or NaN."
 
 
 @gap(features.BLOCKS_OF_ANY_RANK, *_PAIR)
