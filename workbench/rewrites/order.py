@@ -50,9 +50,11 @@ ORDER: dict[Phase, tuple[str, ...]] = {
         # Each of these is tried only where a known fault names it, so their place decides nothing.
         "clip-in-two-steps",
         "conv-with-float-weights",
+        "dequantize-in-float32",
         "keep-nan",
         "mod-by-division",
         "multiply-before-moving",
+        "multiply-by-a-copy",
         "or-as-max",
         "patches-as-matmul",
         "restore-layer-norm",
