@@ -879,7 +879,7 @@ EXAMPLES = {
     "write-out-log-sum-exp": [limit("ReduceLogSumExp")],
     "power-without-integers": [
         limit("an integer exponent"),
-        limit("an integer base", **SUMMED),
+        limit("an integer base"),
         limit("integers to many powers", **SUMMED),
     ],
     "sign-by-clamping": [limit("Sign of integers")],
