@@ -863,6 +863,8 @@ EXAMPLES = {
         known_fault("dot-product-of-two-projections"),
         known_fault("integers-multiplied-between-transposes"),
     ],
+    "dequantize-in-float32": [known_fault("quantized-product-with-fp16-scales", left_out=("NaN",), tolerance=1e-2)],
+    "multiply-by-a-copy": [known_fault("matrix-times-itself")],
     "or-as-max": [known_fault("or-with-a-constant-beside-a-cast")],
     "patches-as-matmul": [known_fault("conv-of-patches-of-14")],
     "restore-layer-norm": [known_fault("layer-norm-written-out-in-fp16")],
