@@ -792,7 +792,8 @@ class Workbench:
             path: Where to write it. The stages of a model that must be cut go to `name.1.engine` and so on. By default,
                 nothing is written.
             detailed: Whether the engine describes its steps. Defaults to True.
-            tf32: Whether FP32 products may use tensor cores, as TensorRT has it. Defaults to True.
+            tf32: Whether FP32 products may use tensor cores, as TensorRT has it. TensorRT-RTX ignores this. Defaults to
+                True.
             timeout: How long the build may take, in seconds. Defaults to 1800.
             force: Whether to write a network that differs from the original, or can't run in its range. Defaults to
                 False.

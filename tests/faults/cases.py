@@ -513,7 +513,39 @@ PLUGINS = {
     ),
 }
 
+QUANTIZED |= {
+    "rows-of-a-quantized-table": Case(
+        "tensorrt:8.5",
+        """(int64[3] ids) => (float[3, 4] at) { table = DequantizeLinear<axis = 0>(codes, steps, zeros)
+        at = Gather(table, ids) }""",
+        ("<axis = 0>(codes, steps, zeros)", "(codes, step, zero)"),
+        {
+            "codes": (floats(128, 4) * 30).astype(np.int8),
+            "step": np.float32(0.01),
+            "zero": np.int8(0),
+            "steps": np.linspace(0.01, 0.02, 128, dtype=np.float32),
+            "zeros": np.zeros(128, np.int8),
+        },
+    ),
+    "int8-product-of-a-shifted-relu": quantized(
+        "tensorrt:8.6",
+        (1, 2, 4, 32),
+        (32, 32),
+        """m = MatMul(a, w)  b = Add(m, shifts)  r = Relu(b)  scaled = Mul(r, steps)  shifted = Add(scaled, shifts)
+        c = QuantizeLinear(shifted, step, zero)  d = DequantizeLinear(c, step, zero)  at = MatMul(d, w)  y = Neg(at)""",
+        ("QuantizeLinear(shifted", "QuantizeLinear(r"),
+        axis=1,
+        shifts=-abs(floats(32)),
+    ),
+}
+
 RTX = {
+    "output-of-unequal-branches": Case(
+        "rtx",
+        """(float[4] x, bool flag) => (float[n] at) { at = If(flag) <then_branch = a () => (float[?] p) { p = Neg(x) },
+        else_branch = b () => (float[?] q) { q = Concat<axis = 0>(x, x) }> }""",
+        ("Concat<axis = 0>", "Add"),
+    ),
     "quantized-product-with-fp16-scales": Case(
         "rtx",
         """(float16[16, 64] x) => (float16[16, 32] at) { q = QuantizeLinear(x, step, zero)

@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.faults.cases import weights
 from tests.graphs import parsed
-from tests.oracles import floats, needs_tensorrt
+from tests.oracles import floats, ints, needs_tensorrt, program_in
 from workbench.faults.finding import KNOWN_FAULT
 
 BLOCK = parsed(
@@ -54,3 +54,24 @@ def test_rtx_keeps_the_sums_of_a_quantized_product_in_fp32(precision, product):
     bench = wb.load(model, {"x": floats(32, 256)}, target="rtx:sm89")
     (step,) = (step for step in bench.engine_plan(precision=precision).steps if step.is_heavy)
     assert (step.inputs[0].type, step.outputs[0].type) == (precision, "fp32")
+
+
+def test_release_8_5_keeps_an_embedding_in_floats():
+    model = parsed(
+        "g (int64[8] ids) => (float[8, 64] y) { y = Gather(table, ids) }", constants={"table": floats(99, 64)}
+    )
+    data = [{"ids": ints(*range(8))}]
+    for release, precision in (("8.5", "fp32"), ("8.6", "int8")):
+        lab = wb.load(model, data[0], target=f"tensorrt:{release}").precision_lab(data=data)
+        assert lab.precisions("int8")["y"] == precision
+
+
+@pytest.mark.parametrize(("release", "source"), [("8.5", "Relu"), ("8.6", "Relu"), ("10.3", "Add")])
+def test_release_8_quantizes_a_relu_as_it_is(release, source):
+    text = (
+        "g (float[64, 32] x) => (float[64, 32] y) { m = MatMul(x, w)  b = Add(m, bias)  r = Relu(b)  y = MatMul(r, w) }"
+    )
+    model = parsed(text, constants={"w": weights(32, 32), "bias": 3 + floats(32)})
+    (stage,) = program_in(wb.load(model, {"x": floats(64, 32)}, target=f"tensorrt:{release}"), "int8").stages
+    *_, last = (node for node in stage.model.graph if node.op_type == "QuantizeLinear")
+    assert last.inputs[0].producer().op_type == source

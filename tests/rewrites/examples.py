@@ -856,6 +856,7 @@ EXAMPLES = {
     "write-out-instance-norm": [limit("InstanceNormalization")],
     "group-norm-as-instance-norm": [limit("GroupNormalization")],
     "clip-in-two-steps": [known_fault("bounded-relu-after-a-product")],
+    "gather-from-floats": [known_fault("rows-of-a-quantized-table")],
     "conv-with-float-weights": [known_fault("int8-depthwise-conv-before-add", left_out=("NaN",))],
     "keep-nan": [known_fault("clip-before-a-test-for-nan"), known_fault("min-before-a-test-for-nan")],
     "mod-by-division": [known_fault("remainder-of-integers-from-outside")],

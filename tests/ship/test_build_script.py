@@ -67,6 +67,15 @@ def test_a_layer_with_no_name_is_held_by_the_wildcard(tmp_path):
     assert "*" not in pinned(options, "layerOutputTypes") and any("cost speed" in x for x in shipment.notes)
 
 
+def test_a_fill_of_zeros_needs_no_wildcard(tmp_path):
+    """With the wildcard, TensorRT 8.6 built no engine of such a mask in attention."""
+    text = """g (float16[n, 8] x) => (float16[n, 8] y) {
+        size = Shape(x)  zeros = ConstantOfShape(size)  mask = Cast<to = 10>(zeros)  y = Add(x, mask) }"""
+    wb.load(parsed(text, opset=17), target="jetpack:6.0").ship(tmp_path / "out")
+    [options] = Device(tmp_path / "out", "8.6").build()
+    assert "fp16" in options and "layerPrecisions" not in options
+
+
 def test_nodes_in_a_body_stay_in_fp32(tmp_path):
     text = """g (float[2, 8] x, bool[1] which) => (float[2, 8] y) {
         low = MatMul(x, w)

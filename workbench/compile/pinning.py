@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+import onnx_ir as ir
+
 from workbench.compile.conversion.step import Port, Step
 from workbench.compile.stage import Stage
 from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT16, FLOAT32, INT4, INT8, DType
@@ -61,7 +64,8 @@ def has_one_layer(step: Step, target: Target) -> bool:
 
 
 def pins_of(stage: Stage, target: Target) -> Pins:
-    steps = [step for step in steps_of(stage) if step.op not in _NO_ARITHMETIC]
+    fills = {node.name for node in stage.model.graph.all_nodes() if _fills_exactly(node)}
+    steps = [step for step in steps_of(stage) if step.op not in _NO_ARITHMETIC and step.node not in fills]
     halves = _among(_HALVES, (port for step in steps for port in (*step.inputs, *step.outputs)))
     quantized = _among(_QUANTIZED, (port for step in steps if step.op in _QDQ for port in step.inputs[:1]))
     _require_flags(quantized, target)
@@ -76,6 +80,14 @@ def pins_of(stage: Stage, target: Target) -> Pins:
         )
         pins.notes.append(Note.warning("dla-needs-fp16", text))
     return pins
+
+
+def _fills_exactly(node: ir.Node) -> bool:
+    """Tell whether a node is an FP32 fill that is the same in any precision. Its layers could not be named."""
+    if node.op_type != "ConstantOfShape":
+        return False
+    value = node.attributes.get_tensor("value", ir.tensor(np.zeros(1, FLOAT32))).numpy()
+    return value.dtype == FLOAT32 and value.item() in (0, 1, -np.inf)
 
 
 def _pin_nodes(pins: Pins, stage: Stage, steps: list[Step], target: Target, *, is_quantized: bool) -> None:

@@ -29,7 +29,7 @@ from workbench.support.notes import Note
 from workbench.support.wording import listed
 from workbench.targets.target import Target
 from workbench.trt import running
-from workbench.trt.client import builder_of, worker_for
+from workbench.trt.client import builder_of
 from workbench.trt.engine import BuildOptions, Engine, Timings, build_engine
 
 _PROBES_A_BUILD = 128
@@ -78,7 +78,7 @@ class LocalGpu(Device):
 
     def build(self, stage: Stage, options: BuildOptions) -> Engine:
         options = self._for_this_gpu(options)
-        worker = worker_for(options.target)
+        worker = options.worker
         built = self._built.get(stage)
         # Building is what loads an engine's plugins, so a new process must build again.
         if built is None or worker.process is not built.process or not _same_ranges(built, options):

@@ -248,7 +248,7 @@ def _usual_tolerance(setup: Setup, experiment: Experiment | None, request: Reque
     if experiment and request.plan:
         usual = max(usual, experiment.tolerance(request.plan))
     if tuning is None and setup.loaded.target.library == "rtx":
-        usual = max(usual, tolerances.TF32)  # No flag of tensorrt_rtx is known to turn TF32 off.
+        usual = max(usual, tolerances.TF32)  # No flag of TensorRT-RTX turns TF32 off.
     return usual
 
 

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -46,8 +47,9 @@ class WorkerTimedOut(WorkerDied):
 class Worker:
     """The process that holds one TensorRT package. It runs one job at a time."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, own_variables: Mapping[str, str] | None = None) -> None:
         self._package = package
+        self._own_variables = dict(own_variables or {})
         self._lock = threading.Lock()
         self.process: subprocess.Popen[str] | None = None
         self._messages: queue.Queue[Any] = queue.Queue()
@@ -65,7 +67,7 @@ class Worker:
         """Run the function `job`, as in "library.version", of the package `workbench.trt.jobs`.
 
         This process must not import that package. So each job has a typed function in `workbench.trt` with its name,
-        which takes a target and then the job's arguments, and only that function calls this.
+        and only that function calls this.
         """
         with self._lock:
             if job == "probe.load_plugins":
@@ -91,7 +93,8 @@ class Worker:
             return
         self.stop()
         # The worker must import this very copy of the package, wherever the user's folder is.
-        environment = _DEFAULT_VARIABLES | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        path = os.pathsep.join(filter(None, sys.path))
+        environment = _DEFAULT_VARIABLES | os.environ | self._own_variables | {"PYTHONPATH": path}
         command = [sys.executable, "-P", "-m", "workbench.trt.worker", self._package, SCRATCH_PREFIX]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -177,18 +180,23 @@ def is_installed(target: Target) -> bool:
 
 
 @cache
-def _worker(package: str) -> Worker:
-    return Worker(package)
+def _worker(package: str, without_tf32: bool) -> Worker:
+    return Worker(package, {"NVIDIA_TF32_OVERRIDE": "0"} if without_tf32 else None)
 
 
-def worker_for(target: Target) -> Worker:
+def worker_for(target: Target, *, without_tf32: bool = False) -> Worker:
+    """Return the process for a target.
+
+    TensorRT-RTX ignores the builder's flag for TF32. It heeds only a variable, which it reads once and which an
+    engine must be built and run under. So its engines without TF32 have a process of their own.
+    """
     target = builder_of(target)
     if not is_installed(target):
         raise Unavailable(
             f"This needs the package {_PACKAGES[target.library].replace('_', '-')}, which is not installed.",
             hint="NVIDIA ships it for Linux and Windows only. All but engines and NVIDIA's verdict works without it.",
         )
-    return _worker(_PACKAGES[target.library])
+    return _worker(_PACKAGES[target.library], without_tf32 and target.library == "rtx")
 
 
 def version(target: Target) -> str:

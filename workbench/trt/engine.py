@@ -14,7 +14,7 @@ from workbench.support.errors import EngineError, Location, Stage
 from workbench.support.notes import Note, distinct
 from workbench.targets.target import Target
 from workbench.trt import answers
-from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, WorkerDied, WorkerTimedOut, worker_for
+from workbench.trt.client import DEFAULT_TIMEOUT_SECONDS, Worker, WorkerDied, WorkerTimedOut, worker_for
 from workbench.trt.plan.engine_plan import EnginePlan
 from workbench.trt.plan.steps import EngineStep
 from workbench.trt.shared_weights import MappedPickle, mapped_pickle
@@ -57,6 +57,11 @@ class BuildOptions:
     @property
     def profiles(self) -> tuple[Mapping[str, Bounds], ...]:
         return (self.shapes, *self.more_shapes)
+
+    @property
+    def worker(self) -> Worker:
+        """The process that builds and runs the engine. One that may be saved must load in any process."""
+        return worker_for(self.target, without_tf32=self.for_this_gpu and not self.tf32)
 
     def profile_of(self, inputs: Mapping[str, Any]) -> int | None:
         """Return the number of the first profile that takes the shapes of `inputs`."""
@@ -168,9 +173,9 @@ def build_engine(
 
     def build() -> Engine | Refusal:
         with mapped_pickle(needed) as pickled:
-            return _build_network(options.target, pickled, options, names, timeout=timeout)
+            return _build_network(pickled, options, names, timeout=timeout)
 
-    answer = answers.answer(worker_for(options.target), _build_network.__name__, (needed, options, names), build)
+    answer = answers.answer(options.worker, _build_network.__name__, (needed, options, names), build)
     if isinstance(answer, Engine):
         return answer
     error = EngineError(answer.cause)
@@ -180,9 +185,9 @@ def build_engine(
 
 
 def _build_network(
-    target: Target, network: MappedPickle, options: BuildOptions, names: Sequence[str], *, timeout: float
+    network: MappedPickle, options: BuildOptions, names: Sequence[str], *, timeout: float
 ) -> Engine | Refusal:
-    return worker_for(target).call(
+    return options.worker.call(
         "build.build_network", network, options, names, activity="Building the engine", timeout=timeout
     )
 

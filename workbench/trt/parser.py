@@ -60,9 +60,9 @@ def build_with_parser(
 
 
 def _build_file(path: Path, inputs: list[str], options: BuildOptions, *, keep: bool) -> Engine | Refusal:
-    worker = worker_for(options.target)
+    worker = options.worker
     question = (options.only_of(inputs), inputs, keep)
-    ask = partial(_parse_and_build, options.target, path, *question)
+    ask = partial(_parse_and_build, path, *question)
     try:
         return answers.answer(worker, _parse_and_build.__name__, question, ask, partial(digest_of_model, path))
     except WorkerDied as death:
@@ -111,9 +111,9 @@ def read_parsed(target: Target, model: Path, outputs: Mapping[str, Sequence[str]
 
 
 def _parse_and_build(
-    target: Target, model: bytes | Path, options: BuildOptions, inputs: Collection[str] | None, keep: bool
+    model: bytes | Path, options: BuildOptions, inputs: Collection[str] | None, keep: bool
 ) -> Engine | Refusal:
-    return worker_for(target).call(
+    return options.worker.call(
         "parse.parse_and_build", model, options, inputs, keep, activity="Building with NVIDIA's parser"
     )
 

@@ -21,20 +21,19 @@ def open_gpu(target: Target) -> str:
 
 def run(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """Run an engine that was built with `options` once, and return its outputs by name."""
-    with _stopped_on_error(options.target) as worker:
-        return worker.call("execute.run", options, serialized, dict(inputs), activity=_ACTIVITY)
+    with _stopped_on_error(options.worker) as worker:
+        return worker.call("execute.run", serialized, dict(inputs), activity=_ACTIVITY)
 
 
 def measure(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
     """Time `runs` runs of an engine as a whole, and as many again step by step."""
-    with _stopped_on_error(options.target) as worker:
-        return worker.call("execute.measure", options, serialized, dict(inputs), runs, activity=_ACTIVITY)
+    with _stopped_on_error(options.worker) as worker:
+        return worker.call("execute.measure", serialized, dict(inputs), runs, activity=_ACTIVITY)
 
 
 @contextmanager
-def _stopped_on_error(target: Target) -> Iterator[Worker]:
+def _stopped_on_error(worker: Worker) -> Iterator[Worker]:
     """Yield the worker, and stop it if the job fails: after some errors, every later call of CUDA there fails too."""
-    worker = worker_for(target)
     try:
         yield worker
     except EngineError:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from workbench.faults.fault import NO_ENGINE, fault, issue
-from workbench.faults.forms import ACTIVATIONS, codes_of, is_depthwise
+from workbench.faults.fault import NO_ENGINE, WRONG_VALUES, fault, issue
+from workbench.faults.forms import ACTIVATIONS, PRODUCTS, before_bias, codes_of, is_depthwise
 from workbench.faults.spot import Spot
 from workbench.network.dtypes import FLOAT8, FLOAT16, INT8
 
@@ -95,3 +95,27 @@ def thin_int8_image_with_a_half_scale(node: Spot) -> bool:
 def activation_in_fp4(node: Spot) -> bool:
     """An activation is quantized to FP4, as in a vision transformer in NVFP4."""
     return not node[0].is_constant
+
+
+@fault(
+    "Gather", releases="8.5", effect=WRONG_VALUES, seen="8.5.3 on an H100", confirmed=True, rewrite="gather-from-floats"
+)
+def rows_of_a_quantized_table(node: Spot) -> bool:
+    """A Gather reads INT8 weights that have a scale for each row, as an embedding does."""
+    table = node[0]
+    return table.op == "DequantizeLinear" and table[0].before("QuantizeLinear").is_constant and table[1].most(0) > 1
+
+
+@fault(
+    *PRODUCTS,
+    releases="8.5-8.6",
+    effect=WRONG_VALUES,
+    seen="8.5.3 and 8.6.0 on an H100",
+    advice="Quantize the result of the Relu as it is.",
+)
+def int8_product_of_a_shifted_relu(node: Spot) -> bool:
+    """Between two products in INT8, the result of a Relu is scaled and shifted before it is quantized."""
+    shifted = node[0].before("DequantizeLinear", "QuantizeLinear")
+    relu = before_bias(shifted).before("Mul")
+    is_between = codes_of(node) == INT8 and relu.op == "Relu" and codes_of(before_bias(relu[0])) == INT8
+    return is_between and shifted.op == "Add"

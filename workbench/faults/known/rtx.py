@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.faults.fault import WRONG_VALUES, fault
 from workbench.faults.forms import PRODUCTS
 from workbench.faults.spot import Spot
+from workbench.model.structure import subgraphs
 from workbench.network.dtypes import FLOAT16, FLOAT32
 
 # 1.7 refuses that card, and no release lists it. So a fault is confirmed only if 1.7's plan for a listed card shows it.
@@ -46,3 +47,18 @@ def transposed_conv_of_few_channels_before_a_cast(node: Spot) -> bool:
     """A ConvTranspose whose channels are no multiple of 8 is followed by a Cast."""
     is_padded = node[0].most(1) % _ALIGNED_CHANNELS or node.most(1) % _ALIGNED_CHANNELS
     return bool(is_padded) and node.is_read_by("Cast", past=("Relu",))
+
+
+@fault(
+    "If",
+    releases="rtx",
+    effect="build an engine that fails on every run",
+    seen=_ON_H100,
+    advice="Pad the results of the branches to one shape, or pin the branch.",
+)
+def output_of_unequal_branches(node: Spot) -> bool:
+    """The branches of an If differ in shape, and so does an output of the model."""
+    assert node.node is not None
+    first, second = (Spot(body.outputs[0], node.scene) for body in subgraphs(node.node))
+    are_known = first.type is not None and second.type is not None
+    return are_known and first.shape != second.shape and node.is_output

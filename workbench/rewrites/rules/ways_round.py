@@ -92,7 +92,7 @@ def _through_float32(x: Ref) -> Ref:
     return op.once("through float32", x, lambda: op.DequantizeLinear(source, wide, *zero, **attributes).astype(x.dtype))
 
 
-@way_round("MatMul", "Gemm")
+@way_round("MatMul", "Gemm", offered=True)
 def multiply_by_a_copy(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
     """Takes the greater of one operand and minus infinity, which TensorRT computes as a tensor of its own."""
     return op.again(a, op.Max(b, op.constant(-np.inf, b.dtype)), *bias)
@@ -112,6 +112,13 @@ def conv_with_float_weights(op: Rewriter, x: Ref, weights: Ref, *bias: Ref | Non
     """Stores the values that the quantized weights stand for, so that TensorRT computes this node in floats."""
     op.remark("This node runs at the speed of floats.")
     return op.again(x, op.constant(_dequantized(weights), weights.dtype), *bias)
+
+
+@way_round("Gather")
+def gather_from_floats(op: Rewriter, table: Ref, indices: Ref, **_: Any) -> list[Ref]:
+    """Stores the values that a quantized table stands for."""
+    op.remark("The table takes the room of floats.")
+    return op.again(op.constant(_dequantized(table), table.dtype), indices)
 
 
 def _dequantized(x: Ref) -> Array:

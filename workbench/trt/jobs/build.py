@@ -17,7 +17,7 @@ from workbench.trt.client import builder_of
 from workbench.trt.engine import Bounds, BuildOptions, Engine, Refusal
 from workbench.trt.jobs.emit import Emitter
 from workbench.trt.jobs.inspector import steps_at_usual_shapes
-from workbench.trt.jobs.library import LOG, builder, require_usable_driver, tf32_as_in, too_old, trt, version
+from workbench.trt.jobs.library import LOG, builder, require_usable_driver, too_old, trt, version
 from workbench.trt.jobs.messages import tells_of_shortage, warning_note
 from workbench.trt.plan.engine_plan import EnginePlan, with_nodes
 from workbench.trt.plan.log import plan_in_log, with_memory
@@ -67,8 +67,7 @@ def build(network: Any, options: BuildOptions, *, keep: bool = True) -> Engine |
     config = _config(network, options)
     monitor = _Progress()
     config.progress_monitor = monitor
-    with tf32_as_in(options):
-        serialized = _serialized(network, config, is_needed=keep or options.detailed)
+    serialized = _serialized(network, config, is_needed=keep or options.detailed)
     if serialized is None:
         if options.for_this_gpu:
             require_usable_driver()

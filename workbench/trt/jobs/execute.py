@@ -18,7 +18,7 @@ from workbench.support.errors import EngineError, Unavailable
 from workbench.trt.engine import BuildOptions, Refusal, Timings
 from workbench.trt.jobs.build import build
 from workbench.trt.jobs.inspector import inspected_steps, runtime
-from workbench.trt.jobs.library import LIBRARY, new_network, require_usable_driver, tf32_as_in, trt
+from workbench.trt.jobs.library import LIBRARY, new_network, require_usable_driver, trt
 
 _WARM_UP_RUNS = 5
 _WARM_UP_SECONDS = 0.2
@@ -52,14 +52,14 @@ def _load_any_engine() -> None:
     load_engine(bytes(answer.serialized))
 
 
-def run(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    with tf32_as_in(options), execution_of(serialized) as execution:
+def run(serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    with execution_of(serialized) as execution:
         return execution(inputs)
 
 
-def measure(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
+def measure(serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
     """Time the engine and its steps. The profiler slows a run down, so latency is measured first, without it."""
-    with tf32_as_in(options), execution_of(serialized) as execution:
+    with execution_of(serialized) as execution:
         execution.bind(inputs)
         stream = execution.stream
         latencies = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.trt.engine import BuildOptions
-from workbench.trt.jobs.library import LOG, numpy_dtype, tf32_as_in, trt
+from workbench.trt.jobs.library import LOG, numpy_dtype, trt
 from workbench.trt.plan.layer_info import steps_in
 from workbench.trt.plan.steps import EngineStep
 
@@ -24,8 +24,7 @@ def steps_at_usual_shapes(serialized: Any, options: BuildOptions) -> tuple[Engin
     if (engine := runtime().deserialize_cuda_engine(serialized)) is None:
         return ()
     # Nothing is run, so the context needs no memory for activations.
-    with tf32_as_in(options):
-        context = engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+    context = engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
     if context is None:
         return inspected_steps(engine, None)
     sizes = {}  # They must outlive the inspection.

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import importlib
-import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from workbench.network.dtypes import TENSORRT_NAMES, DType
 from workbench.runner.library import TensorRt
 from workbench.support.errors import EngineError, Unavailable
-from workbench.trt.engine import BuildOptions
 
 trt: Any = importlib.import_module(sys.argv[1])
 if not hasattr(trt, "CumulativeOperation"):  # It came with 10.8, and TensorRT-RTX has always had it.
@@ -26,7 +22,6 @@ _DRIVER_HINT = (
 )
 # With no GPU, TensorRT adds this to most errors, though it caused none of them. With a GPU, it is the cause.
 _NO_GPU = re.compile(r"cuda.*(error:? 35\b|driver version is insufficient|InsufficientDriver|no CUDA-capable)", re.I)
-_TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 
 def without_gpu_noise(text: str) -> str:
@@ -87,22 +82,6 @@ def require_usable_driver() -> None:
     if LOG.gpu_errors:
         cause = f"{version()} can't use the GPU, most likely because the driver is too old. {LOG.gpu_errors[0]}"
         raise Unavailable(cause, hint=_DRIVER_HINT)
-
-
-@contextmanager
-def tf32_as_in(options: BuildOptions) -> Iterator[None]:
-    """Turn TF32 off where the options do. TensorRT-RTX ignores the builder's flag, and heeds only a variable.
-
-    An engine loads only under the value that it was built with, so one that is to be saved is built without it.
-    """
-    before = dict(os.environ)
-    if options.for_this_gpu and not options.tf32:
-        os.environ[_TF32_VARIABLE] = "0"
-    try:
-        yield
-    finally:
-        os.environ.pop(_TF32_VARIABLE, None)
-        os.environ.update(before)
 
 
 def too_old(what: str) -> EngineError:
