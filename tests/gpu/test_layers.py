@@ -65,7 +65,7 @@ def test_the_emulation_predicts_the_engine(card, figures, name, precision):
     engine = build_engine(network, options, lambda _: Location(name, kind.__name__))
     figures(built_by=engine.library)
     error = relative_error(
-        running.run(options, engine.serialized, feeds), {n: known[y] for n, y in network.outputs.items()}
+        running.run(options.worker, engine.serialized, feeds), {n: known[y] for n, y in network.outputs.items()}
     )
     figures(engine_against_emulation=error)
     assert error < TOLERANCES.get(precision, TOLERANCES["fp16" if arrays[0].dtype == FLOAT16 else "fp32"])

@@ -59,7 +59,9 @@ def test_latency_beside_that_of_nvidias_parser(card, figures, name, precision):
     figures(engines_built=2 * len(pairs))
     times, errors = np.zeros(2), []
     for options, engines, feeds in pairs:
-        times += [np.median(running.measure(options, engine.serialized, feeds, RUNS).latencies) for engine in engines]
-        errors.append(relative_error(*(running.run(options, engine.serialized, feeds) for engine in engines)))
+        times += [
+            np.median(running.measure(options.worker, engine.serialized, feeds, RUNS).latencies) for engine in engines
+        ]
+        errors.append(relative_error(*(running.run(options.worker, engine.serialized, feeds) for engine in engines)))
     figures(ours_ms=times[0], parser_ms=times[1], ratio=times[0] / times[1], difference=max(errors))
     assert max(errors) < TOLERANCES[precision]

@@ -47,7 +47,8 @@ def test_a_sender_has_the_name_and_the_signature_of_its_job(sender, call):
     module, name = call.args[0].value.split(".")
     (job,) = (function for function in functions_in(FOLDER / "jobs" / f"{module}.py") if function.name == name)
     assert sender.name.lstrip("_") == name
-    assert typed(sender.args.args) == [("target", "Target"), *typed(job.args.args)]
+    first, *others = typed(sender.args.args)
+    assert first in [("target", "Target"), ("worker", "Worker")] and others == typed(job.args.args)
     assert ast.unparse(sender.returns) == ast.unparse(job.returns)
     passed = [ast.unparse(argument).removeprefix("dict(").removesuffix(")") for argument in call.args[1:]]
     assert passed == [parameter.arg for parameter in job.args.args]

@@ -101,14 +101,14 @@ class LocalGpu(Device):
 
     def run_stage(self, program: Program, stage: Stage, feeds: Tensors) -> Tensors:
         engine = self.engine(program, stage, feeds)
-        found = running.run(self._built[stage].options, engine.serialized, feeds)
+        found = running.run(self._built[stage].options.worker, engine.serialized, feeds)
         names = (value.name or "" for value in stage.model.graph.outputs)
         # An engine's output can't have the name of an input.
         return {name: found[name] if name in found else found[f"{name}_output"] for name in names}
 
     def time_stage(self, program: Program, stage: Stage, feeds: Tensors, runs: int) -> Timings:
         engine = self.engine(program, stage, feeds)
-        return running.measure(self._built[stage].options, engine.serialized, feeds, runs)
+        return running.measure(self._built[stage].options.worker, engine.serialized, feeds, runs)
 
     def stage_tensors(
         self, program: Program, stage: Stage, feeds: Tensors, inner: Recorder, notes: list[Note]
@@ -127,7 +127,7 @@ class LocalGpu(Device):
             try:
                 if network.outputs:
                     engine = build_engine(network, options, stage.location)
-                    arrays = running.run(options, engine.serialized, feeds)
+                    arrays = running.run(options.worker, engine.serialized, feeds)
                     found = {value: arrays[name] for name, value in network.outputs.items()}
             except EngineError as error:
                 nodes = [step.node for step in steps]

@@ -67,7 +67,7 @@ class Worker:
         """Run the function `job`, as in "library.version", of the package `workbench.trt.jobs`.
 
         This process must not import that package. So each job has a typed function in `workbench.trt` with its name,
-        and only that function calls this.
+        which takes a target or a worker and then the job's arguments, and only that function calls this.
         """
         with self._lock:
             if job == "probe.load_plugins":

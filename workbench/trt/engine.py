@@ -173,7 +173,7 @@ def build_engine(
 
     def build() -> Engine | Refusal:
         with mapped_pickle(needed) as pickled:
-            return _build_network(pickled, options, names, timeout=timeout)
+            return _build_network(options.worker, pickled, options, names, timeout=timeout)
 
     answer = answers.answer(options.worker, _build_network.__name__, (needed, options, names), build)
     if isinstance(answer, Engine):
@@ -185,11 +185,9 @@ def build_engine(
 
 
 def _build_network(
-    network: MappedPickle, options: BuildOptions, names: Sequence[str], *, timeout: float
+    worker: Worker, network: MappedPickle, options: BuildOptions, names: Sequence[str], *, timeout: float
 ) -> Engine | Refusal:
-    return options.worker.call(
-        "build.build_network", network, options, names, activity="Building the engine", timeout=timeout
-    )
+    return worker.call("build.build_network", network, options, names, activity="Building the engine", timeout=timeout)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from workbench.support.files import scratch_folder
 from workbench.support.notes import distinct
 from workbench.targets.target import Target
 from workbench.trt import answers
-from workbench.trt.client import WorkerDied, builder_of, worker_for
+from workbench.trt.client import Worker, WorkerDied, builder_of, worker_for
 from workbench.trt.engine import BUILT_APART, INCONSISTENT_PROFILE, BuildOptions, Engine, Refusal
 from workbench.trt.listing import Listing
 
@@ -62,7 +62,7 @@ def build_with_parser(
 def _build_file(path: Path, inputs: list[str], options: BuildOptions, *, keep: bool) -> Engine | Refusal:
     worker = options.worker
     question = (options.only_of(inputs), inputs, keep)
-    ask = partial(_parse_and_build, path, *question)
+    ask = partial(_parse_and_build, worker, path, *question)
     try:
         return answers.answer(worker, _parse_and_build.__name__, question, ask, partial(digest_of_model, path))
     except WorkerDied as death:
@@ -111,11 +111,9 @@ def read_parsed(target: Target, model: Path, outputs: Mapping[str, Sequence[str]
 
 
 def _parse_and_build(
-    model: bytes | Path, options: BuildOptions, inputs: Collection[str] | None, keep: bool
+    worker: Worker, model: bytes | Path, options: BuildOptions, inputs: Collection[str] | None, keep: bool
 ) -> Engine | Refusal:
-    return options.worker.call(
-        "parse.parse_and_build", model, options, inputs, keep, activity="Building with NVIDIA's parser"
-    )
+    return worker.call("parse.parse_and_build", model, options, inputs, keep, activity="Building with NVIDIA's parser")
 
 
 def _parse_refusals(target: Target, model: bytes | Path) -> tuple[Refusal, ...]:

@@ -9,7 +9,7 @@ from workbench.network.dtypes import Array
 from workbench.support.errors import EngineError
 from workbench.targets.target import Target
 from workbench.trt.client import Worker, worker_for
-from workbench.trt.engine import BuildOptions, Timings
+from workbench.trt.engine import Timings
 
 _ACTIVITY = "Running on the GPU"
 
@@ -19,23 +19,23 @@ def open_gpu(target: Target) -> str:
     return worker_for(target).call("execute.open_gpu", activity="Looking for a GPU")
 
 
-def run(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """Run an engine that was built with `options` once, and return its outputs by name."""
-    with _stopped_on_error(options.worker) as worker:
+def run(worker: Worker, serialized: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Run an engine once in the process that built it, and return its outputs by name."""
+    with _stopped_on_error(worker):
         return worker.call("execute.run", serialized, dict(inputs), activity=_ACTIVITY)
 
 
-def measure(options: BuildOptions, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
+def measure(worker: Worker, serialized: bytes, inputs: Mapping[str, Array], runs: int) -> Timings:
     """Time `runs` runs of an engine as a whole, and as many again step by step."""
-    with _stopped_on_error(options.worker) as worker:
+    with _stopped_on_error(worker):
         return worker.call("execute.measure", serialized, dict(inputs), runs, activity=_ACTIVITY)
 
 
 @contextmanager
-def _stopped_on_error(worker: Worker) -> Iterator[Worker]:
-    """Yield the worker, and stop it if the job fails: after some errors, every later call of CUDA there fails too."""
+def _stopped_on_error(worker: Worker) -> Iterator[None]:
+    """Stop the worker if the job fails: after some errors, every later call of CUDA there fails too."""
     try:
-        yield worker
+        yield
     except EngineError:
         worker.stop()
         raise
