@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT32, INT4, DType
@@ -134,7 +134,7 @@ def require_within_limits(target: Target, layer: Layer, tensors: Tensors) -> Non
             raise refusal(limit, target)
 
 
-@cache
+@lru_cache(maxsize=64)  # Each cohort is a new key.
 def _limits_of(target: Target) -> list[Limit]:
     return [limit for limit in LIMITS.values() if any(map(limit.bars, target.members))]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from workbench.importers.registry import Node
@@ -77,7 +77,7 @@ def require_release_reads(reading: Reading) -> None:
             raise release_refusal(target, each.feature, found, each.fix)
 
 
-@cache
+@lru_cache(maxsize=4096)  # Each cohort is a new key.
 def _gaps_of(target: Target, op: str) -> list[Gap]:
     gaps = [each for each in GAPS if op in each.ops or ANY_OP in each.ops]
     return [each for each in gaps if any(map(each.concerns, target.members))]
