@@ -65,7 +65,8 @@ class Reason:
 _WE = (ONLY_WE, REPAIR)
 # fmt: off
 REASONS = (
-    Reason(_WE, "nonzero|nonmaxsuppression", "no runners|NonZero plugin", "Only RTX lacks NonZero and NMS."),
+    Reason(_WE, "nonzero|nonmaxsuppression|piper|kokoro", "no runners|NonZero plugin",
+           "Only RTX lacks NonZero and NMS."),
     Reason(_WE, "roialign|(basic_)?deform_conv|scatter_elements", "No importer|Unsupported reduction|plugin",
            "Classic TensorRT has plugins for RoiAlign, DeformConv and ScatterElements' reductions, and RTX none."),
     Reason(_WE, "dequantizelinear", "cannot be quantized by x",
