@@ -399,14 +399,6 @@ SIZES = {
         {"zero": ints(0), "rest": ints(-1, 8), "scale": floats(8)},
         shapes={"shapes": "n=4", "max_shapes": "n=16"},
     ),
-    "shape-from-a-scatter": Case(
-        "tensorrt:8.6",
-        """(float[h, 4] x) => (float[?, ?] at) { shape = Shape(x)  high = Gather(shape, zero)
-        pads = ScatterND(none, place, high)  at = Pad(x, pads) }""",
-        ("place, high)", "place, zero)"),
-        {"zero": ints(0), "none": ints(0, 0, 0, 0), "place": ints(2).reshape(1, 1)},
-        shapes={"shapes": "h=4", "max_shapes": "h=6"},
-    ),
     "shape-from-a-rounded-size": Case(
         "tensorrt:8.5",
         """(float[1, 1, h, 4] x) => (float[1, 1, ?, ?] at) { shape = Shape(x)  real = Cast<to = 1>(shape)

@@ -28,6 +28,7 @@ from tests.rewrites import test_sequences as sequences
 from tests.rewrites import test_suppression as suppression
 from tests.rewrites import test_windows as windows
 from tests.targets import rows as releases
+from tests.targets import test_old_parsers as old_parsers
 
 
 @dataclass
@@ -825,6 +826,16 @@ EXAMPLES = {
         Example(releases.UNDER_OLD_OPSET, releases.BLOCKED.inputs, meaning=releases.BLOCKED.model)
     ],
     "one-hot-by-comparison": [limit("OneHot that decides a shape")],
+    "scatter-sizes-plainly": [
+        limit("ScatterND that decides a shape"),
+        limit("ScatterElements that decides a shape", kept="at"),
+    ],
+    "constant-as-tensor": [limit("value_int"), limit("value_ints")],
+    "list-branch-results": [limit("results out of order")],
+    "separate-branch-results": [limit("three results of an If")],
+    "iteration-number-as-scalar": [limit("an iteration number")],
+    "iteration-number-as-state": [Example(old_parsers.endless_loop('""'), releases.X)],
+    "crop-by-slicing": [limit("negative pads")],
     "range-of-scalars": [limit("Range of lists on 10.1")],
     "gather-sizes-plainly": [limit("GatherND that decides a shape")],
     "accept-nms-limit": [limit("many boxes", kept="boxes scores")],

@@ -58,6 +58,26 @@ NMS_LIMITS = {"most": ints(3), "overlap": np.float32([0.5]), "least": np.float32
 BRANCHES = """g (float[4] x, bool flag) => (float[n] y) {
     [node] y = If(flag) <then_branch = a () => (float[4] p) { p = Neg(x) },
                          else_branch = b () => (float[8] q) { q = Concat<axis = 0>(x, x) }> }"""
+SWAPPED = """g (float[n,8] x, bool flag) => (float[n,8] y, float[n,8] z) {
+    [node] y, z = If(flag) <then_branch = a () => (float[n,8] p, float[n,8] q) { q = Neg(x)  p = Abs(x) },
+                            else_branch = b () => (float[n,8] r, float[n,8] s) { r = Relu(x)  s = Neg(r) }> }"""
+THREE_RESULTS = """g (float[n,8] x, bool flag) => (float[n,8] y, float[n,8] z, float[n,8] w) { [node] y, z, w = If(flag) <
+    then_branch = a () => (float[n,8] p, float[n,8] q, float[n,8] u) { p = Abs(x)  q = Neg(x)  u = Relu(x) },
+    else_branch = b () => (float[n,8] r, float[n,8] s, float[n,8] v) { r = Relu(x)  s = Abs(x)  v = Neg(x) }> }"""
+KNOWN_BRANCH = BRANCHES.replace(
+    ", bool flag) => (float[n] y) {", ") => (float[n] y) { all = Size(x)  flag = Greater(all, two)"
+)
+ROW_BY_ROW = """g (float[3,8] x) => (float[8] y) {
+    first = ReduceMax<axes = [0], keepdims = 0>(x)  [node] y = Loop(turns, yes, first) <
+    body = b (int64 i, bool go, float[8] s) => (bool more, float[8] t) {
+        more = Identity(go)  row = Gather(x, i)  t = Add(s, row) }> }"""
+TURNS = {"turns": np.int64(3), "yes": np.array(True)}
+ATTRIBUTE = "g (float[3,8] x) => (float{} y) {{ [node] at = Constant<{}>()  y = Gather(x, at) }}"
+SCATTERED = """g (float[n,8] x) => (float[m,8] y) {{ sizes = Shape(x)  high = Gather(sizes, zero)
+    [node] pads = {}  y = Pad(x, pads) }}"""
+PLACES = {"zero": ints(0), "none": ints(0, 0, 0, 0), "place": ints([2])}
+FED_SCALES = """g (float[4,4] x, float[4] s) => (float[4,4] y) { [node] v = DequantizeLinear<axis = 0>(w, s)
+    y = Mul(x, v) }"""
 FUNCTION = """g (float[3,8] x) => (float[3,8] y) { [node] y = local.twice(x) }
     <domain: "local", opset_import: ["": 17]> twice (a) => (b) { b = Add(a, a) }"""
 LARGE = "g (float[1,1] x) => (float[65536,32768] y) { [node] y = Expand(x, size) }"
@@ -246,6 +266,18 @@ ROWS = {
         f"Range of lists on {last}": graph(last, first, "only scalars", "range-of-scalars", COUNTED, X, {"zero": np.int64(0), "step": np.int64(1)})
         for last, first in (("10.1", "10.2"), (NEWEST, None))
     },
+    "ScatterND that decides a shape": graph("8.6", "10.0", "work out a shape", "scatter-sizes-plainly", SCATTERED.format("ScatterND(none, place, high)"), X, PLACES),
+    "ScatterElements that decides a shape": graph("8.6", "10.0", "work out a shape", "scatter-sizes-plainly", SCATTERED.format("ScatterElements(none, at, high)").replace("8] x", "8] x, int64[1] at"), X | {"at": ints(-2)}, PLACES),
+    "Range of lists on 8.6": graph("8.6", "10.2", "only scalars", "range-of-scalars", COUNTED.replace("rows = Shape<end = 1>(x)", "sizes = Shape(x)  rows = Gather(sizes, first)"), X, {"zero": np.int64(0), "step": np.int64(1), "first": ints(0)}),
+    "value_int": graph("8.6", "10.0", "0 instead of -1", "constant-as-tensor", ATTRIBUTE.format("[8]", "value_int = -1"), X),
+    "value_ints": graph("8.6", "10.0", "none of these 2", "constant-as-tensor", ATTRIBUTE.format("[2,8]", "value_ints = [2, 0]"), X),
+    "results out of order": graph("8.6", "10.0", "'q', 'p' instead of 'p', 'q'", "list-branch-results", SWAPPED, X | {"flag": np.array(True)}),
+    "three results of an If": graph("8.6", "10.0", "mix up these 3", "separate-branch-results", THREE_RESULTS, X | {"flag": np.array(True)}),
+    "a known branch of another shape": graph("10.10", "10.11", "one shape", "inline-known-branch", KNOWN_BRANCH, {"x": floats(4)}, {"two": np.int64(2)}),
+    "an iteration number": graph("8.5", "8.6", "list of one", "iteration-number-as-scalar", ROW_BY_ROW, X, TURNS),
+    "negative pads": row("10.3", "10.4", "below 0", "crop-by-slicing", "Pad", X, {"pads": ints(1, -2, -1, 3)}, n="x", opset=17),
+    "ReduceLogSum of no axes": row("8.6", "10.0", "empty list", "axes-as-attribute", "ReduceLogSum", {"x": abs(X["x"])}, {"axes": ints()}, opset=18),
+    "computed scales along the first axis": graph(NEWEST, None, "along the last axis", "dequantize-in-floats", FED_SCALES, {"x": floats(4, 4), "s": SCALES}, {"w": INT8}),
     "two dynamic sizes in Einsum": graph("10.11", "10.12", "broadcast", "einsum-in-pairs", 'g (float[n,8] x, float[m,8] w) => (float[k] y) { [node] y = Einsum<equation = "ij,ij->i">(x, w) }', X | {"w": floats(1, 8)}),
     "a partial product of 9 axes": row("10.11", "10.12", "9 axes", "einsum-in-pairs", "Einsum", {"x": floats(2, 2, 2, 2, 2), "v": floats(2, 2, 2, 2, 2), "w": floats(2)}, equation="abcde,efghi,i->a"),
 

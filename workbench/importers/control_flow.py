@@ -9,6 +9,7 @@ import onnx_ir as ir
 from workbench import ops
 from workbench.importers.nesting import inside
 from workbench.importers.registry import Node, Subgraph, importer
+from workbench.importers.releases.control_flow import require_results_found
 from workbench.model.structure import outer_values
 from workbench.network.layers.control import Sweep
 from workbench.network.types import show
@@ -52,7 +53,9 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
             raise
 
     with inside("If"):
-        return control.cond(condition, then, else_branch)
+        results = control.cond(condition, then, else_branch)
+    require_results_found(current().target, then_branch.graph, else_branch.graph)
+    return results
 
 
 @importer("Loop")
@@ -67,6 +70,7 @@ def loop(
             hint="Give the Loop the constant true as its condition.",
             fix="give-loop-condition",
         )
+    _require_index_defined(count, body.graph.inputs[0])
     _require_no_loop_result(body)
     for given, what in ((count, "trip count"), (condition, "condition")):
         _require_fixed_shape(given, what)
@@ -176,6 +180,17 @@ def _require_no_loop_result(body: Subgraph) -> None:
             "and the build fails, as TensorRT can't tell how the two are nested.",
             hint="Put an Identity between them.",
             fix="separate-loops",
+        )
+
+
+def _require_index_defined(count: Tensor | None, index: ir.Value) -> None:
+    is_endless = count is None or (count.is_initializer and (count.numpy() >= control.MAX_TRIP_COUNT).all())
+    if is_endless and (index.uses() or index.is_graph_output()):
+        raise Unsupported(
+            "The body reads its iteration number, but NVIDIA's parser defines that only for a loop with a trip count "
+            "below the largest int32.",
+            hint="Count the iterations in a state.",
+            fix="iteration-number-as-state",
         )
 
 

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from workbench.network.dtypes import INDICES
 from workbench.network.graph import Call, Value
+from workbench.network.layers.indexing import Scatter
 from workbench.network.layers.layout import Shape
 from workbench.network.types import MAX_SHAPE_TENSOR_SIZE
 
 
 class DataSources:
-    def __init__(self) -> None:
+    def __init__(self, *, scatters_sizes: bool) -> None:
+        """Without `scatters_sizes`, whatever a Scatter gives is data."""
+        self._scatters_sizes = scatters_sizes
         self._causes: dict[Value, int | None] = {}
 
     def add_input(self, value: Value) -> None:
@@ -33,8 +36,9 @@ class DataSources:
             data = self._data_among(call.inputs)
             inherited = (self._causes[value] for value in data if is_size_like(value))
             cause = next((origin for origin in inherited if origin is not None), call.origin)
+            gives_sizes = call.layer.foldable and (self._scatters_sizes or not isinstance(call.layer, Scatter))
             for output in call.outputs:
-                if data or not is_short(output) or not call.layer.foldable:
+                if data or not is_short(output) or not gives_sizes:
                     self._causes[output] = cause
             if data and call.layer.size_inputs:
                 deciding.update(self._data_among(v for n, v in enumerate(call.inputs) if n in call.layer.size_inputs))

@@ -55,7 +55,7 @@ def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     layer = If(Body(shared, then_calls, then_results), Body(shared, else_calls, else_results))
     if condition.value in current().varying:
         _require_one_shape(then_results, else_results)
-    if not condition.is_constant and not current().target.has(UNEQUAL_BRANCHES):
+    if not current().target.has(UNEQUAL_BRANCHES):
         _require_equal_shapes(then_results, else_results)
     if not condition.is_constant:
         return list(add_many(layer, condition, *map(Tensor, shared)))

@@ -18,6 +18,7 @@ _PARSERS = _parser("8.6 and 10.0", "the importers")
 _PARSERS_TO_11 = _parser("10.0 to 11.0")
 _PARSER_AND_RTX = f"{_parser('10.1')}; seen in TensorRT-RTX 1.4, 1.6 and 1.7"
 _MEASURED = "Engines of TensorRT, built by TensorRT-RTX 1.4 to 1.6 and run on an H100"
+_RAN_ON_8 = "Engines of TensorRT, built by 8.5.3 and 8.6.0 and run on an H100"
 _OPERATORS = "onnx-tensorrt, docs/operators.md"
 _CHANGELOG = "TensorRT, CHANGELOG.md"
 _HEADER = "TensorRT, include/NvInfer.h"
@@ -104,6 +105,18 @@ HALF_SCALES = Feature((10, 0), _PARSERS, form="Q/DQ with 16-bit scales", compute
 DEFAULT_SAMPLING_RATIO = Feature(
     None, _parser("8.6 to 10.10"), form="RoiAlign with no `sampling_ratio`", computes="One sample in each bin"
 )
+INTEGER_CONSTANT_ATTRIBUTES = Feature(
+    (10, 0), _PARSERS, form="Constant with `value_int` or `value_ints`", computes="0, or an empty list"
+)
+BRANCH_RESULTS_AS_LISTED = Feature(
+    (10, 0),
+    _parser("8.5 to 10.0", "ConditionalHelpers.cpp"),
+    form="An If with a branch whose results are stored, read in it, or made in another order than they are listed",
+    computes="The results in another order, if it finds as many in both branches",
+)
+SCALAR_ITERATION_NUMBER = Feature(
+    (8, 6), _PARSER_8, form="A Loop whose body needs its iteration number to be a scalar", computes="With a list of one"
+)
 
 # Where one of these is lacking, the parser or the builder refuses the node.
 OPTIONAL_ZERO_POINT = Feature((10, 0), _PARSERS, form="INT8 Q/DQ with no stored zero point")
@@ -135,10 +148,9 @@ INTEGER_RELU_AND_SIGN = Feature((10, 0), _PARSER_8, form="Relu or Sign of intege
 INTEGER_EXPONENT = Feature((10, 8), _CHANGELOG, form="Pow with an integer exponent")
 INTEGER_BASE = Feature((10, 12), _CHANGELOG, form="Pow with an integer base")
 EINSUM_TAKEN_APART = Feature((10, 0), _PARSERS, form="Einsum with `...`, or with more than two operands")
-GENERAL_EINSUM = Feature(
-    (10, 12), _CHANGELOG, form="Einsum with a diagonal, with broadcasting, or with a partial product of over 8 axes"
-)
+GENERAL_EINSUM = Feature((10, 12), _CHANGELOG, form="Einsum with a diagonal, or with a partial product of over 8 axes")
 PAD_AXES_AND_WRAP = Feature((10, 0), _PARSERS, form="Pad's `axes` and `wrap`")
+NEGATIVE_PADS = Feature((10, 4), _parser("8.5 to 10.4"), form="Pad with a stored amount below 0")
 CUMULATIVE_LAYER = Feature((10, 8), "onnx-tensorrt, whose CumSum is a loop at 8.6, 10.3 and 10.7; TensorRT, issue 3323")
 SQUEEZE_OF_DYNAMIC_SHAPE = Feature(None, _parser("8.6 to 10.10"), form="Squeeze of a dynamic shape with no axes")
 COMPUTED_AXES = {
@@ -160,6 +172,9 @@ ONE_HOT_OF_SIZES = Feature(
     (10, 0), "TensorRT, issue 3706, and NVIDIA-AI-IOT/nanosam, issue 16, on 8.6", form="OneHot that decides a shape"
 )
 ANY_GATHER_OF_SIZES = Feature((10, 4), _HEADER, form="GatherElements or GatherND that decides a shape")
+SCATTER_OF_SIZES = Feature(
+    (10, 0), f"{_RAN_ON_8}; TensorRT, issue 2846", form="ScatterElements or ScatterND that decides a shape"
+)
 EMPTY_OUTPUT_NAMES = Feature(
     (10, 6), _parser("10.5 and 10.6", "ModelImporter.cpp"), form="An empty name for an output that TensorRT lacks"
 )
@@ -171,6 +186,28 @@ EMPTY_TRANSPOSED_BIAS = Feature(
 # Faults, which came with one release and may have gone with another.
 IGNORES_SCATTER_ND_REDUCTION = Feature(
     (8, 5), _PARSER_8, until=(10, 0), form="ScatterND with a reduction", computes="An overwrite"
+)
+SHUFFLES_BRANCH_RESULTS = Feature(
+    (8, 6),
+    _parser("8.6", "ConditionalHelpers.cpp"),
+    until=(10, 0),
+    form="An If with three results or more",
+    computes="At times, the results in another order",
+)
+SATURATES_HALF_INPUT = Feature(
+    (8, 5),
+    "An engine of TensorRT, built by 8.6.0 and run on an H100; assumed for 8.5",
+    until=(10, 0),
+    form="Q/DQ of a float16 input that no convolution or matrix product reads",
+    computes="Only the largest and the lowest code",
+)
+MISPLACES_COMPUTED_SCALES = Feature(
+    (10, 13),
+    "An engine of TensorRT, built by TensorRT-RTX 1.6 and run on an H100",
+    until=UNMENDED,
+    form="DequantizeLinear with scales that are known only at run time, along another axis than the last",
+    computes="With the scales along the last axis",
+    in_rtx=True,
 )
 MISREADS_FP16_GRU = Feature(
     (10, 2), _parser("10.1 to 10.4"), until=(10, 4), form="GRU in float16", computes="`-z` in the place of `1 - z`"
@@ -231,12 +268,15 @@ MISREADS_FP8_BLOCKS = Feature(
     computes="Other numbers, or NaN",
     in_rtx=True,
 )
-MISCOMPUTES_SMOOTHED_RELU = Feature((8, 5), "Engines of TensorRT 8.5.3 and 8.6.0, run on an H100", until=(10, 0))
+MISCOMPUTES_SMOOTHED_RELU = Feature((8, 5), _RAN_ON_8, until=(10, 0))
 REFUSES_SHORT_CALLS = Feature(
     (10, 0), _PARSER_AND_RTX, UNMENDED, form="A call that leaves out an input or output of its function", in_rtx=True
 )
 REFUSES_SCATTER_ND_REDUCTION_NONE = Feature(
     (10, 0), _parser("10.0 to 10.9"), until=(10, 9), form="ScatterND with the reduction `none`"
+)
+REFUSES_EINSUM_BROADCAST = Feature(
+    (10, 0), f"{_CHANGELOG}; engines of 8.5.3 and 8.6.0 take it", until=(10, 12), form="Einsum with broadcasting"
 )
 REFUSES_OUTPUT_DTYPE = Feature(
     (10, 0), _parser("10.0 to 10.10"), until=(10, 10), form="DequantizeLinear with `output_dtype`"
@@ -257,6 +297,9 @@ REFUSES_RESIZE_AXES_OF_DYNAMIC_SHAPE = Feature(
     until=UNMENDED,
     form="Resize with `axes` and stored sizes, where another axis is dynamic",
     in_rtx=True,
+)
+CRASHES_ON_RANGE_OF_LISTS = Feature(
+    (8, 5), _PARSER_8, until=(10, 0), form="Range with a list of one number, unless all its inputs are stored integers"
 )
 REFUSES_RANGE_OF_LISTS = tuple(
     Feature(since, _PARSERS_TO_11, until, form="Range with a list of one number in place of a scalar")

@@ -44,6 +44,7 @@ from workbench.rewrites.registry import REMOVE_DEAD_NODE, SPLIT_AT_SIZE, Choices
 from workbench.rewrites.rules.frozen import FREE_FROZEN_SIZE, export_beside_minus_one
 from workbench.support.errors import Cancelled, InvalidModel, Location, Unsupported, WorkbenchError
 from workbench.support.notes import Note
+from workbench.targets.features import SCATTER_OF_SIZES
 from workbench.targets.limits import require_volumes_fit
 from workbench.targets.target import Target
 
@@ -90,7 +91,7 @@ class Converter:
         self._samples = samples
         stored = sum(tensor.size for tensor in all_tensors(workspace.model))
         self.builder = Builder(target, ranges=sizes.given, folding_room=_LEAST_FOLDED + _FOLDED_PER_STORED * stored)
-        self.sources = DataSources()
+        self.sources = DataSources(scatters_sizes=target.has(SCATTER_OF_SIZES))
         self._rewriter = NodeRewriter(self, choices, samples, when)
         self.opset_limit = self._rewriter.opset_limit
         self._names = [node.name for node in workspace.model.graph]

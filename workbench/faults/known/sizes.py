@@ -32,18 +32,6 @@ def layer_norm_after_a_square_root_of_sizes(node: Spot) -> bool:
     return reshaped.op == "Reshape" and _is_shaped_by(reshaped, "Sqrt")
 
 
-@fault(
-    *_SHAPED,
-    releases="8.6",
-    effect=NO_ENGINE,
-    sources=[issue(2846)],
-    advice="When exporting, join the sizes anew in place of assigning to one of them.",
-)
-def shape_from_a_scatter(node: Spot) -> bool:
-    """A ScatterND changes dynamic sizes, which then decide the shape of this node's result."""
-    return _is_shaped_by(node, "ScatterND")
-
-
 # The thread on 8.5 names only the kind of layer, and the older one the operator.
 @fault(
     *_SHAPED,

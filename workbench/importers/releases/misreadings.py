@@ -27,7 +27,8 @@ def _reduction(node: Reading) -> str | None:
     axes = node.input(1)
     is_empty = not node.attributes.get("axes") and (axes is None or 0 in axes.shape)
     keeps_all = is_empty and node.attributes.get("noop_with_empty_axes")
-    if node.op == "ReduceSum" and axes is not None:
+    # The parser hands a ReduceLogSum, with its inputs, to its code for ReduceSum.
+    if node.op in ("ReduceSum", "ReduceLogSum") and axes is not None:
         if is_empty and not keeps_all:
             return "takes an empty list of axes to mean none, and would not sum all axes."
         return None
@@ -51,6 +52,15 @@ def _scatter(node: Reading) -> str | None:
     if (reduction := node.attributes.get("reduction", "none")) == "none":
         return None
     return f"ignores the reduction '{reduction}', and would overwrite the elements instead of combining them."
+
+
+@gap(features.INTEGER_CONSTANT_ATTRIBUTES, "Constant", fix="constant-as-tensor")
+def _constant(node: Reading) -> str | None:
+    if number := node.attributes.get("value_int"):
+        return f"reads value_int as a float that is not there, and would have 0 instead of {number}."
+    if numbers := node.attributes.get("value_ints"):
+        return f"reads value_ints as floats that are not there, and would have none of these {len(numbers)} numbers."
+    return None
 
 
 @gap(features.SHAPE_START_AND_END, "Shape")

@@ -110,15 +110,25 @@ def _einsum_taken_apart(node: Reading) -> str | None:
 
 @gap(features.GENERAL_EINSUM, "Einsum")
 def _einsum(node: Reading) -> str | None:
-    operands = [x for x in node.inputs if x is not None]
-    terms = plain_equation(node.attributes["equation"], [x.rank for x in operands]).partition("->")[0].split(",")
+    terms = _terms(node)
     if any(len(set(term)) < len(term) for term in terms):
         return "has no Einsum with a diagonal."
     # The parser multiplies from the left, and sums over nothing before the last operand.
     if (rank := len(set("".join(terms[:-1])))) > MAX_RANK:
         return f"would give a partial product of this Einsum {rank} axes, but a tensor has at most {MAX_RANK}."
+    return None
+
+
+def _terms(node: Reading) -> list[str]:
+    ranks = [x.rank for x in node.inputs if x is not None]
+    return plain_equation(node.attributes["equation"], ranks).partition("->")[0].split(",")
+
+
+@gap(features.REFUSES_EINSUM_BROADCAST, "Einsum")
+def _einsum_broadcast(node: Reading) -> str | None:
+    operands = [x for x in node.inputs if x is not None]
     sizes: dict[str, dims.Dim] = {}
-    for term, x in zip(terms, operands, strict=True):
+    for term, x in zip(_terms(node), operands, strict=True):
         for letter, size in zip(term, x.shape, strict=True):
             first = sizes.setdefault(letter, size)
             if first == size:
@@ -144,6 +154,15 @@ def _pad(node: Reading) -> str | None:
     if node.attributes.get("mode") == "wrap":
         return "has no Pad with the mode 'wrap'."
     return None if node.input(3) is None else "has no Pad with an axes input."
+
+
+@gap(features.NEGATIVE_PADS, "Pad", fix="crop-by-slicing")
+def _negative_pads(node: Reading) -> str | None:
+    pads = node.input(1)
+    amounts = pads.numpy().ravel().tolist() if pads is not None and pads.is_initializer else node.attributes.get("pads")
+    if not amounts or min(amounts) >= 0:
+        return None
+    return f"takes no stored amount below 0 in Pad, but these are {show(amounts)}."
 
 
 @gap(features.SQUEEZE_OF_DYNAMIC_SHAPE, "Squeeze")
@@ -173,6 +192,13 @@ for _op, _feature in features.COMPUTED_AXES.items():
 def _range(node: Reading) -> str | None:
     ranks = [x.rank for x in node.inputs if x is not None]
     return f"takes only scalars in Range, but the ranks of its inputs are {show(ranks)}." if any(ranks) else None
+
+
+@gap(features.CRASHES_ON_RANGE_OF_LISTS, "Range", fix="range-of-scalars")
+def _computed_range(node: Reading) -> str | None:
+    # The parser counts stored integers itself, and so makes no layer that minds their ranks.
+    is_counted = not is_float(node.x.dtype) and all(x is not None and x.is_initializer for x in node.inputs)
+    return None if is_counted else _range(node)
 
 
 for _feature in features.REFUSES_RANGE_OF_LISTS:

@@ -27,6 +27,7 @@ _BARRIERS = ("NonMaxSuppression", "NonZero", "Shape", "Size")
 
 @gap(features.ONE_HOT_OF_SIZES, "OneHot", fix="one-hot-by-comparison")
 @gap(features.ANY_GATHER_OF_SIZES, "GatherElements", "GatherND", fix="gather-sizes-plainly")
+@gap(features.SCATTER_OF_SIZES, "Scatter", "ScatterElements", "ScatterND", fix="scatter-sizes-plainly")
 def _decides_a_shape(node: Reading) -> str | None:
     if not all(x is not None and x.value.type.could_hold_sizes for x in node.inputs[:2]):
         return None

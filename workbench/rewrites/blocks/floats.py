@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from workbench.network.dtypes import E8M0, FLOAT4, FLOAT32, INT32, DType
-from workbench.rewrites.blocks.sizes import clamp
+from workbench.rewrites.blocks.sizes import clamp, settled
 from workbench.rewrites.rewriter import Ref
 from workbench.support.errors import InvalidModel
 
@@ -16,6 +16,21 @@ def power_of_two(exponent: Ref, low: int, high: int) -> Ref:
     with np.errstate(over="ignore"):
         table = np.exp2(np.arange(low, high + 1.0)).astype(FLOAT32)
     return exponent.op.Gather(table, exponent - low)
+
+
+def exact_quotient(a: Ref, b: Ref) -> Ref:
+    """Divide float32 values as a CPU does, where it matters to which side of a whole or half number the result lies.
+
+    A GPU's division can be off in its last digits, so it gives only the first ones here. Both parts of `b` are short
+    enough for the remainder to be exact, and the error in dividing that is too small to show.
+    """
+    op = a.op
+    if a.is_constant and b.is_constant:
+        return a / b
+    rough = op.Floor(a / b * 256 + 0.5) * (1 / 256)
+    high = settled(op.Floor(b * 1024) * (1 / 1024))
+    remainder = (a - rough * high) - rough * settled(b - high)
+    return rough + remainder / b
 
 
 def exponent_of(magnitude: Ref, low: int, high: int) -> Ref:

@@ -6,14 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from workbench.importers.releases.scales import only_rounds_half_input
 from workbench.network.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from workbench.network.types import normal_axis
 from workbench.rewrites.blocks.limits import greatest
 from workbench.rewrites.blocks.sizes import arange, clamp, settled, size, trailing
 from workbench.rewrites.blocks.widening import widen
-from workbench.rewrites.rewriter import Ref
+from workbench.rewrites.rewriter import Ref, Rewriter
+from workbench.targets.features import SATURATES_HALF_INPUT
 
 _WAY_OUT = "A repair that is given data makes real INT8."
+IN_FLOATS = "workbench.in_floats"
+"""On codes, this key says that they must be dequantized in floats, as they were made."""
 NO_INT8_SPEED = f"The values are the same, but they are computed in floats, without INT8's speed. {_WAY_OUT}"
 AS_FLOATS = f"The integers are multiplied as floats, without INT8's speed. {_WAY_OUT}"
 # Beyond this, float32 no longer holds every integer.
@@ -119,3 +123,10 @@ def gain_of(weights: Ref, zero_point: Ref | None, axis: int, summed: tuple[int, 
 
 def _as_float32(scale: Ref) -> Ref:
     return scale if scale.dtype == FLOAT32 else settled(scale.astype(FLOAT32))
+
+
+def stays_in_floats(op: Rewriter, x: Ref) -> bool:
+    """Return whether a Q or DQ that reads `x` belongs to a pair that the target would get wrong in INT8."""
+    if op.node.op_type == "DequantizeLinear":
+        return IN_FLOATS in x.value.meta
+    return only_rounds_half_input(op.node) and op.site.target.has(SATURATES_HALF_INPUT)

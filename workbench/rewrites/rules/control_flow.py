@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.importers.control_flow import TRIMMED, loop_results_read_by
+from workbench.importers.releases.control_flow import LIST_BRANCH_RESULTS, SEPARATE_BRANCH_RESULTS
 from workbench.model.structure import RANDOM_OPS
 from workbench.network.dtypes import FLOAT32, INT64
 from workbench.network.types import normal_axis
@@ -75,6 +76,35 @@ def _constructed(value: ir.Value) -> int:
     return len(maker.inputs) if maker and maker.op_type == "SequenceConstruct" else 0
 
 
+@rewrite("If")
+def list_branch_results(op: Rewriter, condition: Ref, **branches: ir.Graph) -> list[Ref] | None:
+    """Each branch ends with an Identity for each of its results, in their order."""
+    if not _refused_for(op, LIST_BRANCH_RESULTS):
+        return None
+    return _if_of_results(op, condition, branches, slice(None))
+
+
+@rewrite("If")
+def separate_branch_results(op: Rewriter, condition: Ref, **branches: ir.Graph) -> list[Ref] | None:
+    """Each two results get an If of their own."""
+    if not _refused_for(op, SEPARATE_BRANCH_RESULTS):
+        return None
+    nodes = [node for branch in branches.values() for node in branch.all_nodes()]
+    if any(node.op_type in RANDOM_OPS for node in nodes):
+        raise Unsupported("A branch draws random numbers, so its copies would not agree.")
+    starts = range(0, len(op.node.outputs), 2)
+    sizes.require_at_most(len(starts) * len(nodes), MAX_UNROLLED_NODES, "nodes", "Export each branch as a model.")
+    op.remark("What the results have in common is computed in each If.")
+    return [y for start in starts for y in _if_of_results(op, condition, branches, slice(start, start + 2))]
+
+
+def _if_of_results(op: Rewriter, condition: Ref, branches: dict[str, ir.Graph], wanted: slice) -> list[Ref]:
+    copies = {name: bodies.copy_of(branch) for name, branch in branches.items()}
+    for branch in copies.values():
+        bodies.set_outputs(branch, [bodies.passed_on(branch, y) for y in list(branch.outputs)[wanted]])
+    return op.again(condition, outputs=len(op.node.outputs[wanted]), **copies)
+
+
 @rewrite("If", offered=True)
 def pin_else_branch(op: Rewriter, condition: Ref, *, then_branch: ir.Graph, else_branch: ir.Graph) -> list[Ref] | None:
     """The If is replaced by its else branch, which is right only for inputs that make the condition false."""
@@ -117,6 +147,46 @@ def keep_condition_name(
         return None
     # An Identity would do, but fold-all removes whatever it can tell to be the same value.
     return op.again(count, condition.astype(FLOAT32) > 0, *states, body=bodies.copy_of(body))
+
+
+@rewrite("Loop")
+def iteration_number_as_state(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The loop counts its iterations in a state, which the body reads in place of its iteration number."""
+    if not _refused_for(op, "iteration-number-as-state"):
+        return None
+    step = _counting(body)
+    index = step.inputs[0]
+    number = step.inputs[2]
+    _read_reshaped(step, index, number, [1] * len(index.shape or ()))
+    is_trimmed = TRIMMED in op.node.metadata_props
+    return _loop(op, count, condition, [op.constant(0), *states], step, trimmed=is_trimmed)[1:]
+
+
+@rewrite("Loop")
+def iteration_number_as_scalar(
+    op: Rewriter, count: Ref | None = None, condition: Ref | None = None, *states: Ref, body: ir.Graph
+) -> list[Ref] | None:
+    """The body reshapes its iteration number to a scalar before it reads it."""
+    if not _refused_for(op, "iteration-number-as-scalar"):
+        return None
+    step = bodies.copy_of(body)
+    _read_reshaped(step, step.inputs[0], step.inputs[0], [])
+    return _loop(op, count, condition, states, step, trimmed=TRIMMED in op.node.metadata_props)
+
+
+def _read_reshaped(body: ir.Graph, old: ir.Value, new: ir.Value, shape: Sequence[int]) -> None:
+    """Have the body read its parameter `new`, in that shape, wherever it reads `old`."""
+    wanted = ir.node("Constant", [], {"value": ir.tensor(np.array(shape, INT64))})
+    reshape = ir.node("Reshape", [None, wanted.outputs[0]])
+    reshape.outputs[0].type = old.type
+    old.replace_all_uses_with(reshape.outputs[0], replace_graph_outputs=True)
+    reshape.replace_input_with(0, new)
+    if len(body):
+        body.insert_before(body[0], [wanted, reshape])
+    else:
+        body.extend([wanted, reshape])
 
 
 def _passes_condition_on(body: ir.Graph) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import onnx
 import onnx_ir as ir
 
 from workbench.model.schemas import check_node, find_schema, onnx_dtype
-from workbench.rewrites.inlining import inline_function
+from workbench.rewrites.inlining import inline_function, inline_subgraph, settle_bodies
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import InvalidModel, Unsupported
@@ -59,7 +61,20 @@ def expand_function(op: Rewriter) -> list[ir.Value | None] | None:
     function = ir.serde.deserialize_function(definition)
     if op.node.op_type == "Attention":
         op.remark("TensorRT may not fuse the pieces back into one attention kernel.")
-    return inline_function(function, op.node, lambda node: [y.value for y in op.add(node)])
+    return inline_function(function, op.node, partial(_add_settled, op))
+
+
+def _add_settled(op: Rewriter, node: ir.Node) -> list[ir.Value]:
+    """Insert a node of a definition. Of an If that shapes or attributes decide, only the branch that runs is kept."""
+    test = node.inputs[0] if node.op_type == "If" else None
+    if test is None or not Ref(op, test).is_constant:
+        return [y.value for y in op.add(node)]
+    branches = {name: attribute.as_graph() for name, attribute in node.attributes.items()}
+    taken = branches["then_branch" if Ref(op, test).numpy().all() else "else_branch"]
+    results = inline_subgraph(taken, [], partial(_add_settled, op))
+    settle_bodies(node, branches, restore=False)
+    node.replace_input_with(0, None)
+    return [y for y in results if y is not None]
 
 
 def _definition(op: Rewriter, schema: onnx.defs.OpSchema) -> bytes:

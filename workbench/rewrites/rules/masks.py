@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.network.dtypes import BOOL, FLOAT32, INT32, INT64, is_float
 from workbench.network.types import normal_axis
-from workbench.rewrites.blocks.sizes import arange, full, move_axis, product, reshape, size, sizes
+from workbench.rewrites.blocks.sizes import arange, full, move_axis, product, reshape, settled, size, sizes
 from workbench.rewrites.blocks.sorting import any_in_row, neighbours, sorted_order
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -100,7 +100,7 @@ def unique_by_comparison(op: Rewriter, x: Ref, *, axis: int | None = None, sorte
     if not sorted:
         is_first = op.ScatterElements(places, order, starts.astype(INT64)) > 0
         label = op.Gather(_running_count(is_first), first)
-    found = op.ReduceSum(starts.astype(INT32), [0]).astype(INT64)
+    found = settled(op.ReduceSum(starts.astype(INT32), [0]).astype(INT64))
     indices = op.Slice(op.ScatterElements(places, label, first), [0], found, [0])
     counts = op.Gather(op.ScatterElements(places, order, lengths), indices)
     return [op.Gather(items, indices, axis=along), indices, op.ScatterElements(places, order, label), counts]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from workbench.model.schemas import numpy_dtype
 from workbench.network import dims
 from workbench.network.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INDICES, INT32, INT64, is_float
 from workbench.network.layers.matrix import plain_equation
-from workbench.network.types import normal_axis
+from workbench.network.types import normal_axes, normal_axis
+from workbench.rewrites.blocks.sizes import cut
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
 from workbench.support.errors import Unsupported
@@ -131,6 +133,31 @@ def crop_before_padding(op: Rewriter, x: Ref, *inputs: Ref | None, **attributes:
     for amounts in (np.minimum(pads, 0), np.maximum(pads, 0)):
         (x,) = op.again(x, amounts, *inputs[1:]) if inputs else op.again(x, pads=amounts.tolist())
     return [x]
+
+
+@rewrite("Pad")
+def crop_by_slicing(op: Rewriter, x: Ref, *inputs: Ref | None, **attributes: Any) -> Ref | None:
+    """Slices remove elements, and the Pad only adds them."""
+    if op.refusal.diagnostic.fix != "crop-by-slicing":
+        return None
+    given, _, named = (*inputs, None, None, None)[:3]
+    pads = np.array(attributes["pads"], INT64) if given is None else given.numpy()
+    axes = range(x.rank) if named is None else normal_axes(named.numpy("the axes").ravel().tolist(), x.rank)
+    # A constant is added first, since one end may remove more than the axis has. The other modes repeat what is left.
+    crops_first = attributes.get("mode", "constant") != "constant"
+    if crops_first:
+        x = _cropped(x, axes, pads.tolist())
+    if (pads > 0).any():
+        added = np.maximum(pads, 0)
+        (x,) = op.again(x, added, *inputs[1:]) if inputs else op.again(x, pads=added.tolist())
+    return x if crops_first else _cropped(x, axes, pads.tolist())
+
+
+def _cropped(x: Ref, axes: Sequence[int], pads: Sequence[int]) -> Ref:
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if min(before, after) < 0:
+            x = cut(x, axis, max(-before, 0), after if after < 0 else None)
+    return x
 
 
 @rewrite("Hardmax")

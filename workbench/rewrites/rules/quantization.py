@@ -11,7 +11,14 @@ import onnx_ir as ir
 from workbench.model.schemas import MICROSOFT, numpy_dtype, onnx_dtype
 from workbench.network.dtypes import FLOAT32, FLOATS, INT4, INT8, INT32, INT64, UINT8, Array, DType, is_float
 from workbench.rewrites.blocks.floats import rounded_to
-from workbench.rewrites.blocks.quantized import NO_INT8_SPEED, lined_up, lined_up_array, quantize_dynamically
+from workbench.rewrites.blocks.quantized import (
+    IN_FLOATS,
+    NO_INT8_SPEED,
+    lined_up,
+    lined_up_array,
+    quantize_dynamically,
+    stays_in_floats,
+)
 from workbench.rewrites.blocks.sizes import clamp
 from workbench.rewrites.blocks.widening import bit_width, integer_range, stored, widen
 from workbench.rewrites.registry import rewrite
@@ -39,6 +46,8 @@ def dequantize_from_int8(op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | Non
     middle = 128 if x.dtype == UINT8 else 0
     is_symmetric = middle == 0 if zero_point is None else _is_all(zero_point, middle)
     if x.is_constant or not is_symmetric or not (x.dtype == UINT8 or (x.dtype == INT8 and x.bridge)):
+        return None
+    if stays_in_floats(op, x):
         return None
     source = x.bridge and x.bridge.inputs[0]
     if source and _SIGNED_CODES in source.meta:
@@ -132,7 +141,10 @@ def quantize_in_floats(
     if zero_point is not None and not _is_all(zero_point, 0):
         codes = codes + lined_up(widen(zero_point, FLOAT32), x, axis, block_size)
     fitted = rounded_to(codes, dtype, saturate=saturate) if is_float(dtype) else clamp(codes, *integer_range(dtype))
-    return stored(fitted, dtype)
+    y = stored(fitted, dtype)
+    if stays_in_floats(op, x):
+        y.value.meta[IN_FLOATS] = True
+    return y
 
 
 @rewrite("DynamicQuantizeLinear")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from workbench.importers.resampling import BY_GATHERING
 from workbench.network.dtypes import FLOAT32, INT64, is_float
 from workbench.network.types import normal_axes
+from workbench.rewrites.blocks.floats import exact_quotient
 from workbench.rewrites.blocks.gathering import take_nearest, total, within
 from workbench.rewrites.blocks.sizes import (
     Size,
@@ -29,6 +31,7 @@ from workbench.support.errors import InvalidModel, Unsupported
 
 _BY_SCALE = "up where the axis shrinks"
 """The rounding before opset 11, for which nearest_mode has no name."""
+_Divide = Callable[[Ref, Ref], Ref]
 
 
 @dataclass(frozen=True)
@@ -126,12 +129,14 @@ def resize_by_gathering(
     op.remark("It is slower than TensorRT's resize layer.")
     chosen = normal_axes(axes or range(x.rank), x.rank)
     y = x if kernel.mode == "nearest" else x.astype(FLOAT32)
+    # A new pixel often lies just between two old ones, and then the last digit decides which is the nearest.
+    divide: _Divide = exact_quotient if kernel.mode == "nearest" else operator.truediv
     outside = []
-    for n, axis in enumerate(_plan(x, chosen, scales, sizes, keep_aspect_ratio_policy)):
+    for n, axis in enumerate(_plan(x, chosen, scales, sizes, keep_aspect_ratio_policy, divide)):
         crop = _crop(roi, n, len(chosen)) if mapping == "tf_crop_and_resize" else None
         if axis.is_unchanged and _keeps_whole_axis(crop):
             continue
-        centres = _centres(op, axis, mapping, crop)
+        centres = _centres(op, axis, mapping, crop, divide)
         y = kernel.apply(y, axis, centres)
         if crop is not None:
             beyond = (centres < 0) | (centres > as_tensor(op, axis.old - 1, FLOAT32))
@@ -154,7 +159,9 @@ def _in_type_of(x: Ref, y: Ref, kernel: _Filter) -> Ref:
     return y.astype(x.dtype)
 
 
-def _plan(x: Ref, chosen: Sequence[int], scales: Ref | None, sizes: Ref | None, policy: str) -> list[_Axis]:
+def _plan(
+    x: Ref, chosen: Sequence[int], scales: Ref | None, sizes: Ref | None, policy: str, divide: _Divide
+) -> list[_Axis]:
     op = x.op
     old = [size(x, axis) for axis in chosen]
     given = sizes or scales
@@ -166,14 +173,24 @@ def _plan(x: Ref, chosen: Sequence[int], scales: Ref | None, sizes: Ref | None, 
     else:
         new = entries(sizes)
         same = [x.shape[axis] == n for axis, n in zip(chosen, sizes.type.entries(), strict=True)]
-        factors = [
-            op.constant(1.0) if is_same else settled(as_tensor(op, b, FLOAT32) / as_tensor(op, a, FLOAT32))
-            for a, b, is_same in zip(old, new, same, strict=True)
-        ]
+        pairs = [None if is_same else pair for *pair, is_same in zip(old, new, same, strict=True)]
+        factors = _ratios(op, pairs, policy, divide)
         if policy != "stretch":
-            factors = [settled(op.make("Min" if policy == "not_larger" else "Max", *factors))] * len(chosen)
-            new = [_scaled(n, factors[0], 0.5) for n in old]
+            # Sizes are worked out on the host, so a plain division does for them.
+            factor = _ratios(op, pairs, policy, operator.truediv)[0]
+            new = [_scaled(n, factor, 0.5) for n in old]
     return [_Axis(*fields) for fields in zip(chosen, old, new, factors, strict=True)]
+
+
+def _ratios(op: Rewriter, pairs: Sequence[Sequence[Size] | None], policy: str, divide: _Divide) -> list[Ref]:
+    """Return the scale of each axis from its old size and its new one. None stands for an axis that keeps its size."""
+    ratios = []
+    for pair in pairs:
+        old, new = (as_tensor(op, n, FLOAT32) for n in pair or (1, 1))
+        ratios.append(settled(divide(new, old)))
+    if policy == "stretch":
+        return ratios
+    return [settled(op.make("Min" if policy == "not_larger" else "Max", *ratios))] * len(ratios)
 
 
 def _factors(scales: Ref) -> list[Ref]:
@@ -199,26 +216,26 @@ def _crop(roi: Ref | None, axis: int, count: int) -> tuple[Ref, Ref]:
     return roi.op.Gather(roi, axis).astype(FLOAT32), roi.op.Gather(roi, axis + count).astype(FLOAT32)
 
 
-def _centres(op: Rewriter, axis: _Axis, mapping: str, crop: tuple[Ref, Ref] | None) -> Ref:
+def _centres(op: Rewriter, axis: _Axis, mapping: str, crop: tuple[Ref, Ref] | None, divide: _Divide) -> Ref:
     """Return where each new pixel lies among the old ones."""
     index = arange(op, axis.new).astype(FLOAT32)
     old = as_tensor(op, axis.old, FLOAT32)
     new = as_tensor(op, axis.new, FLOAT32)
     if crop is not None:
         start, end = crop
-        spread = start * (old - 1) + index * (end - start) * (old - 1) / op.Max(new - 1, 1)
+        spread = start * (old - 1) + divide(index * (end - start) * (old - 1), op.Max(new - 1, 1))
         return op.Where(new > 1, spread, (start + end) * (old - 1) / 2)
     match mapping:
         case "asymmetric":
-            return index / axis.scale
+            return divide(index, axis.scale)
         case "align_corners":
-            return index * (old - 1) / op.Max(new - 1, 1)
+            return divide(index * (old - 1), op.Max(new - 1, 1))
         case "tf_half_pixel_for_nn":
-            return (index + 0.5) / axis.scale
+            return divide(index + 0.5, axis.scale)
         case "half_pixel":
-            return (index + 0.5) / axis.scale - 0.5
+            return divide(index + 0.5, axis.scale) - 0.5
         case "pytorch_half_pixel":
-            return op.Where(new > 1, (index + 0.5) / axis.scale - 0.5, 0)
+            return op.Where(new > 1, divide(index + 0.5, axis.scale) - 0.5, 0)
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (old * axis.scale)) + (index + 0.5) / axis.scale - 0.5
+            return old / 2 * (1 - divide(new, old * axis.scale)) + divide(index + 0.5, axis.scale) - 0.5
     raise Unsupported(f"It knows no coordinate_transformation_mode '{mapping}'.", hint="Use half_pixel.")

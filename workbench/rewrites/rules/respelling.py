@@ -13,6 +13,7 @@ from workbench.importers.releases.misreadings import REDUCTIONS
 from workbench.model.schemas import Schema, check_node, find_schema, numpy_dtype
 from workbench.network.dtypes import FLOAT4, FLOAT8, FLOAT32, FLOATS, INT4, INT8, UINT8, DType, is_float
 from workbench.network.types import normal_axes, normal_axis
+from workbench.rewrites.blocks.quantized import stays_in_floats
 from workbench.rewrites.blocks.sizes import Size, ceil_quotient, entries, size, sizes, vector
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -56,6 +57,15 @@ def axes_as_attribute(
     if op.node.op_type == "ReduceSum":
         return op.again(x, axes or None, noop_with_empty_axes=None, **kept) if kept or (given and not axes) else None
     return op.add(op.copy(x, opset=_BEFORE_AXES_INPUTS, axes=axes or None, noop_with_empty_axes=None, **kept))
+
+
+@rewrite("Constant")
+def constant_as_tensor(op: Rewriter, **forms: Any) -> Ref | None:
+    """Gives the integers as a tensor."""
+    if op.refusal.diagnostic.fix != "constant-as-tensor":
+        return None
+    (numbers,) = forms.values()
+    return op.constant(numbers)
 
 
 @rewrite("Split")
@@ -174,6 +184,8 @@ def plain_int8_quantization(
         code = INT8
     is_plain = code == INT8 and not attributes.get("block_size") and _is_symmetric_and_fixed(scale, zero_point)
     if op.site.target.release is None or not is_plain or _is_remade(op):
+        return None
+    if stays_in_floats(op, x):
         return None
     result = stated or scale.dtype
     if not op.site.target.has(features.HALF_SCALES) and scale.dtype != FLOAT32:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from workbench.network.dtypes import INT64
+import numpy as np
+
+from workbench.network.dtypes import INT64, Array
 from workbench.network.types import normal_axis
 from workbench.rewrites.blocks.sizes import arange, settled, trailing, unsqueeze
 from workbench.rewrites.registry import rewrite
@@ -35,6 +38,40 @@ def gather_sizes_plainly(op: Rewriter, x: Ref, indices: Ref, *, batch_dims: int 
     if batch_dims or indices.shape[-1] != 1:
         return None
     return op.Gather(x, op.Squeeze(indices, [-1]))
+
+
+@rewrite("Scatter", "ScatterElements", "ScatterND")
+def scatter_sizes_plainly(op: Rewriter, x: Ref, indices: Ref, updates: Ref, **attributes: Any) -> Ref | None:
+    """Picks each size from the old ones or from the updates, with Gather."""
+    shape = x.type.static_shape
+    given = updates.type.static_shape
+    if op.refusal.diagnostic.fix != "scatter-sizes-plainly" or shape is None or given is None:
+        return None
+    # The elements of both are numbered, and the scatter is done on the numbers.
+    old = np.arange(math.prod(shape)).reshape(shape)
+    new = old.size + np.arange(math.prod(given)).reshape(given)
+    pool = op.Concat(op.Reshape(x, [-1]), op.Reshape(updates, [-1]), axis=0)
+    if indices.is_constant:
+        return op.Gather(pool, _scattered(op.node.op_type, old, indices.numpy(), new, attributes.get("axis", 0)))
+    if x.rank != 1:
+        return None
+    places = op.Reshape(indices.astype(INT64), [-1])
+    picks = op.constant(old)
+    for position, number in enumerate(new.ravel().tolist()):
+        place = op.Gather(places, [position])
+        picks = op.Where(op.Equal(place, old) | op.Equal(place, old - old.size), [number], picks)
+    return op.Gather(pool, picks)
+
+
+def _scattered(op_type: str, x: Array, indices: Array, updates: Array, axis: int) -> Array:
+    if op_type == "ScatterND":
+        places = list(np.moveaxis(indices, -1, 0))
+    else:
+        places = list(np.indices(indices.shape))
+        places[axis] = indices
+    y = x.copy()
+    y[tuple(places)] = updates
+    return y
 
 
 @rewrite("Range")
