@@ -519,19 +519,41 @@ QUANTIZED |= {
             "zeros": np.zeros(128, np.int8),
         },
     ),
-    "int8-product-of-a-shifted-relu": quantized(
-        "tensorrt:8.6",
+    "int8-product-before-a-relu": quantized(
+        "tensorrt:8.6:sm90",
         (1, 2, 4, 32),
         (32, 32),
-        """m = MatMul(a, w)  b = Add(m, shifts)  r = Relu(b)  scaled = Mul(r, steps)  shifted = Add(scaled, shifts)
-        c = QuantizeLinear(shifted, step, zero)  d = DequantizeLinear(c, step, zero)  at = MatMul(d, w)  y = Neg(at)""",
-        ("QuantizeLinear(shifted", "QuantizeLinear(r"),
+        "at = MatMul(a, w)  b = Add(at, bias)  y = Relu(b)",
+        ("Relu", "Sigmoid"),
         axis=1,
-        shifts=-abs(floats(32)),
+        bias=floats(32),
+    ),
+    "int8-convs-of-one-input": quantized(
+        "tensorrt:8.6",
+        (1, 8, 6, 6),
+        (8, 8, 1, 1),
+        """at = Conv<kernel_shape = [1, 1]>(a, w)  other = Conv<kernel_shape = [1, 1]>(a, plain)
+        y = Concat<axis = 1>(at, other)""",
+        ("Conv<kernel_shape = [1, 1]>(a, plain)", "Relu(a)"),
+        plain=weights(8, 8, 1, 1),
+    ),
+    "negated-conv-of-a-quantized-tensor": quantized(
+        "tensorrt:8.6",
+        (1, 8, 6, 6),
+        (8, 8, 1, 1),
+        "c = Conv<kernel_shape = [1, 1]>(a, w)  at = Neg(c)  y = Relu(at)",
+        ("Neg", "Sigmoid"),
     ),
 }
 
 RTX = {
+    "projection-that-is-activated-scaled-and-shifted": Case(
+        "rtx",
+        """(float[4, 32] x) => (float[4, 32] at) { m = MatMul(x, w)  b = Add(k, m)  r = Relu(b)  s = Mul(r, k)
+        at = Add(s, k) }""",
+        ("Relu", "Tanh"),
+        {"w": weights(32, 32), "k": floats(32)},
+    ),
     "output-of-unequal-branches": Case(
         "rtx",
         """(float[4] x, bool flag) => (float[n] at) { at = If(flag) <then_branch = a () => (float[?] p) { p = Neg(x) },

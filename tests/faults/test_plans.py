@@ -1,11 +1,12 @@
 """A precision plan keeps clear of the confirmed faults, and tells of the reported ones that it brings about."""
 
+import onnx_ir as ir
 import pytest
 
 import workbench as wb
 from tests.faults.cases import weights
 from tests.graphs import parsed
-from tests.oracles import floats, ints, needs_tensorrt, program_in
+from tests.oracles import assert_same, floats, ints, needs_tensorrt, program_in, run_onnxruntime
 from workbench.faults.finding import KNOWN_FAULT
 
 BLOCK = parsed(
@@ -66,12 +67,30 @@ def test_release_8_5_keeps_an_embedding_in_floats():
         assert lab.precisions("int8")["y"] == precision
 
 
-@pytest.mark.parametrize(("release", "source"), [("8.5", "Relu"), ("8.6", "Relu"), ("10.3", "Add")])
-def test_release_8_quantizes_a_relu_as_it_is(release, source):
-    text = (
-        "g (float[64, 32] x) => (float[64, 32] y) { m = MatMul(x, w)  b = Add(m, bias)  r = Relu(b)  y = MatMul(r, w) }"
-    )
+@pytest.mark.parametrize(("release", "stored_as_floats"), [("8.5", 2), ("8.6", 2), ("10.3", 0)])
+def test_release_8_gets_float_weights_for_the_convolutions_of_one_tensor(release, stored_as_floats):
+    text = """g (float[1, 16, 6, 6] x) => (float[1, 32, 6, 6] y) { stem = Conv(x, u)  r = Relu(stem)
+        a = Conv(r, v)  b = Conv(r, w)  y = Concat<axis = 1>(a, b) }"""
+    model = parsed(text, constants={name: weights(16, 16, 1, 1, seed=n) for n, name in enumerate("uvw")})
+    inputs = {"x": floats(1, 16, 6, 6)}
+    bench = wb.load(model, inputs, target=f"tensorrt:{release}")
+    assert [bench.precision_lab().precisions("int8")[name] for name in ("stem", "a", "b")] == ["int8"] * 3
+    (stage,) = program_in(bench, "int8").stages
+    quantized = [node.inputs[0] for node in stage.model.graph if node.op_type == "QuantizeLinear"]
+    assert sum(value.is_initializer() for value in quantized) == stored_as_floats
+    with_codes = wb.load(model, inputs, target="tensorrt:10.3").run(precision="int8")
+    assert_same(run_onnxruntime(ir.to_proto(stage.model), inputs), with_codes)
+
+
+@needs_tensorrt
+def test_rtx_is_not_given_the_fusion_that_loses_a_bias():
+    text = """g (float[64, 32] x) => (float[64, 32] y) {
+        m = MatMul(x, w)  b = Add(m, bias)  r = Relu(b)  y = MatMul(r, w) }"""
     model = parsed(text, constants={"w": weights(32, 32), "bias": 3 + floats(32)})
-    (stage,) = program_in(wb.load(model, {"x": floats(64, 32)}, target=f"tensorrt:{release}"), "int8").stages
-    *_, last = (node for node in stage.model.graph if node.op_type == "QuantizeLinear")
-    assert last.inputs[0].producer().op_type == source
+    bench = wb.load(model, {"x": floats(64, 32)}, target="rtx:sm89")
+    plan = wb.Plan("fp32", nodes={"y": "int8"})
+    (stage,) = program_in(bench, plan).stages
+    assert any(node.name.endswith("shifted/Add") for node in stage.model.graph)
+    assert not any("_Fc_" in step.name for step in bench.engine_plan(precision=plan).steps)
+    assert not faults_in(bench.precision_lab().notes(plan))
+    assert_same(bench.run(precision=plan), run_onnxruntime(model, bench.inputs), tolerance=5e-2)

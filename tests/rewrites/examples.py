@@ -867,6 +867,8 @@ EXAMPLES = {
     "write-out-instance-norm": [limit("InstanceNormalization")],
     "group-norm-as-instance-norm": [limit("GroupNormalization")],
     "clip-in-two-steps": [known_fault("bounded-relu-after-a-product")],
+    "product-with-float-weights": [known_fault("int8-product-before-a-relu", left_out=("NaN",))],
+    "quantize-float-weights": [known_fault("int8-convs-of-one-input", left_out=("NaN",))],
     "gather-from-floats": [known_fault("rows-of-a-quantized-table")],
     "conv-with-float-weights": [known_fault("int8-depthwise-conv-before-add", left_out=("NaN",))],
     "keep-nan": [known_fault("clip-before-a-test-for-nan"), known_fault("min-before-a-test-for-nan")],

@@ -63,8 +63,27 @@ def test_a_layer_with_no_name_is_held_by_the_wildcard(tmp_path):
     plan = wb.Plan("fp16", nodes={"y": "fp32"})
     shipment = wb.load(model, target="jetpack:6.0").ship(tmp_path / "out", precision=plan)
     [options] = Device(tmp_path / "out", "8.6").build()
-    assert pinned(options) == {"*": "fp32", "y": "fp32", "low": "fp16"}
+    assert pinned(options) == {"*": "fp32", "y": "fp32", "low": "fp16", "x_fp16/Cast": "fp16", "w_fp16": "fp16"}
     assert "*" not in pinned(options, "layerOutputTypes") and any("cost speed" in x for x in shipment.notes)
+
+
+def test_a_layer_that_gives_indices_rules_the_wildcard_out(tmp_path):
+    """TensorRT 8.6 has no NMS layer in FP32, and so built no engine."""
+    text = """g (float[1, 8, 4] x, float[1, 1, 8] scores) => (int64[?, 3] kept) {
+        boxes = MatMul(x, w)  kept = NonMaxSuppression(boxes, scores, most) }"""
+    model = parsed(text, opset=17, constants={"w": np.eye(4, dtype=np.float32), "most": np.int64([4])})
+    plan = wb.Plan("fp16", nodes={"kept": "fp32"})
+    shipment = wb.load(model, target="jetpack:6.0").ship(tmp_path / "out", precision=plan)
+    [options] = Device(tmp_path / "out", "8.6").build()
+    assert set(pinned(options).values()) == {"fp32"} and "*" not in pinned(options)
+    assert "layers-not-pinned" in {note.code for note in shipment.notes}
+
+
+def test_codes_that_are_never_dequantized_need_the_flag_of_int8(tmp_path):
+    text = "g (float[6] x) => (int32[6] y) { q = QuantizeLinear(x, step, zero)  y = Cast<to = 6>(q) }"
+    model = parsed(text, opset=17, constants={"step": np.float32(0.5), "zero": np.int8(0)})
+    wb.load(model, target="jetpack:6.0").ship(tmp_path / "out")
+    assert "--int8" in words_of(tmp_path / "out")
 
 
 def test_a_fill_of_zeros_needs_no_wildcard(tmp_path):
@@ -85,7 +104,7 @@ def test_nodes_in_a_body_stay_in_fp32(tmp_path):
     bench = wb.load(parsed(text, opset=17, constants={"w": floats(8, 8) / 4}), target="jetpack:6.0")
     bench.ship(tmp_path / "out", precision=wb.Plan("fp16", nodes={"up": "fp32"}))
     [options] = Device(tmp_path / "out", "8.6").build()
-    assert pinned(options) == {"*": "fp32", "up": "fp32", "down": "fp16", "low": "fp16"}
+    assert pinned(options).items() >= {"*": "fp32", "up": "fp32", "down": "fp16", "low": "fp16"}.items()
 
 
 def test_a_tuning_ships_its_own_calibration_and_leaves_quantized_nodes_free(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.compile.conversion.step import Port, Step
+from workbench.compile.names import is_fit
 from workbench.compile.stage import Stage
 from workbench.network.dtypes import BFLOAT16, FLOAT4, FLOAT8, FLOAT16, FLOAT32, INT4, INT8, DType
 from workbench.support.errors import Unsupported
@@ -22,6 +23,7 @@ _QUANTIZED = {INT8: "int8", FLOAT8: "fp8", INT4: "int4", FLOAT4: "fp4"}
 _QDQ = tuple(f"{prefix}{op}" for prefix in ("", "TRT_FP8", "TRT_INT4") for op in ("QuantizeLinear", "DequantizeLinear"))
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum")
 _NO_ARITHMETIC = ("Constant", "Shape", "Size")
+_SIZED_BY_DATA = ("NonMaxSuppression", "NonZero")
 _BODIES = ("If", "Loop", "Scan")
 # The parser gives a node's name to the first layer that it registers. Later ones get a running number, or no name.
 # For these operators that layer does all the computing. Read from the importers of onnx-tensorrt 8.5 to 10.1.
@@ -67,7 +69,9 @@ def pins_of(stage: Stage, target: Target) -> Pins:
     fills = {node.name for node in stage.model.graph.all_nodes() if _fills_exactly(node)}
     steps = [step for step in steps_of(stage) if step.op not in _NO_ARITHMETIC and step.node not in fills]
     halves = _among(_HALVES, (port for step in steps for port in (*step.inputs, *step.outputs)))
-    quantized = _among(_QUANTIZED, (port for step in steps if step.op in _QDQ for port in step.inputs[:1]))
+    quantized = _among(
+        _QUANTIZED, (port for step in steps if step.op in _QDQ for port in (step.inputs[0], *step.outputs))
+    )
     _require_flags(quantized, target)
     pins = Pins([*halves, *quantized])
     if halves:
@@ -109,13 +113,27 @@ def _pin_nodes(pins: Pins, stage: Stage, steps: list[Step], target: Target, *, i
     if not loose:
         return
     start = f"Some layers of {listed(loose, most=3)} have no name that trtexec can pin"
-    if is_quantized:  # The wildcard would hold the quantized layers to FP32 too.
+    # The wildcard would hold the quantized layers to FP32 too, and those that give indices, which then can't be built.
+    if is_quantized or any(step.op in _SIZED_BY_DATA for step in steps):
         pins.notes.append(Note.warning("layers-not-pinned", f"{start}, so they may leave FP32.", loose))
         return
-    pins.layers |= lowered
+    pins.layers |= lowered | _sources_of_halves(stage, steps)
     pins.rest = True
     text = f"{start}. So every layer is held to FP32 but for the lowered nodes, which are named. That may cost speed."
     pins.notes.append(Note.info("all-layers-pinned", text, loose))
+
+
+def _sources_of_halves(stage: Stage, steps: list[Step]) -> dict[str, str]:
+    """Return the precision of each Cast to a 16-bit float and of each such constant, whose layer has its name.
+
+    Under the wildcard they would give FP32 to the lowered nodes, and TensorRT then builds no engine.
+    """
+    nodes = {node.name for node in stage.model.graph.all_nodes()}
+    casts = {step.node: _dtype(step.outputs[0]) for step in steps if step.op == "Cast" and step.node in nodes}
+    ports = (port for step in steps for port in step.inputs if port.value is not None)
+    stored = {port.name: _dtype(port) for port in ports if port.value and port.value.weights is not None}
+    constants = {name: dtype for name, dtype in stored.items() if is_fit(name) and name not in nodes}
+    return {name: _HALVES[dtype] for name, dtype in (casts | constants).items() if dtype in _HALVES}
 
 
 def _not_quantized(steps: list[Step]) -> list[Step]:

@@ -21,9 +21,10 @@ from workbench.precision.analysis import READS_ANY_TYPE, Operand, Site
 from workbench.precision.guards.attention_masks import clamped
 from workbench.precision.guards.layer_norms import OPSETS, Norm
 from workbench.precision.quantize.quantizers import Quantizers
+from workbench.rewrites.blocks.quantized import lined_up_array
 from workbench.rewrites.opsets import raise_opset
 from workbench.rewrites.registry import Change
-from workbench.targets.features import INFERRED_KERNEL_SHAPE, OPTIONAL_ZERO_POINT
+from workbench.targets.features import FAILS_TO_MERGE_INT8_KERNELS, INFERRED_KERNEL_SHAPE, OPTIONAL_ZERO_POINT
 
 OWNER = "workbench.owner"
 """This key of a new node's metadata names the node that it was made for, or is None for a cast of an output."""
@@ -339,22 +340,44 @@ class _Lowering:
         inputs = [self._weight(stem, stored.values), self._weight(f"{stem}_scale", stored.scale)]
         if not self._analysis.target.has(OPTIONAL_ZERO_POINT):
             inputs.append(self._weight(f"{stem}_zero", np.zeros(stored.scale.shape, stored.values.dtype)))
+        if self._must_store_floats(site):
+            scales = lined_up_array(stored.scale, stored.values.shape, stored.axis or 0)
+            floats = self._weight(f"{stem}_floats", stored.values * scales)
+            inputs[0] = self._add(
+                "QuantizeLinear", f"{stem}_q", setting.precision, value, floats, *inputs[1:], axis=stored.axis
+            )
         return self._dequantized(stem, site, setting, value, inputs, axis=stored.axis, block_size=stored.block_size)
+
+    def _must_store_floats(self, site: Site) -> bool:
+        """TensorRT 8 merges the convolutions of one tensor, and fails to where their weights are stored as INT8."""
+        source = self._analysis.nodes[site.name].inputs[0]
+        if site.op != "Conv" or source is None or not self._analysis.target.has(FAILS_TO_MERGE_INT8_KERNELS):
+            return False
+        return sum(reader.op_type == "Conv" for reader in source.consumers()) > 1
 
     def _quantized_activation(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         scaling = self._quantizers.activation(site, operand, setting)
         stem = f"{value.name}_{setting.precision}"
         x = self._in_precision(value, setting.floats)
+        shifts = scaling.shifts
+        if scaling.smoothing is not None and shifts is not None and self._must_shift_first(value):
+            centres = np.divide(shifts, scaling.smoothing, out=np.zeros_like(shifts), where=scaling.smoothing != 0)
+            x = self._add("Add", f"{stem}_shifted", setting.floats, value, x, self._weight(f"{stem}_shifts", centres))
+            shifts = None
         if scaling.smoothing is not None:
             factors = self._weight(f"{stem}_smoothing", scaling.smoothing)
             x = self._add("Mul", f"{stem}_smoothed", setting.floats, value, x, factors)
-        if scaling.shifts is not None:
-            shifts = self._weight(f"{stem}_shifts", scaling.shifts)
-            x = self._add("Add", f"{stem}_shifted", setting.floats, value, x, shifts)
+        if shifts is not None:
+            x = self._add("Add", f"{stem}_shifted", setting.floats, value, x, self._weight(f"{stem}_shifts", shifts))
         scale = self._weight(f"{stem}_scale", scaling.scale)
         zero = self._weight(f"{stem}_zero", np.zeros((), FORMATS[setting.precision].dtype))
         x = self._add("QuantizeLinear", f"{stem}_q", setting.precision, value, x, scale, zero)
         return self._dequantized(stem, site, setting, value, [x, scale, zero])
+
+    def _must_shift_first(self, value: ir.Value) -> bool:
+        """TensorRT-RTX loses the bias of a product in floats whose activation is scaled and then shifted."""
+        maker = value.producer()
+        return self._analysis.target.library == "rtx" and maker is not None and maker.op_type in ("Relu", "Gelu")
 
     def _add(self, op: str, stem: str, precision: str, like: ir.Value, *inputs: ir.Value, **given: Any) -> ir.Value:
         """Add a node before the one that is being lowered, and return its output, which has the shape of `like`."""

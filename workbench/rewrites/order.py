@@ -50,6 +50,8 @@ ORDER: dict[Phase, tuple[str, ...]] = {
         # Each of these is tried only where a known fault names it, so their place decides nothing.
         "clip-in-two-steps",
         "conv-with-float-weights",
+        "product-with-float-weights",
+        "quantize-float-weights",
         "gather-from-floats",
         "dequantize-in-float32",
         "keep-nan",

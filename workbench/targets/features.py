@@ -268,7 +268,7 @@ MISREADS_FP8_BLOCKS = Feature(
     computes="Other numbers, or NaN",
     in_rtx=True,
 )
-MISCOMPUTES_SMOOTHED_RELU = Feature((8, 5), _RAN_ON_8, until=(10, 0))
+FAILS_TO_MERGE_INT8_KERNELS = Feature((8, 5), _RAN_ON_8, until=(10, 0))
 REFUSES_SHORT_CALLS = Feature(
     (10, 0), _PARSER_AND_RTX, UNMENDED, form="A call that leaves out an input or output of its function", in_rtx=True
 )

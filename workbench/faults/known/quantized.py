@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from workbench.faults.fault import NO_ENGINE, WRONG_VALUES, fault, issue
-from workbench.faults.forms import ACTIVATIONS, PRODUCTS, before_bias, codes_of, is_depthwise
+from workbench.faults.forms import ACTIVATIONS, PRODUCTS, QUANTIZING, codes_of, is_depthwise, is_projection
 from workbench.faults.spot import Spot
 from workbench.network.dtypes import FLOAT8, FLOAT16, INT8
 
 _FOLDED_IN = ("BatchNormalization", "Cast")
 _FLOAT_WEIGHTS = "conv-with-float-weights"
+_ON_H100 = "8.5.3 and 8.6.0 on an H100"
 
 
 def _is_int8_depthwise(node: Spot) -> bool:
@@ -109,13 +110,26 @@ def rows_of_a_quantized_table(node: Spot) -> bool:
 @fault(
     *PRODUCTS,
     releases="8.5-8.6",
-    effect=WRONG_VALUES,
-    seen="8.5.3 and 8.6.0 on an H100",
-    advice="Quantize the result of the Relu as it is.",
+    gpus=[90],
+    effect="take 1 for the lower bound of the Relu",
+    seen=_ON_H100,
+    confirmed=True,
+    rewrite="product-with-float-weights",
 )
-def int8_product_of_a_shifted_relu(node: Spot) -> bool:
-    """Between two products in INT8, the result of a Relu is scaled and shifted before it is quantized."""
-    shifted = node[0].before("DequantizeLinear", "QuantizeLinear")
-    relu = before_bias(shifted).before("Mul")
-    is_between = codes_of(node) == INT8 and relu.op == "Relu" and codes_of(before_bias(relu[0])) == INT8
-    return is_between and shifted.op == "Add"
+def int8_product_before_a_relu(node: Spot) -> bool:
+    """A product in INT8 is followed by its bias and a Relu."""
+    return is_projection(node) and codes_of(node) == INT8 and node.is_read_by("Relu", past=("Add",))
+
+
+@fault("Conv", releases="8.5-8.6", effect=NO_ENGINE, seen=_ON_H100, confirmed=True, rewrite="quantize-float-weights")
+def int8_convs_of_one_input(node: Spot) -> bool:
+    """Several Convs read one quantized tensor, and their weights are stored as INT8."""
+    source = node[0].before(*QUANTIZING)
+    has_codes = node[1].op == "DequantizeLinear" and node[1][0].op != "QuantizeLinear"
+    return has_codes and codes_of(node) == INT8 and len(source.readers("Conv", past=QUANTIZING)) > 1
+
+
+@fault("Neg", releases="8.6", effect=NO_ENGINE, seen="8.6.0 on an H100", advice="Negate the weights and the bias.")
+def negated_conv_of_a_quantized_tensor(node: Spot) -> bool:
+    """A Neg reads a Conv whose input is dequantized."""
+    return node[0].op == "Conv" and node[0][0].op == "DequantizeLinear"

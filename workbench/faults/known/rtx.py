@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench.faults.fault import WRONG_VALUES, fault
-from workbench.faults.forms import PRODUCTS
+from workbench.faults.forms import PRODUCTS, before_bias, codes_of, is_projection
 from workbench.faults.spot import Spot
 from workbench.model.structure import subgraphs
 from workbench.network.dtypes import FLOAT16, FLOAT32
@@ -47,6 +47,31 @@ def transposed_conv_of_few_channels_before_a_cast(node: Spot) -> bool:
     """A ConvTranspose whose channels are no multiple of 8 is followed by a Cast."""
     is_padded = node[0].most(1) % _ALIGNED_CHANNELS or node.most(1) % _ALIGNED_CHANNELS
     return bool(is_padded) and node.is_read_by("Cast", past=("Relu",))
+
+
+@fault(
+    "Add",
+    "Sub",
+    "BatchNormalization",
+    releases="rtx",
+    effect="leave the bias out",
+    seen="1.6 on an H100",
+    advice="Fold the scale and the shift into the next layer, or shift first and then scale.",
+)
+def projection_that_is_activated_scaled_and_shifted(node: Spot) -> bool:
+    """A product in floats is followed by a bias, a Relu or a Gelu, and then a stored scale and shift."""
+    activated = node[0] if node.op == "BatchNormalization" else _before_scale_and_shift(node)
+    if activated.op not in ("Relu", "Gelu"):
+        return False
+    product = before_bias(activated[0])
+    has_bias = product != activated[0] or len(product.inputs) == 3
+    return has_bias and is_projection(product) and codes_of(product) is None
+
+
+def _before_scale_and_shift(x: Spot) -> Spot:
+    scaled = next((each for each in x.inputs if not each.is_constant), x)
+    are_stored = all(any(each.is_constant for each in step.inputs) for step in (x, scaled))
+    return scaled.before("Mul", "Div") if are_stored and scaled.op in ("Mul", "Div") else x
 
 
 @fault(

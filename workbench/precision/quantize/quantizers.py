@@ -17,7 +17,6 @@ from workbench.precision.quantize.gptq import HessianFactor, costs_of, factor_he
 from workbench.precision.quantize.smoothquant import SmoothQuantScales, smoothquant_scales
 from workbench.precision.quantize.statistics import Calibration, Statistics
 from workbench.support.errors import BadInput
-from workbench.targets.features import MISCOMPUTES_SMOOTHED_RELU
 
 Result = TypeVar("Result")
 
@@ -52,16 +51,8 @@ def _smoothable(analysis: Analysis) -> dict[str, list[Site]]:
     return {
         name: sites
         for name, sites in readers.items()
-        if name not in shortcuts and len({site.channel_axis for site in sites}) == 1 and _may_smooth(analysis, sites[0])
+        if name not in shortcuts and len({site.channel_axis for site in sites}) == 1
     }
-
-
-def _may_smooth(analysis: Analysis, site: Site) -> bool:
-    """TensorRT 8 computes a product wrongly where its input is a Relu's that was scaled and shifted."""
-    source = analysis.nodes[site.name].inputs[0]
-    maker = None if source is None else source.producer()
-    follows_relu = maker is not None and maker.op_type == "Relu" and site.op != "Conv"
-    return not (follows_relu and analysis.target.has(MISCOMPUTES_SMOOTHED_RELU))
 
 
 def _inputs_of_matrices(analysis: Analysis) -> dict[tuple[str, int | None], dict[str, None]]:

@@ -114,6 +114,22 @@ def conv_with_float_weights(op: Rewriter, x: Ref, weights: Ref, *bias: Ref | Non
     return op.again(x, op.constant(_dequantized(weights), weights.dtype), *bias)
 
 
+@way_round("MatMul", "Gemm")
+def product_with_float_weights(op: Rewriter, x: Ref, weights: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
+    """Stores the values that the quantized weights stand for, so that TensorRT computes this product in floats."""
+    op.remark("This node runs at the speed of floats.")
+    return op.again(x, op.constant(_dequantized(weights), weights.dtype), *bias)
+
+
+@way_round("Conv")
+def quantize_float_weights(op: Rewriter, x: Ref, weights: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
+    """Stores the weights as floats before their Q/DQ, as NVIDIA's tools do. They give the same codes."""
+    _codes, *settings = _operands(weights)
+    axis = weights.node.attributes.get_int("axis", 1)
+    codes = op.QuantizeLinear(op.constant(_dequantized(weights), weights.dtype), *settings, axis=axis)
+    return op.again(x, op.DequantizeLinear(codes, *settings, axis=axis), *bias)
+
+
 @way_round("Gather")
 def gather_from_floats(op: Rewriter, table: Ref, indices: Ref, **_: Any) -> list[Ref]:
     """Stores the values that a quantized table stands for."""
@@ -126,6 +142,8 @@ def _dequantized(x: Ref) -> Array:
     if x.is_constant:
         return x.numpy()
     maker = x.value.producer()
+    if maker is not None and maker.op_type == "Transpose":
+        return np.transpose(_dequantized(_operands(x)[0]), maker.attributes.get_ints("perm", None))
     if maker is None or not maker.op_type.endswith(("Cast", "QuantizeLinear", "DequantizeLinear")):
         raise Unsupported("It needs the weights to be a constant.")
     source, *settings = _operands(x)
