@@ -277,6 +277,8 @@ ROWS = {
     "an iteration number": graph("8.5", "8.6", "list of one", "iteration-number-as-scalar", ROW_BY_ROW, X, TURNS),
     "negative pads": row("10.3", "10.4", "below 0", "crop-by-slicing", "Pad", X, {"pads": ints(1, -2, -1, 3)}, n="x", opset=17),
     "ReduceLogSum of no axes": row("8.6", "10.0", "empty list", "axes-as-attribute", "ReduceLogSum", {"x": abs(X["x"])}, {"axes": ints()}, opset=18),
+    "ReduceSum of no axes": row("8.6", "10.0", "empty list", "axes-as-attribute", "ReduceSum", X, {"axes": ints()}, noop_with_empty_axes=1, opset=13),
+    "weights cast for a product": graph("8.6", "10.0", "as float16", "dequantize-constant", "g (float16[4,4] x) => (float16[4,4] y) { [node] v = DequantizeLinear<axis = 1>(w, s, z)  h = Cast<to = 10>(v)  y = MatMul(x, h) }", {"x": floats(4, 4).astype(np.float16)}, {"w": INT8, "s": SCALES, "z": ZEROS}),
     "computed scales along the first axis": graph(NEWEST, None, "along the last axis", "dequantize-in-floats", FED_SCALES, {"x": floats(4, 4), "s": SCALES}, {"w": INT8}),
     "two dynamic sizes in Einsum": graph("10.11", "10.12", "broadcast", "einsum-in-pairs", 'g (float[n,8] x, float[m,8] w) => (float[k] y) { [node] y = Einsum<equation = "ij,ij->i">(x, w) }', X | {"w": floats(1, 8)}),
     "a partial product of 9 axes": row("10.11", "10.12", "9 axes", "einsum-in-pairs", "Einsum", {"x": floats(2, 2, 2, 2, 2), "v": floats(2, 2, 2, 2, 2), "w": floats(2)}, equation="abcde,efghi,i->a"),

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
 from tests.graphs import parsed
@@ -143,5 +144,122 @@ def test_a_float16_input_that_is_only_rounded_stays_in_floats(opset):
     inputs = {"x": floats(1, 4, 2, 2).astype(np.float16)}
     stage = repaired(parsed(text, constants=constants, opset=opset), inputs, "tensorrt:8.6")
     assert not any("uantize" in node.op_type for node in stage.graph.node)
-    for fine, target in ((text, "tensorrt:10.0"), (text.replace("Add", "MatMul"), "tensorrt:8.6")):
-        assert "quantize-in-floats" not in rules(parsed(fine, constants=constants, opset=opset), inputs, target)
+    assert not rules(parsed(text, constants=constants, opset=opset), inputs, "tensorrt:10.0")
+
+
+PRODUCT = """g (float16[4,8] x) => (float16[4,8] y) { r = Relu(x)  wide = Cast<to = WIDE>(r)
+    q = QuantizeLinear(wide, s, z)  a = DequantizeLinear(q, s, z)  WEIGHTS  b = DequantizeLinear(w, steps, zeros)
+    c = Cast<to = 10>(a)  d = Cast<to = 10>(b)  y = MatMul(c, d) }"""
+
+
+def quantized_product(text, scale=np.float32, zero=None, *, is_stored=True):
+    zero = np.int8(0) if zero is None else zero
+    steps = scale(2.0 ** -(np.arange(8) % 3 + 4))
+    codes = np.arange(64).reshape(8, 8) % 15 - 7
+    constants = {"s": scale(1 / 16), "z": zero, "steps": steps, "zeros": np.full(8, zero)}
+    constants |= {"w": (codes + zero).astype(zero.dtype)} if is_stored else {"f": scale(codes * steps)}
+    text = text.replace("WEIGHTS", "" if is_stored else "w = QuantizeLinear(f, steps, zeros)")
+    return parsed(text.replace("WIDE", "1" if scale == np.float32 else "10"), constants=constants, opset=19)
+
+
+@pytest.mark.parametrize("is_stored", [True, False], ids=["codes", "floats"])
+@pytest.mark.parametrize("zero", [np.int8(0), np.uint8(128)], ids=["int8", "uint8"])
+@pytest.mark.parametrize("scale", [np.float32, np.float16])
+def test_a_quantized_product_of_float16_is_made_in_floats(scale, zero, is_stored):
+    inputs = {"x": np.float16(np.arange(32).reshape(4, 8) / 16 - 0.49)}
+    text = PRODUCT if scale == np.float32 else PRODUCT.replace("MatMul(c, d)", "MatMul(a, b)")
+    model = quantized_product(text, scale, zero, is_stored=is_stored)
+    wanted = {
+        "y": np.round(inputs["x"].clip(0) * 16)
+        / 16
+        @ ((np.arange(64).reshape(8, 8) % 15 - 7) / 2.0 ** (np.arange(8) % 3 + 4))
+    }
+    stage = repaired(model, inputs, "tensorrt:8.6", wanted)
+    assert not any("uantize" in node.op_type for node in stage.graph.node)
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"),
+    [("q = QuantizeLinear", "q = QuantizeLinear<saturate = 1>"), ("steps, zeros)", 'steps, "")')],
+    ids=["a default", "an empty name"],
+)
+def test_no_respelling_keeps_a_product_of_float16_quantized(plain, other):
+    inputs = {"x": floats(4, 8).astype(np.float16)}
+    (stage,) = wb.load(quantized_product(PRODUCT.replace(plain, other)), inputs, target="tensorrt:8.6").repair().stages
+    assert not any("uantize" in node.op_type for node in stage.graph.node)
+
+
+def test_the_rows_that_a_stored_mask_hides_are_found_in_the_repair():
+    inputs = {name: floats(1, 2, 3, 4, seed=seed) for seed, name in enumerate("qkv")}
+    model = one_node("Attention", inputs, {"mask": np.tri(3, k=-1, dtype=bool)}, opset=23)
+    stage = repaired(
+        model, inputs, "tensorrt:8.6", {model.graph.output[0].name: ReferenceEvaluator(model).run(None, inputs)[0]}
+    )
+    assert "ReduceMax" not in {node.op_type for node in stage.graph.node}
+
+
+def test_a_quantized_product_of_float32_stays_quantized():
+    inputs = {"x": floats(4, 8).astype(np.float16)}
+    text = PRODUCT.replace(
+        "c = Cast<to = 10>(a)  d = Cast<to = 10>(b)  y = MatMul(c, d)", "p = MatMul(a, b)  y = Cast<to = 10>(p)"
+    )
+    assert not rules(quantized_product(text.replace("Linear(w,", "Linear<axis = 1>(w,")), inputs, "tensorrt:8.6")
+
+
+@pytest.mark.parametrize("maker", ["Cast<to = 2>(f)", "Identity(x)", "Add(x, x)"])
+def test_no_node_reads_a_uint8_output(maker):
+    text = f"g (uint8[3] x) => (uint8[3] y, float[3] z) {{ f = Cast<to = 1>(x)  y = {maker}  z = Cast<to = 1>(y) }}"
+    model = parsed(text, opset=17)
+    inputs = {"x": np.uint8([0, 7, 200])}
+    assert rules(model, inputs, "tensorrt:10.15")
+    assert maker == "Add(x, x)" or not rules(model, inputs, "tensorrt:10.16")
+    stage = repaired(model, inputs, "tensorrt:8.6")
+    assert not any("y" in node.input for node in stage.graph.node)
+
+
+def output_types(model):
+    return [y.type.tensor_type.elem_type for y in model.graph.output]
+
+
+@pytest.mark.parametrize("release", ["8.6", "10.16"])
+def test_the_outputs_of_a_plugin_get_their_types(release, tmp_path):
+    text = """g (float[1,6,4] boxes, float[1,6,2] scores) => (n, b, s, c) { n, b, s, c = EfficientNMS_TRT<
+        background_class = -1, box_coding = 0, iou_threshold = 0.4, max_output_boxes = 3, score_activation = 0,
+        score_threshold = 0.5>(boxes, scores) }"""
+    inputs = {"boxes": np.sort(floats(1, 6, 4)), "scores": abs(floats(1, 6, 2))}
+    bench = wb.load(parsed(text, opset=17), inputs, target=f"tensorrt:{release}")
+    verdict = bench.verdict()
+    assert not verdict.converts
+    assert "no element type" in verdict.blockers[0].reason
+    (stage,) = bench.repair().stages
+    assert output_types(stage) == [6, 1, 1, 6]
+    assert not rules(stage, inputs, f"tensorrt:{release}")
+    bench.ship(tmp_path / "out")
+    assert [output_types(onnx.load(file)) for file in tmp_path.rglob("*.onnx")] == [[6, 1, 1, 6]]
+
+
+@pytest.mark.parametrize(
+    ("computed", "declared", "release", "is_refused"),
+    [("int64", "float", "8.6", True), ("int32", "int64", "8.6", False), ("int32", "int64", "10.0", True)],
+)
+def test_an_integer_output_is_declared_as_one(computed, declared, release, is_refused):
+    inputs = {"x": np.array([-1, 2], computed)}
+    model = parsed(f"g ({computed}[2] x) => ({declared}[2] y) {{ y = Abs(x) }}", opset=17)
+    bench = wb.load(model, inputs, target=f"tensorrt:{release}")
+    assert bool(bench.blockers(quick=True)) == is_refused
+    assert output_types(bench.repair().stages[0]) == [onnx.TensorProto.INT32]
+
+
+def test_a_float16_remainder_holds_though_all_is_computed_in_float16():
+    bits = np.random.default_rng(0).integers(1, 0x7C00, (2, 4000), np.uint16)
+    inputs = {"a": -bits[0].view(np.float16), "b": bits[1].view(np.float16)}
+    wanted = {"y": np.fmod(inputs["a"], inputs["b"])}
+    model = parsed("g (float16[4000] a, float16[4000] b) => (float16[4000] y) { y = Mod<fmod = 1>(a, b) }", opset=17)
+    stage = repaired(model, inputs, "tensorrt:8.6", wanted)
+    del stage.graph.value_info[:]
+    for given in (given for node in stage.graph.node for given in node.attribute):
+        if given.name == "to" and given.i == onnx.TensorProto.FLOAT:
+            given.i = onnx.TensorProto.FLOAT16
+        if given.t.data_type == onnx.TensorProto.FLOAT:
+            given.t.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(given.t).astype(np.float16)))
+    np.testing.assert_array_equal(ReferenceEvaluator(stage).run(None, inputs)[0], wanted["y"])

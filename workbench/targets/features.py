@@ -175,6 +175,9 @@ ANY_GATHER_OF_SIZES = Feature((10, 4), _HEADER, form="GatherElements or GatherND
 SCATTER_OF_SIZES = Feature(
     (10, 0), f"{_RAN_ON_8}; TensorRT, issue 2846", form="ScatterElements or ScatterND that decides a shape"
 )
+READ_UINT8_OUTPUTS = Feature(
+    (10, 16), f"{_RAN_ON_8}; TensorRT-RTX 1.4 takes it", form="A uint8 output that another node reads"
+)
 EMPTY_OUTPUT_NAMES = Feature(
     (10, 6), _parser("10.5 and 10.6", "ModelImporter.cpp"), form="An empty name for an output that TensorRT lacks"
 )
@@ -200,6 +203,13 @@ SATURATES_HALF_INPUT = Feature(
     until=(10, 0),
     form="Q/DQ of a float16 input that no convolution or matrix product reads",
     computes="Only the largest and the lowest code",
+)
+LOSES_SCALE_OF_HALF_PRODUCT = Feature(
+    (8, 5),
+    "Engines of TensorRT, built by 8.6.0 and run on an H100; assumed for 8.5",
+    until=(10, 0),
+    form="Q/DQ whose result reaches a convolution or matrix product as float16",
+    computes="Without the scale, if an engine is built",
 )
 MISPLACES_COMPUTED_SCALES = Feature(
     (10, 13),

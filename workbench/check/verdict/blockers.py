@@ -95,7 +95,7 @@ def find_blockers(conversion: Conversion, steps: Sequence[Step], answers: Sequen
                     found = replace(found, inheriting=found.nodes)
             groups.setdefault(key, []).append(found)
     blockers = [_merged(group) for group in groups.values()]
-    for change in conversion.at_load:
+    for change in conversion.model_changes:
         blockers.append(model_blocker("rewritten", change.caveat, f"{change.rule}: {change.summary}"))
     return sorted(blockers, key=lambda blocker: blocker.status == "rewritten")
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from workbench.compile.conversion.frozen_reshapes import nodes_to_free
 from workbench.compile.conversion.input_roles import add_input
 from workbench.compile.conversion.node_converter import Converter
+from workbench.compile.conversion.output_types import output_declarations
 from workbench.compile.conversion.step import Step
 from workbench.compile.conversion.workspace import Workspace
 from workbench.data.ranges.size_range import SizeRange
@@ -117,8 +118,14 @@ class Conversion:
         return list(dict.fromkeys(filter(None, causes)))
 
     @cached_property
+    def model_changes(self) -> list[Change]:
+        """Return the changes that the file needs, and that belong to no node. Each has its cause as its caveat."""
+        self.finish()
+        return [*self.at_load, *output_declarations(self.model, self.workspace, self.target)]
+
+    @cached_property
     def changes(self) -> list[Change]:
-        return [*self.at_load, *(inner.change for step in self.finish() for inner in step.walk() if inner.change)]
+        return [*self.model_changes, *(inner.change for step in self.finish() for inner in step.walk() if inner.change)]
 
     @cached_property
     def network(self) -> Network:

@@ -29,9 +29,9 @@ def _reduction(node: Reading) -> str | None:
     keeps_all = is_empty and node.attributes.get("noop_with_empty_axes")
     # The parser hands a ReduceLogSum, with its inputs, to its code for ReduceSum.
     if node.op in ("ReduceSum", "ReduceLogSum") and axes is not None:
-        if is_empty and not keeps_all:
-            return "takes an empty list of axes to mean none, and would not sum all axes."
-        return None
+        if keeps_all:
+            return "refuses a sum over an empty list of axes."
+        return "takes an empty list of axes to mean none, and would not sum all axes." if is_empty else None
     if keeps_all:
         return "ignores noop_with_empty_axes, and would reduce all axes instead of none."
     return _unread_axes(node)

@@ -75,6 +75,15 @@ def _stored_uint8_output(node: Reading) -> str | None:
     return f"can't give stored uint8 values as an output, which '{y.name}' is." if is_stored_uint8 else None
 
 
+@gap(features.READ_UINT8_OUTPUTS, "Identity", "Cast")
+def _read_uint8_output(node: Reading) -> str | None:
+    (y,) = node.node.source.outputs
+    is_uint8 = node.x.dtype == UINT8 if node.op == "Identity" else node.attributes["to"] == ir.DataType.UINT8
+    if not (is_uint8 and y.is_graph_output() and y.uses()):
+        return None
+    return f"lets nodes read uint8 only from an input of the model, but the output '{y.name}' is read."
+
+
 @gap(features.BF16_PORTS_IN_TRITON, ANY_OP)
 def _bf16_port(node: Reading) -> str | None:
     source = node.node.source

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.importers.releases.scales import only_rounds_half_input
+from workbench.importers.releases.scales import only_rounds_half_input, serves_half_product
 from workbench.network.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from workbench.network.types import normal_axis
 from workbench.rewrites.blocks.limits import greatest
 from workbench.rewrites.blocks.sizes import arange, clamp, settled, size, trailing
 from workbench.rewrites.blocks.widening import widen
 from workbench.rewrites.rewriter import Ref, Rewriter
-from workbench.targets.features import SATURATES_HALF_INPUT
+from workbench.targets.features import LOSES_SCALE_OF_HALF_PRODUCT, SATURATES_HALF_INPUT
 
 _WAY_OUT = "A repair that is given data makes real INT8."
 IN_FLOATS = "workbench.in_floats"
@@ -125,8 +125,13 @@ def _as_float32(scale: Ref) -> Ref:
     return scale if scale.dtype == FLOAT32 else settled(scale.astype(FLOAT32))
 
 
-def stays_in_floats(op: Rewriter, x: Ref) -> bool:
-    """Return whether a Q or DQ that reads `x` belongs to a pair that the target would get wrong in INT8."""
+def stays_in_floats(op: Rewriter) -> bool:
+    """Return whether the node is the Q or DQ of a pair that the target would get wrong in INT8."""
+    if op.node.op_type not in ("QuantizeLinear", "DequantizeLinear") or len(op.inputs) < 2:
+        return False
+    x, scale, *_ = op.inputs
+    if scale and serves_half_product(op.node, scale.dtype) and op.site.target.has(LOSES_SCALE_OF_HALF_PRODUCT):
+        return True
     if op.node.op_type == "DequantizeLinear":
-        return IN_FLOATS in x.value.meta
+        return x is not None and IN_FLOATS in x.value.meta
     return only_rounds_half_input(op.node) and op.site.target.has(SATURATES_HALF_INPUT)

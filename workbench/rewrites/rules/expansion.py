@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.model.schemas import check_node, find_schema, onnx_dtype
+from workbench.rewrites.blocks.sizes import settled
 from workbench.rewrites.inlining import inline_function, inline_subgraph, settle_bodies
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -66,6 +67,9 @@ def expand_function(op: Rewriter) -> list[ir.Value | None] | None:
 
 def _add_settled(op: Rewriter, node: ir.Node) -> list[ir.Value]:
     """Insert a node of a definition. Of an If that shapes or attributes decide, only the branch that runs is kept."""
+    if op.node.op_type == "Attention" and node.op_type == "Equal":
+        # Left to find the rows that a stored mask hides wholly, TensorRT 8.6 misses some, and they become NaN.
+        return [settled(y).value for y in op.add(node)]
     test = node.inputs[0] if node.op_type == "If" else None
     if test is None or not Ref(op, test).is_constant:
         return [y.value for y in op.add(node)]

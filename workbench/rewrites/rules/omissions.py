@@ -7,6 +7,7 @@ from typing import Any
 from workbench.importers.releases.half_floats import FIRST_STATES
 from workbench.importers.releases.omissions import DROP_EMPTY_NAMES, DROP_ZERO_POINT
 from workbench.model.schemas import onnx_dtype
+from workbench.rewrites.blocks.quantized import stays_in_floats
 from workbench.rewrites.blocks.sizes import full, size
 from workbench.rewrites.registry import rewrite
 from workbench.rewrites.rewriter import Ref, Rewriter
@@ -16,7 +17,7 @@ from workbench.support.errors import InvalidModel
 @rewrite()
 def drop_empty_names(op: Rewriter) -> list[Ref] | None:
     """Leaves out the last inputs and outputs whose names are empty."""
-    if op.refusal.diagnostic.fix != DROP_EMPTY_NAMES:
+    if op.refusal.diagnostic.fix != DROP_EMPTY_NAMES or stays_in_floats(op):
         return None
     count = len(op.node.outputs)
     while count > 1 and not op.node.outputs[count - 1].name:

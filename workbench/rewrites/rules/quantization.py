@@ -34,6 +34,8 @@ def quantize_to_int8(op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | None = 
     """uint8 codes with a zero point of 128 are int8 codes moved up, so the node quantizes to int8."""
     if zero_point is None or zero_point.dtype != UINT8 or not _is_all(zero_point, 128) or x.dtype not in FLOATS:
         return None
+    if stays_in_floats(op):
+        return None
     (codes,) = op.again(x, scale, np.zeros(zero_point.numpy().shape, INT8), output_dtype=None)
     moved_up = widen(codes, INT32) + 128
     moved_up.value.meta[_SIGNED_CODES] = codes.value
@@ -47,7 +49,7 @@ def dequantize_from_int8(op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | Non
     is_symmetric = middle == 0 if zero_point is None else _is_all(zero_point, middle)
     if x.is_constant or not is_symmetric or not (x.dtype == UINT8 or (x.dtype == INT8 and x.bridge)):
         return None
-    if stays_in_floats(op, x):
+    if stays_in_floats(op):
         return None
     source = x.bridge and x.bridge.inputs[0]
     if source and _SIGNED_CODES in source.meta:
@@ -63,6 +65,8 @@ def recentre_weights(
 ) -> Ref | None:
     """The weights, less their zero point, fit a signed type of the same width, so they are stored in that."""
     if x.dtype not in _SIGNED or not _are_constant(x, scale, zero_point) or scale.dtype not in FLOATS:
+        return None
+    if stays_in_floats(op):
         return None
     signed = _SIGNED[x.dtype]
     scales = scale.numpy()
@@ -142,7 +146,7 @@ def quantize_in_floats(
         codes = codes + lined_up(widen(zero_point, FLOAT32), x, axis, block_size)
     fitted = rounded_to(codes, dtype, saturate=saturate) if is_float(dtype) else clamp(codes, *integer_range(dtype))
     y = stored(fitted, dtype)
-    if stays_in_floats(op, x):
+    if stays_in_floats(op):
         y.value.meta[IN_FLOATS] = True
     return y
 

@@ -37,7 +37,7 @@ def drop_default_attributes(op: Rewriter) -> list[Ref] | None:
     # A parser takes a GridSample with no mode for linear, as ONNX does.
     unknown |= op.attributes.keys() & {"ScatterND": ["reduction"], "GridSample": ["mode"]}.get(op.node.op_type, [])
     dropped = [name for name in unknown if _is_default(schema.source, name, op.attributes[name])]
-    return op.again(*op.inputs, **dict.fromkeys(dropped)) if dropped else None
+    return op.again(*op.inputs, **dict.fromkeys(dropped)) if dropped and not stays_in_floats(op) else None
 
 
 @rewrite(*REDUCTIONS)
@@ -141,7 +141,7 @@ def drop_output_dtype(
     op: Rewriter, x: Ref, scale: Ref, zero_point: Ref | None = None, *, output_dtype: int = 0, **_: Any
 ) -> Ref | None:
     """Dequantizes in float32, unless the scales have the type that is asked for, and casts the result."""
-    if op.refusal.diagnostic.fix != "drop-output-dtype":
+    if op.refusal.diagnostic.fix != "drop-output-dtype" or stays_in_floats(op):
         return None
     result = numpy_dtype(output_dtype)
     if scale.dtype != result:
@@ -185,7 +185,7 @@ def plain_int8_quantization(
     is_plain = code == INT8 and not attributes.get("block_size") and _is_symmetric_and_fixed(scale, zero_point)
     if op.site.target.release is None or not is_plain or _is_remade(op):
         return None
-    if stays_in_floats(op, x):
+    if stays_in_floats(op):
         return None
     result = stated or scale.dtype
     if not op.site.target.has(features.HALF_SCALES) and scale.dtype != FLOAT32:
@@ -211,7 +211,7 @@ def state_quantization_axis(op: Rewriter, *inputs: Ref | None, **attributes: Any
     is_by_channel = inputs[1] is not None and inputs[1].shape not in ((), (1,))
     if "axis" in attributes or not is_by_channel or op.site.target.has(features.DEFAULT_QUANTIZATION_AXIS):
         return None
-    return op.again(*inputs, axis=1)
+    return None if stays_in_floats(op) else op.again(*inputs, axis=1)
 
 
 def _are_int4_weights_in_vain(op: Rewriter, x: Ref) -> bool:
