@@ -79,7 +79,7 @@ REASONS = (
            "The layers for LogSoftmax, and for ReduceLogSumExp in FP16, overflow on scores that this test lacks."),
     Reason((ONLY_RTX,), "", "takes an int8 input only",
            "RTX takes an int8 input from 1.5 on. Nothing says that a classic release does."),
-    Reason((ONLY_RTX,), "mod|pow", "its remainder may be off|round integers above",
+    Reason((ONLY_RTX,), "mod|pow", "its remainder may be off|round integers above|rounds results above",
            "The parser's layers for Mod of floats and Pow of integers round, but not on this test's data."),
     Reason((ONLY_RTX,), "(de)?quantizelinear", "needs the zero point when it builds",
            "The parser ignores an FP8 zero point that is an input, and this test's is 0."),
