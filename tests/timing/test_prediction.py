@@ -85,6 +85,27 @@ def test_rtx_runs_its_own_steps_on_the_gpus_that_it_has():
     assert predict(work, GPUS["RTX 4090"]).plan.steps == work.plan.steps != predict(work, ORIN).plan.steps
 
 
+def attention(target):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (float[4,64,128] x) => (float[4,4,64,32] y) {
+            heads = Constant<value=int64[4]{4, 64, 4, 32}>()
+            q0 = MatMul(x, wq) q1 = Reshape(q0, heads) q = Transpose<perm=[0, 2, 1, 3]>(q1)
+            k0 = MatMul(x, wk) k1 = Reshape(k0, heads) k = Transpose<perm=[0, 2, 3, 1]>(k1)
+            v0 = MatMul(x, wv) v1 = Reshape(v0, heads) v = Transpose<perm=[0, 2, 1, 3]>(v1)
+            scores = MatMul(q, k) shares = Softmax(scores) y = MatMul(shares, v) }""")
+    for count, name in enumerate(("wq", "wk", "wv"), start=30):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(floats(128, 128) / count, name))
+    return wb.load(model, target=target)
+
+
+@needs_tensorrt
+def test_a_jetson_gets_the_same_int8_attention_from_a_plan_for_rtx():
+    own = predict(work_of(attention("jetpack:6.2"), INT8), ORIN)
+    borrowed = predict(work_of(attention("rtx"), INT8), ORIN)
+    assert len(borrowed.table) == len(own.table)
+    assert borrowed.totals["ms"] == pytest.approx(own.totals["ms"], rel=0.02)
+
+
 @needs_tensorrt
 def test_classic_tensorrt_does_not_pad_a_depthwise_input():
     table = predict(work_of(convolutions("jetpack:6.2", group=128), INT8), ORIN).table

@@ -1,6 +1,6 @@
 """The steps that classic TensorRT would run, where TensorRT-RTX has planned in its place.
 
-RTX has a quantized convolution write FP32, and scales, activates and rounds that in a step of its own. Classic TensorRT
+RTX has a quantized product write FP32, and scales, activates and rounds that in a step of its own. Classic TensorRT
 does all that before it writes. It also has depthwise kernels for INT8, where RTX pads each channel to four.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from workbench.trt.plan.costs import element_count
 from workbench.trt.plan.engine_plan import EnginePlan
@@ -16,6 +17,7 @@ from workbench.trt.plan.steps import BITS, QUANTIZED, EngineStep, StepTensor
 
 _NOT_POINTWISE = {"Mean", "Sum", "Maxr", "Minr", "Tran", "Gath"}
 _LAYS_OUT_HEADS = {"Add", "Mul", "Cast", "Resh", "Tran", "Move"}
+_FLOATS = {"fp16", "bf16", "fp32"}
 _PADDED_CHANNELS = 4
 _MOST_PADDING = 1.25
 TensorKey = tuple[int, str]
@@ -53,25 +55,29 @@ def _readers(steps: Sequence[EngineStep]) -> Mapping[TensorKey, set[int]]:
 
 
 def _with_classic_tensors(steps: Sequence[EngineStep]) -> list[EngineStep]:
-    """Return the steps with no FP32 between a quantized convolution and its reader, and no padded depthwise input."""
+    """Return the steps with no FP32 between a quantized product and a 16-bit reader, and no padded depthwise input."""
     readers = _readers(steps)
-    changed: dict[TensorKey, StepTensor] = {}
+    changes = defaultdict[TensorKey, dict[str, Any]](dict)
     for step in steps:
-        if step.kind != "correlation" or step.precision not in QUANTIZED or not (step.inputs and step.outputs):
+        if not _is_quantized_product(step) or not (step.inputs and step.outputs):
             continue
         source = step.inputs[0]
         result = step.outputs[0]
         if _is_padded_depthwise(step):
-            shape = (source.shape[0], result.shape[1], *source.shape[2:])
-            changed[step.stage, source.name] = replace(source, shape=shape)
+            changes[step.stage, source.name]["shape"] = (source.shape[0], result.shape[1], *source.shape[2:])
         later = {x.type for reader in readers[step.stage, result.name] for x in steps[reader].outputs}
-        types = later & {*QUANTIZED, "fp16", "bf16", "fp32"}
-        changed[step.stage, result.name] = replace(result, type=max(types, key=BITS.__getitem__, default=result.type))
+        # A matrix product rounds only in an epilogue, which is merged later.
+        types = later & {*_FLOATS, *QUANTIZED} if step.kind == "correlation" else later & _FLOATS
+        changes[step.stage, result.name]["type"] = max(types, key=BITS.__getitem__, default=result.type)
 
     def updated(step: EngineStep, tensors: Sequence[StepTensor]) -> tuple[StepTensor, ...]:
-        return tuple(changed.get((step.stage, x.name), x) for x in tensors)
+        return tuple(replace(x, **changes[step.stage, x.name]) for x in tensors)
 
     return [replace(step, inputs=updated(step, step.inputs), outputs=updated(step, step.outputs)) for step in steps]
+
+
+def _is_quantized_product(step: EngineStep) -> bool:
+    return step.kind in ("correlation", "gemm") and step.precision in QUANTIZED
 
 
 def _is_padded_depthwise(step: EngineStep) -> bool:
@@ -84,7 +90,7 @@ def _is_padded_depthwise(step: EngineStep) -> bool:
 
 def _is_epilogue(step: EngineStep, product: EngineStep) -> bool:
     """Tell whether a step does no more to each result of a quantized product than scale, activate and round it."""
-    if product.kind not in ("correlation", "gemm") or product.precision not in QUANTIZED:
+    if not _is_quantized_product(product):
         return False
     if step.is_heavy or not step.operations or not _NOT_POINTWISE.isdisjoint(step.operations):
         return False
