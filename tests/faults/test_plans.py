@@ -1,5 +1,6 @@
 """A precision plan keeps clear of the confirmed faults, and tells of the reported ones that it brings about."""
 
+import onnx
 import onnx_ir as ir
 import pytest
 
@@ -48,13 +49,18 @@ def test_the_warning_goes_when_the_plan_names_the_node():
 @needs_tensorrt
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 @pytest.mark.parametrize("product", ["m = MatMul(x, w)  y = Add(m, b)", "y = Gemm<transB = 1>(x, w, b)"])
-def test_rtx_keeps_the_sums_of_a_quantized_product_in_fp32(precision, product):
+def test_rtx_keeps_the_sums_of_a_quantized_product_in_fp32(tmp_path, precision, product):
     """They reach 127 * 127 times the inner size, and RTX scales them in a later step."""
     text = f"g (float[32, 256] x) => (float[32, 256] y) {{ {product} }}"
     model = parsed(text, constants={"w": weights(256, 256), "b": floats(256)})
     bench = wb.load(model, {"x": floats(32, 256)}, target="rtx:sm89")
     (step,) = (step for step in bench.engine_plan(precision=precision).steps if step.is_heavy)
     assert (step.inputs[0].type, step.outputs[0].type) == (precision, "fp32")
+    (path,) = bench.precision_lab().export(precision, tmp_path / "low.onnx")
+    nodes = onnx.load(path).graph.node
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    (node,) = (node for node in nodes if node.op_type in ("MatMul", "Gemm"))
+    assert [makers[name] for name in node.input[:2]] == ["DequantizeLinear"] * 2
 
 
 def test_release_8_5_keeps_an_embedding_in_floats():

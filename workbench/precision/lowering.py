@@ -203,7 +203,9 @@ class _Lowering:
             self._lower_inputs(node, site, setting)
         if setting.floats != "fp32":
             self._retype(node, site, setting.floats)
+        computed = self._computed_type(site, setting)
         if bias is not None:
+            bias = bias.astype(FORMATS[computed].dtype, copy=False)
             node.resize_inputs(3)
             node.replace_input_with(2, self._weight(f"{node.name}/bias", bias))
         outliers = self._quantizers.set_aside(site, setting)
@@ -213,6 +215,8 @@ class _Lowering:
         offset = self._quantizers.offset(site, setting)
         if offset is not None:
             self._add_to_result(node, self._weight(f"{node.name}/offset", offset), setting.floats)
+        if computed != setting.floats:
+            self._round_result(node, setting.floats)
 
     def _lower_inputs(self, node: ir.Node, site: Site, setting: Setting) -> None:
         quantized = {each.position: each for each in site.operands if each.is_weight or setting.quantized in CALIBRATED}
@@ -225,7 +229,7 @@ class _Lowering:
             elif position in masks:
                 lowered = self._mask(value, setting.floats)
             elif position in site.inputs:
-                lowered = self._in_precision(value, setting.floats)
+                lowered = self._in_precision(value, self._computed_type(site, setting))
             else:
                 lowered = self._in_precision(value, "fp32")
             node.replace_input_with(position, lowered)
@@ -266,19 +270,28 @@ class _Lowering:
         self._add_to_result(node, side, precision)
 
     def _add_to_result(self, node: ir.Node, term: ir.Value, precision: str) -> None:
-        """Add `term` to a node's output. The sum takes the place and the name of the node's output."""
         main = node.outputs[0]
-        name = node.outputs[0].name or ""
-        total = self._add("Add", f"{name}_main", precision, main, term, term)
-        main.replace_all_uses_with(total, replace_graph_outputs=True)
-        adder = total.producer()
-        assert adder is not None
-        adder.replace_input_with(0, main)
-        self._graph.insert_after(node, adder)
-        main.name = total.name
-        total.name = name
+        self._take_over(node, self._add("Add", f"{main.name}_main", precision, main, main, term))
+
+    def _round_result(self, node: ir.Node, precision: str) -> None:
+        """Have a node give FP32, which a Cast rounds to the `precision` that its readers expect."""
+        wide = node.outputs[0]
+        to = onnx_dtype(FORMATS[precision].dtype)
+        self._take_over(node, self._add("Cast", f"{wide.name}_wide", precision, wide, wide, to=int(to)))
+        wide.dtype = ir.DataType.FLOAT
+        del self._low[wide]
+
+    def _take_over(self, node: ir.Node, result: ir.Value) -> None:
+        """Give `result`, whose node reads the output of `node` first, the place and the name of that output."""
+        main = node.outputs[0]
+        maker = result.producer()
+        assert maker is not None
+        main.replace_all_uses_with(result, replace_graph_outputs=True)
+        maker.replace_input_with(0, main)
+        self._graph.insert_after(node, maker)
+        main.name, result.name = result.name, main.name
         if main in self._low:
-            self._low[total] = precision
+            self._low[result] = self._low[main]
 
     def _in_precision(self, value: ir.Value, precision: str) -> ir.Value:
         if self._low.get(value, "fp32") == precision:
@@ -308,13 +321,13 @@ class _Lowering:
 
     def _quantized(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         smoothed = self._quantizers.smoothed_input(site, setting.precision)
-        key = (value, setting, smoothed, operand.channel_axis, self._dequantized_type(site, setting))
+        key = (value, setting, smoothed, operand.channel_axis, self._computed_type(site, setting))
         if key not in self._made:
             make = self._dequantized_weight if operand.is_weight else self._quantized_activation
             self._made[key] = make(value, site, operand, setting)
         return self._made[key]
 
-    def _dequantized_type(self, site: Site, setting: Setting) -> str:
+    def _computed_type(self, site: Site, setting: Setting) -> str:
         """TensorRT-RTX rounds a product's sums to this type before it scales them, and in FP16 they overflow."""
         is_projection = site.op in PRODUCTS and site.weight is not None and setting.quantized in CALIBRATED
         overflows = is_projection and setting.floats == "fp16" and self._analysis.target.library == "rtx"
@@ -323,16 +336,13 @@ class _Lowering:
     def _dequantized(
         self, stem: str, site: Site, setting: Setting, like: ir.Value, inputs: list[ir.Value], **layout: Any
     ) -> ir.Value:
-        """Add a DequantizeLinear of codes, a scale and maybe a zero point, and return its result in the node's type."""
-        precision = self._dequantized_type(site, setting)
-        if precision == setting.floats:
-            return self._add("DequantizeLinear", f"{stem}_dq", precision, like, *inputs, **layout)
+        """Add a DequantizeLinear of codes, a scale and maybe a zero point, to the type that the node computes in."""
+        precision = self._computed_type(site, setting)
         codes, scale, *zero = inputs
-        assert scale.const_value is not None
-        wide_scale = self._weight(f"{stem}_wide_scale", scale.const_value.numpy().astype(FORMATS[precision].dtype))
-        wide = self._add("DequantizeLinear", f"{stem}_dq", precision, like, codes, wide_scale, *zero, **layout)
-        to = onnx_dtype(FORMATS[setting.floats].dtype)
-        return self._add("Cast", f"{stem}_dq_{setting.floats}", setting.floats, like, wide, to=int(to))
+        if precision != setting.floats:
+            assert scale.const_value is not None
+            scale = self._weight(f"{stem}_wide_scale", scale.const_value.numpy().astype(FORMATS[precision].dtype))
+        return self._add("DequantizeLinear", f"{stem}_dq", precision, like, codes, scale, *zero, **layout)
 
     def _dequantized_weight(self, value: ir.Value, site: Site, operand: Operand, setting: Setting) -> ir.Value:
         stored = self._quantizers.weight(site, operand, setting)

@@ -76,9 +76,11 @@ def widen_vector_product(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **attr
 
 
 @way_round("MatMul", "Gemm")
-def dequantize_in_float32(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **_: Any) -> list[Ref]:
-    """Dequantizes both operands to float32 and casts them, which gives the same values. The product stays quantized."""
-    return op.again(_through_float32(a), _through_float32(b), *bias)
+def dequantize_in_float32(op: Rewriter, a: Ref, b: Ref, *bias: Ref | None, **_: Any) -> Ref:
+    """Dequantizes both operands to float32, and casts the result. The product stays quantized."""
+    wide_bias = [each.astype(FLOAT32) for each in bias if each is not None]
+    (product,) = op.again(_through_float32(a), _through_float32(b), *wide_bias)
+    return product.astype(a.dtype)
 
 
 def _through_float32(x: Ref) -> Ref:
@@ -89,7 +91,7 @@ def _through_float32(x: Ref) -> Ref:
         return op.Transpose(_through_float32(source), **attributes)
     scale, *zero = settings
     wide = op.constant(scale.numpy(), FLOAT32) if scale.is_constant else scale.astype(FLOAT32)
-    return op.once("through float32", x, lambda: op.DequantizeLinear(source, wide, *zero, **attributes).astype(x.dtype))
+    return op.once("through float32", x, lambda: op.DequantizeLinear(source, wide, *zero, **attributes))
 
 
 @way_round("MatMul", "Gemm", offered=True)
