@@ -130,7 +130,7 @@ def _sources_of_halves(stage: Stage, steps: list[Step]) -> dict[str, str]:
     """
     nodes = {node.name for node in stage.model.graph.all_nodes()}
     casts = {step.node: _dtype(step.outputs[0]) for step in steps if step.op == "Cast" and step.node in nodes}
-    ports = (port for step in steps for port in step.inputs if port.value is not None)
+    ports = (port for step in steps for port in step.inputs)
     stored = {port.name: _dtype(port) for port in ports if port.value and port.value.weights is not None}
     constants = {name: dtype for name, dtype in stored.items() if is_fit(name) and name not in nodes}
     return {name: _HALVES[dtype] for name, dtype in (casts | constants).items() if dtype in _HALVES}

@@ -70,8 +70,12 @@ def _with_classic_tensors(steps: Sequence[EngineStep]) -> list[EngineStep]:
         types = later & {*_FLOATS, *QUANTIZED} if step.kind == "correlation" else later & _FLOATS
         changes[step.stage, result.name]["type"] = max(types, key=BITS.__getitem__, default=result.type)
 
+    def changed(step: EngineStep, tensor: StepTensor) -> StepTensor:
+        fields = changes.get((step.stage, tensor.name))
+        return replace(tensor, **fields) if fields else tensor
+
     def updated(step: EngineStep, tensors: Sequence[StepTensor]) -> tuple[StepTensor, ...]:
-        return tuple(replace(x, **changes[step.stage, x.name]) for x in tensors)
+        return tuple(changed(step, tensor) for tensor in tensors)
 
     return [replace(step, inputs=updated(step, step.inputs), outputs=updated(step, step.outputs)) for step in steps]
 
